@@ -1,0 +1,134 @@
+"""Published idx sets: where they come from, and their checked copy on this machine."""
+
+import os
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from partwhole.data.dataset import DataSet, SplitName
+from partwhole.data.idx import Content, find_idx, read_idx, read_split, usual_name
+from partwhole.errors import InputError
+
+TIMEOUT_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class PublishedSet:
+    classes: tuple[str, ...]
+    mirrors: tuple[str, ...]
+    # Of the decompressed bytes, because mirrors gzip the same data in different ways.
+    sha256: dict[SplitName, dict[Content, str]]
+
+
+PUBLISHED = {
+    "mnist": PublishedSet(
+        classes=tuple("0123456789"),
+        mirrors=(
+            "https://ossci-datasets.s3.amazonaws.com/mnist/",
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
+        ),
+        sha256={
+            "train": {
+                "images": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+                "labels": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+            },
+            "test": {
+                "images": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+                "labels": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+            },
+        },
+    ),
+    "fashion-mnist": PublishedSet(
+        classes=(
+            "T-shirt/top",
+            "Trouser",
+            "Pullover",
+            "Dress",
+            "Coat",
+            "Sandal",
+            "Shirt",
+            "Sneaker",
+            "Bag",
+            "Ankle boot",
+        ),
+        mirrors=(
+            "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+            "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        ),
+        sha256={
+            "train": {
+                "images": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
+                "labels": "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+            },
+            "test": {
+                "images": "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+                "labels": "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+            },
+        },
+    ),
+}
+
+
+def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
+    """Read `splits` from `$PARTWHOLE_DATA/name`, after downloading the set if they are not there."""
+    published = PUBLISHED[name]
+    root = os.environ.get("PARTWHOLE_DATA") or platformdirs.user_cache_dir("partwhole", appauthor=False)
+    folder = (Path(root).expanduser() / name).absolute()
+    missing = [
+        (split, content)
+        for split, checksums in published.sha256.items()
+        for content in checksums
+        if not find_idx(folder, split, content)
+    ]
+    if any(split in splits for split, _ in missing):
+        # The whole set at once, so that a later evaluation works offline.
+        _download_all(name, folder, missing)
+    found = {split: read_split(folder, split, published.sha256[split]) for split in splits}
+    return DataSet(name, published.classes, found.get("train"), found.get("test"))
+
+
+def _download_all(name: str, folder: Path, missing: list[tuple[SplitName, Content]]) -> None:
+    published = PUBLISHED[name]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Beside its destination, so that a checked file moves into place atomically.
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
+            for done, (split, content) in enumerate(missing):
+                path = Path(scratch, usual_name(split, content))
+                print(f"Downloading {path.name} to {folder}", file=sys.stderr)
+                if failure := _download(published.mirrors, path, content, published.sha256[split][content]):
+                    files = ", ".join(usual_name(*role) for role in missing[done:])
+                    raise InputError(
+                        f"{name} could not be downloaded ({failure}); try again when online, or fetch "
+                        f"{files} from {published.mirrors[0]} and put them in {folder}."
+                    )
+                path.replace(folder / path.name)
+    except OSError as error:
+        raise InputError(
+            f"{name} cannot be downloaded to {folder} ({error.strerror}); set PARTWHOLE_DATA to a folder "
+            f"that you can write to, or put {', '.join(usual_name(*role) for role in missing)} there."
+        ) from error
+
+
+def _download(mirrors: tuple[str, ...], path: Path, content: Content, sha256: str) -> str | None:
+    """Fetch `path` from the first mirror that has it intact, or return why none did."""
+    import pooch  # Slow to import, and needed once.
+
+    failure = "no mirror delivered it"
+    for mirror in mirrors:
+        try:
+            # Not pooch.retrieve, whose checksum is of the compressed bytes.
+            pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(mirror + path.name, str(path), None)
+            read_idx(path, content, sha256)
+        except InputError:
+            failure = f"{mirror}{path.name} arrived damaged"
+        except OSError as error:
+            # The network's errors carry no errno; the disk's do, and another mirror cannot help.
+            if error.errno is not None:
+                raise
+        else:
+            return None
+    return failure
