@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import get_args
 
 from partwhole.data.dataset import DataSet, SplitName
+from partwhole.data.figures import open_figures
 from partwhole.data.idx import open_idx_folder
 from partwhole.data.published import PUBLISHED, open_published
 from partwhole.errors import InputError
 
-KNOWN_NAMES = (*PUBLISHED,)
+KNOWN_NAMES = ("figures", *PUBLISHED)
 
 
 def open_data(source: str | Path, splits: tuple[SplitName, ...] = ("train", "test")) -> DataSet:
@@ -20,6 +21,8 @@ def open_data(source: str | Path, splits: tuple[SplitName, ...] = ("train", "tes
     if not splits or not set(splits) <= set(get_args(SplitName)):
         raise InputError(f"The splits {splits!r} are not known; give a tuple of 'train', 'test' or both.")
     name = source.lower() if isinstance(source, str) else None
+    if name == "figures":
+        return open_figures(splits)
     if name in PUBLISHED:
         return open_published(name, splits)
 
