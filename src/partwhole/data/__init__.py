@@ -1,6 +1,21 @@
 """Data sets, file formats and generated figures."""
 
 from partwhole.data.dataset import DataSet, Split, hold_out
+from partwhole.data.figures import FIGURE_CLASSES, Figures, make_figures
+from partwhole.data.images import find_images, read_image
 from partwhole.data.named import KNOWN_NAMES, open_data
+from partwhole.data.primitives import PART_KINDS
 
-__all__ = ["KNOWN_NAMES", "DataSet", "Split", "hold_out", "open_data"]
+__all__ = [
+    "FIGURE_CLASSES",
+    "KNOWN_NAMES",
+    "PART_KINDS",
+    "DataSet",
+    "Figures",
+    "Split",
+    "find_images",
+    "hold_out",
+    "make_figures",
+    "open_data",
+    "read_image",
+]
