@@ -1,0 +1,114 @@
+// The Python face of the kernels. Shapes are checked by the public ops, and outputs allocated by the wrappers.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "convolution.h"
+#include "first_layer.h"
+#include "routing.h"
+#include "runtime.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace partwhole;
+
+namespace {
+
+template <int kAxes>
+using Dense = nb::ndarray<float, nb::ndim<kAxes>, nb::c_contig, nb::device::cpu>;
+using AnyStrides = nb::ndarray<float, nb::ndim<4>, nb::device::cpu>;
+using Pair = std::pair<Index, Index>;
+using AxisArrays = std::tuple<std::vector<Dense<2>>, std::vector<Dense<2>>, Dense<2>, Index>;
+
+template <class Array>
+Index size(const Array& array, int axis) { return array.shape(axis); }
+
+FirstLayer layer_of(const Dense<4>& images, const Dense<4>& results, Pair kernel, Pair stride, bool rectify) {
+  return {images.data(), size(images, 0), size(images, 1), size(images, 2), size(images, 3), kernel.first, kernel.second, stride.first, stride.second,
+          results.data(), size(results, 1), size(results, 2), size(results, 3), rectify};
+}
+
+Routing routing_of(const Dense<3>& children, const Dense<4>& weight, const Dense<2>& totals) {
+  return {size(children, 0), size(weight, 0), size(weight, 1), size(weight, 2), size(weight, 3), size(totals, 0),
+          children.data(), weight.data(), totals.data()};
+}
+
+Matrix matrix_of(const Dense<2>& array) {
+  return {{array.data(), array.stride(0), array.stride(1)}, size(array, 0), size(array, 1)};
+}
+
+Axis axis_of(const AxisArrays& arrays) {
+  const auto& [data, filter, output, padding] = arrays;
+  Axis axis{{}, {}, matrix_of(output), padding};
+  for (const auto& array : data) axis.data.push_back(matrix_of(array));
+  for (const auto& array : filter) axis.filter.push_back(matrix_of(array));
+  return axis;
+}
+
+Tensor tensor_of(const AnyStrides& array) {
+  Tensor tensor{array.data(), {}, {}};
+  std::copy_n(array.shape_ptr(), 4, tensor.size);
+  std::copy_n(array.stride_ptr(), 4, tensor.stride);
+  return tensor;
+}
+
+void define_convolution(nb::module_& module, const char* name, void (*kernel)(const Convolution&)) {
+  module.def(
+      name,
+      [kernel](const AxisArrays& y, const AxisArrays& x, AnyStrides images, AnyStrides filters, AnyStrides results) {
+        nb::gil_scoped_release release;
+        kernel({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results)});
+      },
+      "y"_a, "x"_a, "images"_a.noconvert(), "filters"_a.noconvert(), "results"_a.noconvert());
+}
+
+}  // namespace
+
+#define EXPANDED_MODULE(name, variable) NB_MODULE(name, variable)
+
+EXPANDED_MODULE(MODULE_NAME, module) {
+  module.attr("STRIP") = kStrip;
+  module.attr("MOST_POINTS") = kMostPoints;
+  module.def("set_parallel_for",
+             [](std::uintptr_t address) { torch_parallel_for = reinterpret_cast<TorchParallelFor>(address); });
+
+  module.def(
+      "route",
+      [](Dense<3> children, Dense<4> weight, Dense<2> totals, Dense<3> parents, Dense<3> couplings) {
+        nb::gil_scoped_release release;
+        route(routing_of(children, weight, totals), parents.data(), couplings.data());
+      },
+      "children"_a.noconvert(), "weight"_a.noconvert(), "totals"_a.noconvert(), "parents"_a.noconvert(),
+      "couplings"_a.noconvert().none());
+  module.def(
+      "route_backward",
+      [](Dense<3> children, Dense<4> weight, Dense<2> totals, Dense<3> parents_grad, Dense<3> couplings_grad,
+         Dense<3> children_grad, Dense<4> weight_grad) {
+        nb::gil_scoped_release release;
+        route_backward(routing_of(children, weight, totals), parents_grad.data(), couplings_grad.data(),
+                       children_grad.data(), weight_grad.data());
+      },
+      "children"_a.noconvert(), "weight"_a.noconvert(), "totals"_a.noconvert(), "parents_grad"_a.noconvert(),
+      "couplings_grad"_a.noconvert().none(), "children_grad"_a.noconvert().none(), "weight_grad"_a.noconvert().none());
+
+  module.def(
+      "first_layer",
+      [](Dense<4> images, Dense<4> results, Pair kernel, Pair stride, bool rectify, Dense<2> filters) {
+        nb::gil_scoped_release release;
+        first_layer(layer_of(images, results, kernel, stride, rectify), filters.data());
+      },
+      "images"_a.noconvert(), "results"_a.noconvert(), "kernel"_a, "stride"_a, "rectify"_a, "filters"_a.noconvert());
+  module.def(
+      "first_layer_backward",
+      [](Dense<4> images, Dense<4> results, Pair kernel, Pair stride, bool rectify, Dense<4> results_grad, Dense<3> partial) {
+        nb::gil_scoped_release release;
+        first_layer_backward(layer_of(images, results, kernel, stride, rectify), results_grad.data(), partial.data(), size(partial, 0));
+      },
+      "images"_a.noconvert(), "results"_a.noconvert(), "kernel"_a, "stride"_a, "rectify"_a, "results_grad"_a.noconvert(), "partial"_a.noconvert());
+
+  define_convolution(module, "convolve", convolve);
+  define_convolution(module, "convolve_images_grad", convolve_images_grad);
+  define_convolution(module, "convolve_filters_grad", convolve_filters_grad);
+}

@@ -1,0 +1,218 @@
+// Images, filters and results are each transformed to a grid of points. At every point the convolution is
+// one matrix product: results (tiles x outputs) = images (tiles x depth) times filters (depth x outputs),
+// where depth runs over phases and input channels. Tiles and channels go by in blocks, so the work space
+// does not grow with the batch, and no transformed filter outlives a call to go stale.
+#include "convolution.h"
+
+#include "convolution_points.h"
+#include "convolution_window.h"
+
+namespace partwhole {
+namespace {
+
+constexpr Index kTilesInBlock = 128, kFilterFloatsInBlock = 7 << 20;
+
+// Equal ranges of at most about `most`, each a multiple of `unit`, that cover [0, total).
+std::vector<Range> split(Index total, Index most, Index unit) {
+  const Index count = round_up(ceil_div(total, ceil_div(total, most)), unit);
+  std::vector<Range> ranges;
+  for (Index first = 0; first < total; first += count)
+    ranges.push_back({first, std::min(count, round_up(total - first, unit))});
+  return ranges;
+}
+
+// What to do with each window of a tensor, and its grid in `points`.
+struct Transfer {
+  enum Kind { kRead, kSet, kAdd } kind;
+  const Points& points;
+
+  void operator()(Window&& window, Index row, Index strip, Index ahead = 0) const {
+    const Product grid = points.grid(row, strip);
+    kind == kRead ? window.read(grid, points.large(), ahead) : window.write(grid, kind == kAdd);
+  }
+};
+
+// The split into blocks, and the parallel loops over one block.
+class Plan {
+ public:
+  std::vector<Range> tile_blocks, channel_blocks;
+  Index tiles, depth, outputs;  // of the largest block
+
+  explicit Plan(const Convolution& c)
+      : c_(c), y_stride_(c.y.data.size()), x_stride_(c.x.data.size()),
+        across_(ceil_div(c.results.size[3], c.x.output.rows)),
+        per_image_(across_ * ceil_div(c.results.size[2], c.y.output.rows)),
+        points_(c.y.output.columns * c.x.output.columns) {
+    // A phase with fewer taps is absent from the grid's last row or column. In this order, the phases
+    // that are present at any one point are consecutive.
+    for (auto [tall, wide] : {std::pair{true, false}, {true, true}, {false, true}, {false, false}})
+      for (Index y = 0; y < y_stride_; ++y)
+        for (Index x = 0; x < x_stride_; ++x)
+          if (tall == (c.y.data[y].rows == c.y.output.columns) && wide == (c.x.data[x].rows == c.x.output.columns))
+            phases_.push_back({y, x});
+    outputs = round_up(c.results.size[1], kStrip);
+    const Index strips = kFilterFloatsInBlock / (points_ * phase_count() * outputs * kStrip);
+    channel_blocks = split(c.images.size[1], std::max<Index>(strips, 1) * kStrip, kStrip);
+    tile_blocks = split(c.results.size[0] * per_image_, kTilesInBlock, 1);
+    depth = phase_count() * channel_blocks[0].count;
+    tiles = tile_blocks[0].count;
+  }
+
+  // Then the transformed filters serve every block of tiles.
+  bool has_one_channel_block() const { return channel_blocks.size() == 1; }
+
+  // Calls body(point, the strips of depth that are present there).
+  template <class Body>
+  void for_points(Range channels, Body body) const {
+    parallel_for(points_, [&](Index point) {
+      const auto present = [&](const Phase& phase) {
+        return point / c_.x.output.columns < c_.y.data[phase.y].rows &&
+               point % c_.x.output.columns < c_.x.data[phase.x].rows;
+      };
+      const Index first = std::find_if(phases_.begin(), phases_.end(), present) - phases_.begin();
+      const Index count = std::count_if(phases_.begin(), phases_.end(), present), strips = channels.count / kStrip;
+      body(point, Range{first * strips, count * strips});
+    });
+  }
+
+  // A task takes all of one image's tiles, since neighbours overlap. Adding starts from zero.
+  void transfer_images(Range tiles, Range channels, Transfer transfer) const {
+    const Index first = tiles.first / per_image_, end = tiles.first + tiles.count, strips = channels.count / kStrip;
+    parallel_for((ceil_div(end, per_image_) - first) * strips, [&](Index task) {
+      const Index image = first + task / strips, strip = task % strips, channel = channels.first + strip * kStrip;
+      const Index ahead = strip + 1 < strips ? kStrip : c_.images.stride[0] - strip * kStrip;
+      if (transfer.kind == Transfer::kAdd && image * per_image_ >= tiles.first) clear(image, channel);
+      for (Index tile = std::max(tiles.first, image * per_image_); tile < std::min(end, (image + 1) * per_image_); ++tile)
+        for (Index p = 0; p < phase_count(); ++p) {
+          const auto [y, x] = phases_[p];
+          transfer({c_.images, image, channel, {top(tile) * y_stride_ + y - c_.y.padding, y_stride_, c_.y.data[y]},
+                    {left(tile) * x_stride_ + x - c_.x.padding, x_stride_, c_.x.data[x]}},
+                   tile - tiles.first, p * strips + strip, ahead);
+        }
+    });
+  }
+
+  void transfer_results(Range tiles, Transfer transfer) const {
+    parallel_for(tiles.count, [&](Index row) {
+      const Index tile = tiles.first + row;
+      const Window::Along y{top(tile), 1, c_.y.output.transposed()}, x{left(tile), 1, c_.x.output.transposed()};
+      for (Index strip = 0; strip < outputs / kStrip; ++strip)
+        transfer({c_.results, tile / per_image_, strip * kStrip, y, x}, row, strip);
+    });
+  }
+
+  // For matrices of (outputs x depth).
+  void transfer_filters(Range channels, Transfer transfer) const {
+    const Index strips = channels.count / kStrip;
+    parallel_for(c_.filters.size[0] * strips, [&](Index task) {
+      const Index output = task / strips, strip = task % strips;
+      for (Index p = 0; p < phase_count(); ++p)
+        transfer(filter_window(c_.filters, output, channels.first + strip * kStrip, p), output, p * strips + strip);
+    });
+  }
+
+  // For matrices of (depth x outputs).
+  void transfer_transposed_filters(Range channels, Transfer transfer) const {
+    Tensor filters = c_.filters;
+    std::swap(filters.size[0], filters.size[1]), std::swap(filters.stride[0], filters.stride[1]);
+    parallel_for(outputs / kStrip * channels.count, [&](Index task) {
+      const Index strip = task / channels.count, channel = task % channels.count;
+      for (Index p = 0; p < phase_count(); ++p)
+        transfer(filter_window(filters, channels.first + channel, strip * kStrip, p), p * channels.count + channel, strip);
+    });
+  }
+
+ private:
+  struct Phase {
+    Index y, x;
+  };
+
+  Index phase_count() const { return phases_.size(); }
+  Index top(Index tile) const { return tile % per_image_ / across_ * c_.y.output.rows; }
+  Index left(Index tile) const { return tile % across_ * c_.x.output.rows; }
+
+  Window filter_window(const Tensor& filters, Index item, Index channel, Index phase) const {
+    const auto [y, x] = phases_[phase];
+    return {filters, item, channel, {y, y_stride_, c_.y.filter[y]}, {x, x_stride_, c_.x.filter[x]}};
+  }
+
+  void clear(Index image, Index channel) const {
+    const auto& [data, size, stride] = c_.images;
+    const Index lanes = std::min<Index>(kStrip, size[1] - channel);
+    for (Index y = 0; y < size[2]; ++y)
+      for (Index x = 0; x < size[3]; ++x) {
+        float* pixel = data + image * stride[0] + channel * stride[1] + y * stride[2] + x * stride[3];
+        if (lanes == kStrip && stride[1] == 1)
+          *reinterpret_cast<Strip*>(pixel) = Strip{};
+        else
+          for (Index lane = 0; lane < lanes; ++lane) pixel[lane * stride[1]] = 0;
+      }
+  }
+
+  const Convolution& c_;
+  const Index y_stride_, x_stride_, across_, per_image_, points_;
+  std::vector<Phase> phases_;
+};
+
+}  // namespace
+
+void convolve(const Convolution& c) {
+  const Plan plan(c);
+  const Points images(0, c, plan.tiles, plan.depth, Order::kRows);
+  const Points filters(1, c, plan.depth, plan.outputs, Order::kStrips);
+  const Points results(2, c, plan.tiles, plan.outputs, Order::kRows);
+  for (const Range tiles : plan.tile_blocks) {
+    for (const Range channels : plan.channel_blocks) {
+      if (tiles.first == 0 || !plan.has_one_channel_block()) plan.transfer_transposed_filters(channels, {Transfer::kRead, filters});
+      plan.transfer_images(tiles, channels, {Transfer::kRead, images});
+      plan.for_points(channels, [&](Index point, Range strips) {
+        multiplier(channels.first > 0, false)(
+            tiles.count, plan.outputs / kStrip, strips.count * kStrip, images.scalars(point).at(0, strips.first * kStrip),
+            filters.matrix(point).at(strips.first * kStrip, 0), results.matrix(point), {point, {&results, &images, &filters}});
+      });
+    }
+    plan.transfer_results(tiles, {Transfer::kSet, results});
+  }
+}
+
+void convolve_images_grad(const Convolution& c) {
+  const Plan plan(c);
+  const Points images(0, c, plan.tiles, plan.depth, Order::kGrids);
+  const Points filters(1, c, plan.outputs, plan.depth, Order::kStrips);
+  const Points results(2, c, plan.tiles, plan.outputs, Order::kRows);
+  for (const Range tiles : plan.tile_blocks) {
+    plan.transfer_results(tiles, {Transfer::kRead, results});
+    for (const Range channels : plan.channel_blocks) {
+      if (tiles.first == 0 || !plan.has_one_channel_block()) plan.transfer_filters(channels, {Transfer::kRead, filters});
+      plan.for_points(channels, [&](Index point, Range strips) {
+        multiplier(false, images.large())(tiles.count, strips.count, c.results.size[1], results.scalars(point),
+                 filters.matrix(point).at(0, strips.first), images.matrix(point).at(0, strips.first), {point, {&results, &filters}});
+      });
+      plan.transfer_images(tiles, channels, {Transfer::kAdd, images});
+    }
+  }
+}
+
+void convolve_filters_grad(const Convolution& c) {
+  const Plan plan(c);
+  // With one block of channels, the sum over tiles stays in the transformed domain until the end.
+  const bool summing = plan.has_one_channel_block() && plan.tile_blocks.size() > 1;
+  const Points images(0, c, plan.tiles, plan.depth, Order::kStrips);
+  const Points filters(1, c, plan.outputs, plan.depth, summing ? Order::kRows : Order::kGrids);
+  const Points results(2, c, plan.tiles, plan.outputs, Order::kRows);
+  for (const Range tiles : plan.tile_blocks) {
+    plan.transfer_results(tiles, {Transfer::kRead, results});
+    for (const Range channels : plan.channel_blocks) {
+      plan.transfer_images(tiles, channels, {Transfer::kRead, images});
+      plan.for_points(channels, [&](Index point, Range strips) {
+        multiplier(summing && tiles.first > 0, !summing && filters.large())(
+            c.results.size[1], strips.count, tiles.count, results.scalars(point).transposed(),
+            images.matrix(point).at(0, strips.first), filters.matrix(point).at(0, strips.first), {point, {&results, &images}});
+      });
+      if (!summing) plan.transfer_filters(channels, {tiles.first > 0 ? Transfer::kAdd : Transfer::kSet, filters});
+    }
+  }
+  if (summing) plan.transfer_filters(plan.channel_blocks[0], {Transfer::kSet, filters});
+}
+
+}  // namespace partwhole

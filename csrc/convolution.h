@@ -1,0 +1,48 @@
+// Two-dimensional convolution by Toom-Cook (Winograd) tiles, for any stride.
+#pragma once
+
+#include <vector>
+
+#include "matmul.h"
+
+namespace partwhole {
+
+constexpr Index kMostPoints = 10;  // with more, float32 loses too many digits
+
+struct Range {
+  Index first, count;
+};
+
+struct Matrix {
+  Factor entries;
+  Index rows, columns;
+
+  Matrix transposed() const { return {entries.transposed(), columns, rows}; }
+};
+
+// Along one axis, a convolution of stride s is the sum of s convolutions of stride one, its phases.
+// A tile of results is output * (sum over phases of (filter * taps) . (data * pixels)).
+struct Axis {
+  std::vector<Matrix> data, filter;  // for each phase: (points, points) and (points, taps)
+  Matrix output;                     // (tile size, the first phase's points); later ones may have one fewer
+  Index padding;
+};
+
+// (items, channels, height, width), with any strides.
+struct Tensor {
+  float* data;
+  Index size[4], stride[4];
+};
+
+struct Convolution {
+  Axis y, x;
+  Tensor images, filters, results;
+};
+
+// Each writes one of the three tensors from the other two. The last two read the results' gradient
+// in `results`, and write a gradient.
+void convolve(const Convolution& convolution);
+void convolve_images_grad(const Convolution& convolution);
+void convolve_filters_grad(const Convolution& convolution);
+
+}  // namespace partwhole

@@ -1,0 +1,109 @@
+"""Loading the compiled kernels, and knowing which calls they can serve."""
+
+import ctypes
+import functools
+import importlib
+import os
+from collections.abc import Callable, Sequence
+from types import ModuleType
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from partwhole.errors import InputError
+
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+
+
+def supported_instruction_sets() -> tuple[str, ...]:
+    """Those that this processor runs, from the slowest to the fastest."""
+    count = {"AVX2": 2, "AVX512": 3}.get(torch.backends.cpu.get_cpu_capability(), 1)
+    return INSTRUCTION_SETS[:count]
+
+
+def instruction_set() -> str:
+    """The fastest, unless `PARTWHOLE_ISA` names another."""
+    supported = supported_instruction_sets()
+    name = os.environ.get("PARTWHOLE_ISA", "").lower() or supported[-1]
+    if name not in supported:
+        raise InputError(
+            f"PARTWHOLE_ISA is {name!r}, but this processor runs only {', '.join(supported)}: "
+            "unset it or choose one of those."
+        )
+    return name
+
+
+def library() -> ModuleType:
+    return _load(instruction_set())
+
+
+@functools.cache
+def _load(name: str) -> ModuleType:
+    module = importlib.import_module(f"partwhole._kernels._{name}")
+    parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    module.set_parallel_for(ctypes.cast(parallel_for, ctypes.c_void_p).value)
+    return module
+
+
+@functools.cache
+def load_failure() -> str | None:
+    try:
+        _load("baseline")
+    except (ImportError, AttributeError) as error:
+        return f"the native kernels did not load ({error}); reinstall partwhole with a C++ compiler"
+    return None
+
+
+def obstacle(*tensors: Tensor) -> str | None:
+    """Why a kernel cannot take these tensors, or None if it can."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():  # type: ignore[attr-defined]
+        return "the call is being compiled, traced or exported"
+    if torch._C._are_functorch_transforms_active():
+        return "the call is inside a torch.func transform"
+    for tensor in tensors:
+        if tensor.device.type != "cpu":
+            return f"a tensor is on {tensor.device}, not the CPU"
+        if tensor.dtype != torch.float32:
+            return f"the kernels compute in float32, and a tensor is {tensor.dtype}"
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or not torch._C._has_storage(tensor):
+            return "a tensor is a subclass or a wrapper, not plain memory"
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            return "the kernels have no forward-mode derivative"
+    return load_failure()
+
+
+def backward_obstacle(*grads: Tensor) -> str | None:
+    """Why a kernel cannot do a backward pass for these incoming gradients, or None if it can."""
+    return "the kernels have no second derivative" if torch.is_grad_enabled() else obstacle(*grads)
+
+
+def memory(tensor: Tensor | None) -> Tensor | None:
+    """The tensor as a kernel reads it: no graph, and no sign that is still to be applied."""
+    return None if tensor is None else tensor.detach().resolve_neg()
+
+
+def channels_last(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
+
+
+def reference_grads(
+    reference: Callable[..., Sequence[Tensor]],
+    inputs: Sequence[Tensor],
+    needed: Sequence[bool],
+    output_grads: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """The backward pass by way of the reference, where `backward_obstacle` rules out the kernel."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        # Aliases keep the derivatives partial when one input was computed from another.
+        aliases = [tensor.view_as(tensor) for tensor in inputs]
+        pairs = [
+            (output, grad)
+            for output, grad in zip(reference(*aliases), output_grads, strict=True)
+            if grad is not None and output.requires_grad
+        ]
+    wanted = [alias for alias, need in zip(aliases, needed, strict=True) if need]
+    outputs, grads = zip(*pairs, strict=True)
+    found = iter(torch.autograd.grad(outputs, wanted, grads, create_graph=create_graph))
+    return [next(found) if need else None for need in needed]

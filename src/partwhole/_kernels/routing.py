@@ -1,0 +1,57 @@
+"""Fused dynamic routing, for autograd."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from partwhole import _reference
+from partwhole._kernels import native
+from partwhole.errors import BackendError
+
+
+class DynamicRouting(torch.autograd.Function):
+    """Takes contiguous tensors. With `bound`, a backward pass that needs the reference is an error."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, children: Tensor, weight: Tensor, iterations: int, with_couplings: bool, bound: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        library = native.library()
+        batch, (n_in, n_out, d_out, _) = len(children), weight.shape
+        lanes = batch + -batch % library.STRIP
+        totals = children.new_empty(iterations, lanes * n_out * d_out)
+        parents = children.new_zeros(batch, n_out, d_out)
+        couplings = children.new_empty(batch, n_in, n_out) if with_couplings else None
+        if children.numel():
+            library.route(*map(native.memory, (children, weight, totals, parents, couplings)))
+        ctx.save_for_backward(children, weight, totals)
+        ctx.set_materialize_grads(False)
+        ctx.library, ctx.bound = library, bound
+        return parents, couplings
+
+    @staticmethod
+    def backward(ctx: Any, parents_grad: Tensor | None, couplings_grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        children, weight, totals = ctx.saved_tensors
+        needed = ctx.needs_input_grad[:2]
+        if parents_grad is None:
+            parents_grad = children.new_zeros(len(children), *weight.shape[1:3])
+        incoming = [parents_grad, couplings_grad]
+
+        if obstacle := native.backward_obstacle(*(grad for grad in incoming if grad is not None)):
+            if ctx.bound:
+                raise BackendError.because("native", "dynamic_routing's backward pass", obstacle)
+            grads = native.reference_grads(
+                lambda *inputs: _reference.dynamic_routing(inputs[0], inputs[1], len(totals)),
+                (children, weight),
+                needed,
+                incoming,
+            )
+            return *grads, None, None, None
+
+        allocate = children.new_empty if children.numel() else children.new_zeros
+        grads = [allocate(like.shape) if need else None for like, need in zip((children, weight), needed, strict=True)]
+        if children.numel():
+            dense = [None if t is None else t.contiguous() for t in (children, weight, totals, *incoming)]
+            ctx.library.route_backward(*map(native.memory, dense), *grads)
+        return *grads, None, None, None

@@ -1,0 +1,5 @@
+"""Capsule operations as functions. Each checks its arguments, then runs on the fastest back end."""
+
+from partwhole.ops.capsules import dynamic_routing, margin_loss, squash
+
+__all__ = ["dynamic_routing", "margin_loss", "squash"]

@@ -1,0 +1,66 @@
+"""Convolution that takes a fast form where that is cheaper."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from partwhole._kernels import first_layer, native
+from partwhole._kernels.convolution import Convolution, Geometry, Pair, cheapest_tile
+from partwhole.ops import backends
+
+
+def conv2d(
+    images: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Pair = 1, padding: int | Pair = 0, *, rectify: bool = False
+) -> Tensor:
+    """`torch.nn.functional.conv2d`, several times faster on a CPU for wide layers and large batches.
+
+    The fast form rounds differently, by about 1e-5 of the result's size, and spreads a non-finite pixel over
+    its whole tile. Its result is stored channels last.
+
+    Args:
+        images: (batch, in_channels, height, width).
+        weight: (out_channels, in_channels, kernel_height, kernel_width).
+        bias: (out_channels,).
+        rectify: apply a ReLU to the result.
+    """
+    if weight.ndim != 4:
+        raise ValueError(
+            f"Expected weight of shape (out_channels, in_channels, height, width), but received {tuple(weight.shape)}."
+        )
+    if images.ndim != 4 or images.shape[1] != weight.shape[1]:
+        raise ValueError(
+            f"Expected images of shape (batch, {weight.shape[1]}, height, width), but received {tuple(images.shape)}."
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"Expected bias of shape ({len(weight)},), but received {tuple(bias.shape)}.")
+    stride, padding = _pair("stride", stride, 1), _pair("padding", padding, 0)
+    y, x = (Geometry(images.shape[2 + k], weight.shape[2 + k], stride[k], padding[k]) for k in range(2))
+    if y.results < 1 or x.results < 1:
+        raise ValueError(
+            f"Expected images of at least {y.kernel - 2 * y.padding}×{x.kernel - 2 * x.padding} pixels for this "
+            f"kernel, but received shape {tuple(images.shape)}."
+        )
+
+    tile, cost = None, math.inf
+    if backends.may_run_native(images, weight, *([] if bias is None else [bias])) and not torch.is_autocast_enabled("cpu"):
+        if first_layer.applies(images, weight):
+            return first_layer.first_layer(images, weight, bias, stride, padding, rectify)
+        library = native.library()
+        tile, cost = cheapest_tile(*images.shape[:2], len(weight), y, x, library.STRIP, library.MOST_POINTS)
+        if cost >= 1 and weight.is_contiguous() and weight.numel() > images.numel():
+            images = images.contiguous()  # or PyTorch would copy the larger tensor into the images' layout
+    if cost < 1:
+        results = Convolution.apply(images, weight, y, x, tile)
+        results = results if bias is None else results.add_(bias.view(-1, 1, 1))
+    else:
+        results = functional.conv2d(images, weight, bias, stride, padding)
+    return results.relu_() if rectify else results
+
+
+def _pair(name: str, value: int | Pair, least: int) -> Pair:
+    pair = (value, value) if isinstance(value, int) else tuple(value)
+    if len(pair) != 2 or not all(isinstance(item, int) and item >= least for item in pair):
+        raise ValueError(f"Expected {name} to be one or two whole numbers from {least} up, but received {value!r}.")
+    return pair[0], pair[1]
