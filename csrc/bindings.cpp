@@ -1,4 +1,5 @@
-// The Python face of the kernels. Shapes are checked by the public ops, and outputs allocated by the wrappers.
+// The Python face of the kernels. Shapes are checked by the public ops, and outputs allocated by the
+// wrappers.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
@@ -23,16 +24,19 @@ using Pair = std::pair<Index, Index>;
 using AxisArrays = std::tuple<std::vector<Dense<2>>, std::vector<Dense<2>>, Dense<2>, Index>;
 
 template <class Array>
-Index size(const Array& array, int axis) { return array.shape(axis); }
+Index size(const Array& array, int axis) {
+  return array.shape(axis);
+}
 
 FirstLayer layer_of(const Dense<4>& images, const Dense<4>& results, Pair kernel, Pair stride, bool rectify) {
-  return {images.data(), size(images, 0), size(images, 1), size(images, 2), size(images, 3), kernel.first, kernel.second, stride.first, stride.second,
-          results.data(), size(results, 1), size(results, 2), size(results, 3), rectify};
+  return {images.data(),    size(images, 0),  size(images, 1),  size(images, 2), size(images, 3),
+          kernel.first,     kernel.second,    stride.first,     stride.second,   results.data(),
+          size(results, 1), size(results, 2), size(results, 3), rectify};
 }
 
 Routing routing_of(const Dense<3>& children, const Dense<4>& weight, const Dense<2>& totals) {
-  return {size(children, 0), size(weight, 0), size(weight, 1), size(weight, 2), size(weight, 3), size(totals, 0),
-          children.data(), weight.data(), totals.data()};
+  return {size(children, 0), size(weight, 0), size(weight, 1), size(weight, 2), size(weight, 3),
+          size(totals, 0),   children.data(), weight.data(),   totals.data()};
 }
 
 Matrix matrix_of(const Dense<2>& array) {
@@ -102,11 +106,14 @@ EXPANDED_MODULE(MODULE_NAME, module) {
       "images"_a.noconvert(), "results"_a.noconvert(), "kernel"_a, "stride"_a, "rectify"_a, "filters"_a.noconvert());
   module.def(
       "first_layer_backward",
-      [](Dense<4> images, Dense<4> results, Pair kernel, Pair stride, bool rectify, Dense<4> results_grad, Dense<3> partial) {
+      [](Dense<4> images, Dense<4> results, Pair kernel, Pair stride, bool rectify, Dense<4> results_grad,
+         Dense<3> partial) {
         nb::gil_scoped_release release;
-        first_layer_backward(layer_of(images, results, kernel, stride, rectify), results_grad.data(), partial.data(), size(partial, 0));
+        first_layer_backward(layer_of(images, results, kernel, stride, rectify), results_grad.data(), partial.data(),
+                             size(partial, 0));
       },
-      "images"_a.noconvert(), "results"_a.noconvert(), "kernel"_a, "stride"_a, "rectify"_a, "results_grad"_a.noconvert(), "partial"_a.noconvert());
+      "images"_a.noconvert(), "results"_a.noconvert(), "kernel"_a, "stride"_a, "rectify"_a,
+      "results_grad"_a.noconvert(), "partial"_a.noconvert());
 
   define_convolution(module, "convolve", convolve);
   define_convolution(module, "convolve_images_grad", convolve_images_grad);

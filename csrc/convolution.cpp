@@ -39,7 +39,9 @@ class Plan {
   Index tiles, depth, outputs;  // of the largest block
 
   explicit Plan(const Convolution& c)
-      : c_(c), y_stride_(c.y.data.size()), x_stride_(c.x.data.size()),
+      : c_(c),
+        y_stride_(c.y.data.size()),
+        x_stride_(c.x.data.size()),
         across_(ceil_div(c.results.size[3], c.x.output.rows)),
         per_image_(across_ * ceil_div(c.results.size[2], c.y.output.rows)),
         points_(c.y.output.columns * c.x.output.columns) {
@@ -82,10 +84,14 @@ class Plan {
       const Index image = first + task / strips, strip = task % strips, channel = channels.first + strip * kStrip;
       const Index ahead = strip + 1 < strips ? kStrip : c_.images.stride[0] - strip * kStrip;
       if (transfer.kind == Transfer::kAdd && image * per_image_ >= tiles.first) clear(image, channel);
-      for (Index tile = std::max(tiles.first, image * per_image_); tile < std::min(end, (image + 1) * per_image_); ++tile)
+      for (Index tile = std::max(tiles.first, image * per_image_); tile < std::min(end, (image + 1) * per_image_);
+           ++tile)
         for (Index p = 0; p < phase_count(); ++p) {
           const auto [y, x] = phases_[p];
-          transfer({c_.images, image, channel, {top(tile) * y_stride_ + y - c_.y.padding, y_stride_, c_.y.data[y]},
+          transfer({c_.images,
+                    image,
+                    channel,
+                    {top(tile) * y_stride_ + y - c_.y.padding, y_stride_, c_.y.data[y]},
                     {left(tile) * x_stride_ + x - c_.x.padding, x_stride_, c_.x.data[x]}},
                    tile - tiles.first, p * strips + strip, ahead);
         }
@@ -118,7 +124,8 @@ class Plan {
     parallel_for(outputs / kStrip * channels.count, [&](Index task) {
       const Index strip = task / channels.count, channel = task % channels.count;
       for (Index p = 0; p < phase_count(); ++p)
-        transfer(filter_window(filters, channels.first + channel, strip * kStrip, p), p * channels.count + channel, strip);
+        transfer(filter_window(filters, channels.first + channel, strip * kStrip, p), p * channels.count + channel,
+                 strip);
     });
   }
 
@@ -163,12 +170,14 @@ void convolve(const Convolution& c) {
   const Points results(2, c, plan.tiles, plan.outputs, Order::kRows);
   for (const Range tiles : plan.tile_blocks) {
     for (const Range channels : plan.channel_blocks) {
-      if (tiles.first == 0 || !plan.has_one_channel_block()) plan.transfer_transposed_filters(channels, {Transfer::kRead, filters});
+      if (tiles.first == 0 || !plan.has_one_channel_block())
+        plan.transfer_transposed_filters(channels, {Transfer::kRead, filters});
       plan.transfer_images(tiles, channels, {Transfer::kRead, images});
       plan.for_points(channels, [&](Index point, Range strips) {
-        multiplier(channels.first > 0, false)(
-            tiles.count, plan.outputs / kStrip, strips.count * kStrip, images.scalars(point).at(0, strips.first * kStrip),
-            filters.matrix(point).at(strips.first * kStrip, 0), results.matrix(point), {point, {&results, &images, &filters}});
+        multiplier(channels.first > 0, false)(tiles.count, plan.outputs / kStrip, strips.count * kStrip,
+                                              images.scalars(point).at(0, strips.first * kStrip),
+                                              filters.matrix(point).at(strips.first * kStrip, 0), results.matrix(point),
+                                              {point, {&results, &images, &filters}});
       });
     }
     plan.transfer_results(tiles, {Transfer::kSet, results});
@@ -183,10 +192,12 @@ void convolve_images_grad(const Convolution& c) {
   for (const Range tiles : plan.tile_blocks) {
     plan.transfer_results(tiles, {Transfer::kRead, results});
     for (const Range channels : plan.channel_blocks) {
-      if (tiles.first == 0 || !plan.has_one_channel_block()) plan.transfer_filters(channels, {Transfer::kRead, filters});
+      if (tiles.first == 0 || !plan.has_one_channel_block())
+        plan.transfer_filters(channels, {Transfer::kRead, filters});
       plan.for_points(channels, [&](Index point, Range strips) {
         multiplier(false, images.large())(tiles.count, strips.count, c.results.size[1], results.scalars(point),
-                 filters.matrix(point).at(0, strips.first), images.matrix(point).at(0, strips.first), {point, {&results, &filters}});
+                                          filters.matrix(point).at(0, strips.first),
+                                          images.matrix(point).at(0, strips.first), {point, {&results, &filters}});
       });
       plan.transfer_images(tiles, channels, {Transfer::kAdd, images});
     }
@@ -207,7 +218,8 @@ void convolve_filters_grad(const Convolution& c) {
       plan.for_points(channels, [&](Index point, Range strips) {
         multiplier(summing && tiles.first > 0, !summing && filters.large())(
             c.results.size[1], strips.count, tiles.count, results.scalars(point).transposed(),
-            images.matrix(point).at(0, strips.first), filters.matrix(point).at(0, strips.first), {point, {&results, &images}});
+            images.matrix(point).at(0, strips.first), filters.matrix(point).at(0, strips.first),
+            {point, {&results, &images}});
       });
       if (!summing) plan.transfer_filters(channels, {tiles.first > 0 ? Transfer::kAdd : Transfer::kSet, filters});
     }

@@ -74,7 +74,8 @@ class Prefetcher {
 
 // `left` is in Order::kRows, or the transpose of that, and `right` in Order::kStrips.
 template <Write kWrite>
-[[gnu::noinline]] void multiply_ahead(Index rows, Index strips, Index depth, Factor left, Factor right, Product out, Prefetcher prefetcher) {
+[[gnu::noinline]] void multiply_ahead(Index rows, Index strips, Index depth, Factor left, Factor right, Product out,
+                                      Prefetcher prefetcher) {
   prefetcher.spread_over(ceil_div(rows, most_rows(2)) * strips);
   // Strides that the compiler knows become offsets, and save two instructions in each step.
   right.row = kStrip;
@@ -85,7 +86,9 @@ template <Write kWrite>
 }
 
 inline auto multiplier(bool adding, bool streaming) {
-  return adding ? multiply_ahead<Write::kAdd> : streaming ? multiply_ahead<Write::kStream> : multiply_ahead<Write::kSet>;
+  return adding      ? multiply_ahead<Write::kAdd>
+         : streaming ? multiply_ahead<Write::kStream>
+                     : multiply_ahead<Write::kSet>;
 }
 
 }  // namespace partwhole

@@ -29,8 +29,12 @@ class Window {
   };
 
   Window(const Tensor& tensor, Index item, Index channel, const Along& y, const Along& x)
-      : y_(y.transform), x_(x.transform), rows_(inside(y, tensor.size[2])), columns_(inside(x, tensor.size[3])),
-        lanes_(std::min<Index>(kStrip, tensor.size[1] - channel)), lane_stride_(tensor.stride[1]),
+      : y_(y.transform),
+        x_(x.transform),
+        rows_(inside(y, tensor.size[2])),
+        columns_(inside(x, tensor.size[3])),
+        lanes_(std::min<Index>(kStrip, tensor.size[1] - channel)),
+        lane_stride_(tensor.stride[1]),
         empty_(item >= tensor.size[0] || rows_.count <= 0 || columns_.count <= 0) {
     if (empty_) return;
     // Pixels outside contribute nothing, so their columns of the transforms are dropped.
@@ -52,14 +56,16 @@ class Window {
       for_values([](float& copy, float pixel) { copy = pixel; });
       pixels = copied();
     }
-    (streaming ? transform<Write::kStream> : transform<Write::kSet>)(y_, x_, pixels, points, has_whole_strips() ? ahead : 0);
+    (streaming ? transform<Write::kStream> : transform<Write::kSet>)(y_, x_, pixels, points,
+                                                                     has_whole_strips() ? ahead : 0);
   }
 
   // The adjoint of read.
   void write(Factor points, bool adding) {
     if (empty_) return;
     if (has_whole_strips())
-      return (adding ? transform<Write::kAdd> : transform<Write::kSet>)(y_.transposed(), x_.transposed(), points, pixels_, 0);
+      return (adding ? transform<Write::kAdd> : transform<Write::kSet>)(y_.transposed(), x_.transposed(), points,
+                                                                        pixels_, 0);
     transform<Write::kSet>(y_.transposed(), x_.transposed(), points, copied(), 0);
     if (adding)
       for_values([](float copy, float& pixel) { pixel += copy; });

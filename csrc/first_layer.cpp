@@ -15,8 +15,11 @@ struct Run {
   Index offset = 0, pixels = 0;
 
   explicit Run(const FirstLayer& l)
-      : layer(l), total(l.batch * l.rows * l.columns), patch(l.channels * l.kernel_height * l.kernel_width + 1),
-        patches(kPixels * patch), values(kPixels * l.outputs) {
+      : layer(l),
+        total(l.batch * l.rows * l.columns),
+        patch(l.channels * l.kernel_height * l.kernel_width + 1),
+        patches(kPixels * patch),
+        values(kPixels * l.outputs) {
     std::fill_n(patches.data(), patches.size(), 1.f);
   }
 
@@ -78,10 +81,11 @@ void first_layer_backward(const FirstLayer& l, const float* results_grad, float*
         for (Index pixel = 0, from = run.offset; pixel < run.pixels; ++pixel)
           for (Index k = 0; k < l.outputs; k += kLanes, from += kLanes) {
             const Vec grad = load(results_grad + from);
-            store(grads.at(pixel, k / kStrip).data + k % kStrip, l.rectify ? load(l.results + from) <= 0 ? Vec{} : grad : grad);
+            store(grads.at(pixel, k / kStrip).data + k % kStrip,
+                  l.rectify ? load(l.results + from) <= 0 ? Vec{} : grad : grad);
           }
-        multiply<Write::kAdd>(run.patch, l.outputs / kStrip, Deep{run.pixels}, {run.patches.data(), Run::kPixels, 1}, grads,
-                              {partial + group * run.patch * l.outputs, l.outputs, kStrip});
+        multiply<Write::kAdd>(run.patch, l.outputs / kStrip, Deep{run.pixels}, {run.patches.data(), Run::kPixels, 1},
+                              grads, {partial + group * run.patch * l.outputs, l.outputs, kStrip});
       }
   });
 }

@@ -6,7 +6,8 @@
 
 namespace partwhole {
 
-// All arrays are contiguous. A patch is (channels, kernel height, kernel width) pixels, then a 1 for the bias.
+// All arrays are contiguous. A patch is (channels, kernel height, kernel width) pixels, then a 1 for the
+// bias.
 struct FirstLayer {
   const float* images;  // (batch, channels, height, width), already padded
   Index batch, channels, height, width, kernel_height, kernel_width, y_stride, x_stride;

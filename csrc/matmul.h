@@ -40,34 +40,63 @@ template <Write kWrite>
     store(to, kWrite == Write::kAdd ? load(to) + value : value);
 }
 
-// The product's next kRows rows, whose sums stay in registers.
+// The sums for kRows rows of one column, which stay in registers.
+template <int kRows, int kVectors>
+struct Sums {
+  Vec values[kRows][kVectors];
+
+  template <class Visitor>
+  [[gnu::always_inline]] void each(Visitor visit) {
+#pragma GCC unroll 12
+    for (int r = 0; r < kRows; ++r)
+      for (int v = 0; v < kVectors; ++v) visit(values[r][v], r, v);
+  }
+
+  template <bool kFirst>
+  [[gnu::always_inline]] void step(Factor& left, Factor& right) {
+    each([&](Vec& sum, int r, int v) {
+      const Vec product = left.data[r * left.row] * load(right.data + v * kLanes);
+      sum = kFirst ? product : sum + product;
+    });
+    left.data += left.column, right.data += right.row;
+  }
+
+  [[gnu::always_inline]] void multiply(Index depth, Factor left, Factor right) {
+    step<true>(left, right);
+    while (--depth) step<false>(left, right);
+  }
+
+  template <Index kDepth>
+  [[gnu::always_inline]] void multiply(std::integral_constant<Index, kDepth>, Factor left, Factor right) {
+    step<true>(left, right);
+#pragma GCC unroll 16
+    for (Index k = 1; k < kDepth; ++k) step<false>(left, right);
+  }
+
+  // Summing in short runs keeps the rounding error from growing with the depth.
+  [[gnu::always_inline]] void multiply(Deep depth, Factor left, Factor right) {
+    constexpr Index kRun = 64;
+    Vec earlier[kRows][kVectors];
+    for (Index done = 0;; done += kRun) {
+      step<true>(left, right);
+#pragma GCC unroll 4
+      for (Index k = std::min(kRun, depth.steps - done) - 1; k; --k) step<false>(left, right);
+      if (done) each([&](Vec& sum, int r, int v) { sum += earlier[r][v]; });
+      if (done + kRun >= depth.steps) return;
+      each([&](Vec& sum, int r, int v) { earlier[r][v] = sum; });
+      asm volatile("" : "+m"(earlier));  // keeps them in memory, and out of the loop's registers
+    }
+  }
+};
+
 template <Write kWrite, int kVectors, int kRows, class Depth, class Between>
-[[gnu::always_inline]] inline void multiply_rows(Index columns, Depth depth, Factor left, Factor right, Product out, Between& between) {
+[[gnu::always_inline]] inline void multiply_rows(Index columns, Depth depth, Factor left, Factor right, Product out,
+                                                 Between& between) {
   for (Index column = 0; column < columns; ++column) {
     between();
-    Vec sums[kRows][kVectors];
-    const float *scalars = left.data, *vectors = right.at(0, column).data;
-#pragma GCC unroll 12
-    for (int r = 0; r < kRows; ++r)
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = scalars[r * left.row] * load(vectors + v * kLanes);
-    const auto step = [&]() __attribute__((always_inline)) {
-      scalars += left.column, vectors += right.row;
-#pragma GCC unroll 12
-      for (int r = 0; r < kRows; ++r)
-        for (int v = 0; v < kVectors; ++v) sums[r][v] += scalars[r * left.row] * load(vectors + v * kLanes);
-    };
-    if constexpr (std::is_same_v<Depth, Deep>) {
-#pragma GCC unroll 4
-      for (Index k = depth.steps - 1; k; --k) step();
-    } else if constexpr (std::is_integral_v<Depth>) {
-      for (Index k = depth - 1; k; --k) step();
-    } else {
-#pragma GCC unroll 16
-      for (Index k = 1; k < Depth::value; ++k) step();
-    }
-#pragma GCC unroll 12
-    for (int r = 0; r < kRows; ++r)
-      for (int v = 0; v < kVectors; ++v) write_vector<kWrite>(out.at(r, column).data + v * kLanes, sums[r][v]);
+    Sums<kRows, kVectors> sums;
+    sums.multiply(depth, left, right.at(0, column));
+    sums.each([&](Vec& sum, int r, int v) { write_vector<kWrite>(out.at(r, column).data + v * kLanes, sum); });
   }
 }
 

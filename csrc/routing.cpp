@@ -15,8 +15,12 @@ template <class P>
 class Router {
  public:
   explicit Router(const Routing& r)
-      : r_(r), blocks_(ceil_div(r.batch, P::kSize)), width_(r.n_out * r.d_out), size_(blocks_ * width_),
-        totals_(reinterpret_cast<P*>(r.totals)), history_((r.iterations + 1) * size_) {}
+      : r_(r),
+        blocks_(ceil_div(r.batch, P::kSize)),
+        width_(r.n_out * r.d_out),
+        size_(blocks_ * width_),
+        totals_(reinterpret_cast<P*>(r.totals)),
+        history_((r.iterations + 1) * size_) {}
 
   void forward(float* parents, float* couplings) {
     // The first iteration's couplings are uniform.
@@ -118,7 +122,8 @@ class Router {
             if (weight_grad) child.add_matrices_grad(grad, &matrices_grad[i * width_ * padded]);
           }
         if (weight_grad)
-          copy_rows(count * width_, r_.d_in, matrices_grad.data(), padded, weight_grad + first * width_ * r_.d_in, r_.d_in);
+          copy_rows(count * width_, r_.d_in, matrices_grad.data(), padded, weight_grad + first * width_ * r_.d_in,
+                    r_.d_in);
       }
     });
   }
@@ -174,7 +179,8 @@ void route(const Routing& routing, float* parents, float* couplings) {
 
 void route_backward(const Routing& routing, const float* parents_grad, const float* couplings_grad,
                     float* children_grad, float* weight_grad) {
-  with_router(routing, [&](auto&& router) { router.backward(parents_grad, couplings_grad, children_grad, weight_grad); });
+  with_router(routing,
+              [&](auto&& router) { router.backward(parents_grad, couplings_grad, children_grad, weight_grad); });
 }
 
 }  // namespace partwhole

@@ -16,7 +16,8 @@ template <class P>
 
 inline void copy_rows(Index rows, Index columns, const float* from, Index from_stride, float* to, Index to_stride) {
   with_size(columns, [&](auto size) {
-    for (Index row = 0; row < rows; ++row) std::memcpy(to + row * to_stride, from + row * from_stride, size * sizeof(float));
+    for (Index row = 0; row < rows; ++row)
+      std::memcpy(to + row * to_stride, from + row * from_stride, size * sizeof(float));
   });
 }
 
@@ -49,8 +50,15 @@ template <class P>
 class Child {
  public:
   explicit Child(const Routing& r)
-      : r_(r), width_(r.n_out * r.d_out), pose_(r.d_in), votes_(width_), votes_grad_(width_), couplings_(r.n_out),
-        logits_grad_(r.n_out), given_grad_(r.n_out), poses_by_sample_(P::kSize * round_up(r.d_in, kLanes)) {}
+      : r_(r),
+        width_(r.n_out * r.d_out),
+        pose_(r.d_in),
+        votes_(width_),
+        votes_grad_(width_),
+        couplings_(r.n_out),
+        logits_grad_(r.n_out),
+        given_grad_(r.n_out),
+        poses_by_sample_(P::kSize * round_up(r.d_in, kLanes)) {}
 
   void move_to(Index block, Index child) { block_ = block, child_ = child; }
   Index block() const { return block_; }
@@ -91,7 +99,8 @@ class Child {
 
   // Returns `so_far` plus this iteration's part of the votes' gradient.
   const P* add_votes_grad(const P* so_far, const P* totals_grad, const P* history) {
-    for_parents([=, out = votes_grad_.data(), couplings = couplings_.data(), logits_grad = logits_grad_.data()](Index j, Index first, auto size) {
+    for_parents([=, out = votes_grad_.data(), couplings = couplings_.data(), logits_grad = logits_grad_.data()](
+                    Index j, Index first, auto size) {
       const P coupling = couplings[j], logit_grad = logits_grad[j];
       for (Index k = 0; k < size; ++k)
         out[first + k] = so_far[first + k] + coupling * totals_grad[first + k] + logit_grad * history[first + k];
@@ -101,7 +110,8 @@ class Child {
 
   void write_pose_grad(const P* votes_grad, float* children_grad) {
     with_size(r_.d_in, [&](auto size) {
-      multiply<Write::kSet, P::kVectors>(size, 1, Deep{width_}, {matrices(), 1, size}, {votes_grad->lanes(), P::kSize, 0}, column_of(pose_.data()));
+      multiply<Write::kSet, P::kVectors>(size, 1, Deep{width_}, {matrices(), 1, size},
+                                         {votes_grad->lanes(), P::kSize, 0}, column_of(pose_.data()));
       samples().scatter(pose_.data(), size, children_grad + child_ * size, r_.n_in * size);
     });
   }
@@ -139,7 +149,9 @@ class Child {
   }
 
   void agree(const P* parents, P* agreements) const {
-    for_parents([=, votes = votes_.data()](Index j, Index first, auto size) { agreements[j] = dot(votes + first, parents + first, size); });
+    for_parents([=, votes = votes_.data()](Index j, Index first, auto size) {
+      agreements[j] = dot(votes + first, parents + first, size);
+    });
   }
 
   void add_votes(const P* weights, P* sums) const {

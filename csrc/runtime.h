@@ -21,7 +21,10 @@ inline TorchParallelFor torch_parallel_for = nullptr;
 // Calls body(begin, end) on disjoint ranges that cover [0, count).
 template <class Body>
 void parallel_ranges(Index count, Body body) {
-  const auto call = [](Index begin, Index end, void* context) { (*static_cast<Body*>(context))(begin, end); finish_streams(); };
+  const auto call = [](Index begin, Index end, void* context) {
+    (*static_cast<Body*>(context))(begin, end);
+    finish_streams();
+  };
   if (torch_parallel_for(0, count, 1, call, &body)) throw std::runtime_error("a kernel's thread failed");
 }
 

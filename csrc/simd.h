@@ -52,7 +52,7 @@ inline Vec maximum(Vec a, Vec b) { return a > b ? a : b; }
 
 // e^x for x <= 0, to two units in the last place. NaN stays NaN.
 inline Vec exp_of_negative(Vec x) {
-  x = maximum(splat(-50.f), x);                // keeps later products clear of slow denormal numbers
+  x = maximum(splat(-50.f), x);           // keeps later products clear of slow denormal numbers
   constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
   const Vec shifted = x * 1.44269504f + kRounder, twos = shifted - kRounder;
   const Vec rest = x - twos * 0.693359375f + twos * 2.12194440e-4f;  // ln 2, in two pieces
@@ -76,10 +76,18 @@ struct __attribute__((may_alias)) Pack {
     for (int v = 0; v < kCount; ++v) out.vectors[v] = op(packs.vectors[v]...);
     return out;
   }
-  Pack operator+(const Pack& b) const { return map([](Vec x, Vec y) { return x + y; }, *this, b); }
-  Pack operator-(const Pack& b) const { return map([](Vec x, Vec y) { return x - y; }, *this, b); }
-  Pack operator*(const Pack& b) const { return map([](Vec x, Vec y) { return x * y; }, *this, b); }
-  Pack operator*(float b) const { return map([b](Vec x) { return x * b; }, *this); }
+  Pack operator+(const Pack& b) const {
+    return map([](Vec x, Vec y) { return x + y; }, *this, b);
+  }
+  Pack operator-(const Pack& b) const {
+    return map([](Vec x, Vec y) { return x - y; }, *this, b);
+  }
+  Pack operator*(const Pack& b) const {
+    return map([](Vec x, Vec y) { return x * y; }, *this, b);
+  }
+  Pack operator*(float b) const {
+    return map([b](Vec x) { return x * b; }, *this);
+  }
   void operator+=(const Pack& b) { *this = *this + b; }
 };
 

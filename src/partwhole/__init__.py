@@ -1,0 +1,55 @@
+"""Capsule networks for PyTorch: which parts make which wholes, and in what pose."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from partwhole.errors import BackendError, DivergedError, InputError
+
+if TYPE_CHECKING:
+    from partwhole import data, nn, ops
+    from partwhole.models import create_model
+    from partwhole.ops.backends import backend
+    from partwhole.parsing import ParseTree
+    from partwhole.training import evaluate, load, save, train
+
+__version__: str
+__all__ = [
+    "BackendError",
+    "DivergedError",
+    "InputError",
+    "ParseTree",
+    "backend",
+    "create_model",
+    "data",
+    "evaluate",
+    "load",
+    "nn",
+    "ops",
+    "save",
+    "train",
+]
+
+_HOMES = {
+    "ParseTree": "parsing",
+    "backend": "ops.backends",
+    "create_model": "models",
+    "evaluate": "training",
+    "load": "training",
+    "save": "training",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use, so that `partwhole --help` does not wait for PyTorch."""
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("partwhole")
+    if name not in __all__:
+        raise AttributeError(f"module 'partwhole' has no attribute {name!r}")
+    module = importlib.import_module(f"partwhole.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -74,9 +74,7 @@ def test_figures_are_in_frame_and_anti_aliased(size):
 def test_poses_lead_from_canonical_to_pixel_coordinates(figures):
     centres = torch.arange(96) + 0.5
     masks = figures.part_masks.float()
-    centroids = (
-        torch.stack([masks.sum(2) @ centres, masks.sum(3) @ centres], -1) / masks.sum((2, 3))[..., None]
-    )
+    centroids = torch.stack([masks.sum(2) @ centres, masks.sum(3) @ centres], -1) / masks.sum((2, 3))[..., None]
     assert (centroids - figures.part_poses[..., 2]).abs().max() < 1
     assert (centroids - figures.part_poses[..., 2]).mean((0, 1)).abs().max() < 0.02
 

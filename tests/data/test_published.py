@@ -33,9 +33,7 @@ def mirrors(tmp_path, monkeypatch, idx_files):
     }
     with HTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=tmp_path)) as server:
         urls = tuple(f"http://127.0.0.1:{server.server_port}/{folder.name}/" for folder in folders)
-        monkeypatch.setitem(
-            published.PUBLISHED, "mnist", published.PublishedSet(tuple("abcdefghijk"), urls, sha256)
-        )
+        monkeypatch.setitem(published.PUBLISHED, "mnist", published.PublishedSet(tuple("abcdefghijk"), urls, sha256))
         monkeypatch.setenv("PARTWHOLE_DATA", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -16,7 +16,7 @@ Pair = tuple[int, int]
 # Measured costs, in multiplications of the kernel's matrix products.
 _TRANSFORM_COST = 48  # one number to or from the transformed domain
 _CALL_COST = 8e6
-_DIRECT_COST = 1.3  # one multiplication of PyTorch's own convolution
+_DIRECT_COST = 1.5  # one multiplication of PyTorch's own convolution
 
 
 class Geometry(NamedTuple):
@@ -42,7 +42,9 @@ class Geometry(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def cheapest_tile(batch: int, inputs: int, outputs: int, y: Geometry, x: Geometry, strip: int, most_points: int) -> tuple[Pair | None, float]:
+def cheapest_tile(
+    batch: int, inputs: int, outputs: int, y: Geometry, x: Geometry, strip: int, most_points: int
+) -> tuple[Pair | None, float]:
     """The best tile size, and its estimated time as a share of the direct form's."""
     direct = _DIRECT_COST * batch * inputs * outputs * y.results * x.results * y.kernel * x.kernel
     inputs, outputs = inputs + -inputs % strip, outputs + -outputs % strip
@@ -53,11 +55,13 @@ def cheapest_tile(batch: int, inputs: int, outputs: int, y: Geometry, x: Geometr
         transformed = tiles * (inputs + outputs / (y.stride * x.stride)) + inputs * outputs
         return points * (tiles * inputs * outputs + _TRANSFORM_COST * transformed) + _CALL_COST
 
-    tile = min(itertools.product(y.tile_sizes(most_points), x.tile_sizes(most_points)), key=multiplications, default=None)
+    tile = min(
+        itertools.product(y.tile_sizes(most_points), x.tile_sizes(most_points)), key=multiplications, default=None
+    )
     return tile, multiplications(tile) / direct if tile and direct else math.inf
 
 
-class Convolution(torch.autograd.Function):
+class TiledConvolution(torch.autograd.Function):
     """Reads any memory layout, and writes channels last."""
 
     @staticmethod

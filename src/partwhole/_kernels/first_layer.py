@@ -18,7 +18,9 @@ def applies(images: Tensor, weight: Tensor) -> bool:
     return fits and not wants_grad and images.numel() > 0 and weight.numel() > 0
 
 
-def first_layer(images: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, rectify: bool) -> Tensor:
+def first_layer(
+    images: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, rectify: bool
+) -> Tensor:
     padded = functional.pad(images, (padding[1], padding[1], padding[0], padding[0])).contiguous()
     return _FirstLayer.apply(padded, weight, weight.new_zeros(len(weight)) if bias is None else bias, stride, rectify)
 

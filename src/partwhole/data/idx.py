@@ -63,9 +63,7 @@ def read_split(folder: Path, split: SplitName, sha256: dict[Content, str] | None
 
 def find_idx(folder: Path, split: SplitName, content: Content) -> list[Path]:
     """Every file in `folder` whose name says that it holds `content` for `split`. None is opened."""
-    name = re.compile(
-        rf"([^.].*[-_.])?({_SPELLINGS[split]})[-_.]{content}[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE
-    )
+    name = re.compile(rf"([^.].*[-_.])?({_SPELLINGS[split]})[-_.]{content}[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE)
 
     def matches(parent: Path) -> list[Path]:
         return sorted(path for path in parent.iterdir() if name.fullmatch(path.name))
@@ -87,13 +85,9 @@ def read_idx(path: Path, content: Content, sha256: str | None = None) -> Tensor:
             header, shape = _read_header(stream, path, content)
             body = _read_body(stream, path, math.prod(shape))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} is a truncated or corrupt gzip file; replace it with a new copy."
-        ) from error
+        raise InputError(f"{path} is a truncated or corrupt gzip file; replace it with a new copy.") from error
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be read ({error.strerror}); check it and its permissions."
-        ) from error
+        raise InputError(f"{path} cannot be read ({error.strerror}); check it and its permissions.") from error
 
     if sha256 is not None:
         digest = hashlib.sha256(header)
@@ -106,9 +100,7 @@ def read_idx(path: Path, content: Content, sha256: str | None = None) -> Tensor:
     return torch.frombuffer(body, dtype=torch.uint8).reshape(shape)
 
 
-def _read_role(
-    folder: Path, split: SplitName, content: Content, sha256: str | None = None
-) -> tuple[Path, Tensor]:
+def _read_role(folder: Path, split: SplitName, content: Content, sha256: str | None = None) -> tuple[Path, Tensor]:
     paths = find_idx(folder, split, content)
     if not paths:
         raise InputError(
@@ -135,9 +127,7 @@ def _read_header(stream: BufferedIOBase, path: Path, content: Content) -> tuple[
     header = stream.read(4 + 4 * axes)
     for other, magic in _MAGIC.items():
         if other != content and header.startswith(magic):
-            raise InputError(
-                f"{path} holds {other}, not {content}; check whether two files' names are swapped."
-            )
+            raise InputError(f"{path} holds {other}, not {content}; check whether two files' names are swapped.")
     if not _MAGIC[content].startswith(header[:4]):
         raise InputError(
             f"{path} is not an idx file of 8-bit {content} (it starts with {header[:4].hex()}, not "
@@ -151,9 +141,7 @@ def _read_header(stream: BufferedIOBase, path: Path, content: Content) -> tuple[
     if 0 in shape:
         raise InputError(f"{declared}, so it is empty; replace it with a file that holds some.")
     if math.prod(shape) > MAX_BYTES:
-        raise InputError(
-            f"{declared}, over the limit of {MAX_BYTES >> 30} GiB; use a smaller or intact file."
-        )
+        raise InputError(f"{declared}, over the limit of {MAX_BYTES >> 30} GiB; use a smaller or intact file.")
     return header, shape
 
 

@@ -19,9 +19,7 @@ _UNREADABLE_FORMATS = {"BUFR", "GRIB", "HDF5", "MPEG", "PALM", "PDF"}
 
 def find_images(paths: Iterable[Path]) -> list[Path]:
     """Each file as it is given, and each folder's images at every depth, sorted."""
-    suffixes = {
-        suffix for suffix, name in Image.registered_extensions().items() if name not in _UNREADABLE_FORMATS
-    }
+    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name not in _UNREADABLE_FORMATS}
     found = []
     for path in paths:
         try:

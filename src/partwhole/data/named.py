@@ -30,16 +30,12 @@ def open_data(source: str | Path, splits: tuple[SplitName, ...] = ("train", "tes
         folder = Path(source).expanduser().resolve()
         is_folder, exists = folder.is_dir(), folder.exists()
     except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(
-            f"'{source}' cannot be opened ({error}); check the path and its permissions."
-        ) from error
+        raise InputError(f"'{source}' cannot be opened ({error}); check the path and its permissions.") from error
     if source == "" or not exists:
         raise InputError(
             f"'{source}' is neither a folder nor a known data set; give a folder of idx files or one of "
             f"{', '.join(KNOWN_NAMES)}."
         )
     if not is_folder:
-        raise InputError(
-            f"{source} is a file; give the folder that holds the idx files of images and labels."
-        )
+        raise InputError(f"{source} is a file; give the folder that holds the idx files of images and labels.")
     return open_idx_folder(folder, splits)

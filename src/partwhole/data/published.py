@@ -72,11 +72,15 @@ PUBLISHED = {
 }
 
 
+def data_folder() -> Path:
+    root = os.environ.get("PARTWHOLE_DATA") or platformdirs.user_cache_dir("partwhole", appauthor=False)
+    return Path(root).expanduser().absolute()
+
+
 def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
     """Read `splits` from `$PARTWHOLE_DATA/name`, after downloading the set if they are not there."""
     published = PUBLISHED[name]
-    root = os.environ.get("PARTWHOLE_DATA") or platformdirs.user_cache_dir("partwhole", appauthor=False)
-    folder = (Path(root).expanduser() / name).absolute()
+    folder = data_folder() / name
     missing = [
         (split, content)
         for split, checksums in published.sha256.items()

@@ -85,7 +85,7 @@ def margin_loss(
         raise ValueError(f"Expected lengths of shape (batch, classes), but received {tuple(lengths.shape)}.")
     lengths = _widened("lengths", lengths)
     present = class_mask(targets, *lengths.shape).to(lengths.dtype)
-    return _reference.margin_loss(lengths, present, upper, lower, absent_weight).sum() / max(len(lengths), 1)
+    return _reference.margin_loss(lengths, present, upper, lower, absent_weight).sum() / max(lengths.shape[0], 1)
 
 
 def class_mask(targets: Tensor, batch: int, classes: int) -> Tensor:

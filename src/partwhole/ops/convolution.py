@@ -1,18 +1,24 @@
 """Convolution that takes a fast form where that is cheaper."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from partwhole._kernels import first_layer, native
-from partwhole._kernels.convolution import Convolution, Geometry, Pair, cheapest_tile
+from partwhole._kernels.convolution import Geometry, Pair, TiledConvolution, cheapest_tile
 from partwhole.ops import backends
+
+__all__ = ["Pair", "conv2d"]
 
 
 def conv2d(
-    images: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Pair = 1, padding: int | Pair = 0, *, rectify: bool = False
+    images: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Pair = 1,
+    padding: int | Pair = 0,
+    *,
+    rectify: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.conv2d`, several times faster on a CPU for wide layers and large batches.
 
@@ -43,19 +49,22 @@ def conv2d(
             f"kernel, but received shape {tuple(images.shape)}."
         )
 
-    tile, cost = None, math.inf
-    if backends.may_run_native(images, weight, *([] if bias is None else [bias])) and not torch.is_autocast_enabled("cpu"):
-        if first_layer.applies(images, weight):
+    # Under autocast the kernels still compute in float32, against a direct form that is about twice as fast.
+    autocast = torch.is_autocast_enabled("cpu")
+    dtype = torch.get_autocast_dtype("cpu") if autocast else images.dtype
+    single = images.float() if autocast and images.dtype == dtype else images
+    if backends.may_run_native(single, weight, *([] if bias is None else [bias])):
+        if not autocast and first_layer.applies(images, weight):
             return first_layer.first_layer(images, weight, bias, stride, padding, rectify)
         library = native.library()
         tile, cost = cheapest_tile(*images.shape[:2], len(weight), y, x, library.STRIP, library.MOST_POINTS)
-        if cost >= 1 and weight.is_contiguous() and weight.numel() > images.numel():
+        if cost < (0.5 if autocast else 1):
+            results = TiledConvolution.apply(single, weight, y, x, tile)
+            results = (results if bias is None else results.add_(bias.view(-1, 1, 1))).to(dtype)
+            return results.relu_() if rectify else results
+        if weight.is_contiguous() and weight.numel() > images.numel():
             images = images.contiguous()  # or PyTorch would copy the larger tensor into the images' layout
-    if cost < 1:
-        results = Convolution.apply(images, weight, y, x, tile)
-        results = results if bias is None else results.add_(bias.view(-1, 1, 1))
-    else:
-        results = functional.conv2d(images, weight, bias, stride, padding)
+    results = functional.conv2d(images, weight, bias, stride, padding)
     return results.relu_() if rectify else results
 
 

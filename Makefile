@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CPP := $(wildcard csrc/*)
+
+.PHONY: demo test format install
+
+demo: install
+	$(BIN)/partwhole train figures --minutes 1 --out runs/demo --overwrite
+	$(BIN)/partwhole evaluate runs/demo
+	$(BIN)/partwhole parse runs/demo runs/demo/example.png
+	@echo "That parse is drawn in runs/demo/parse.png"
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CPP)
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt CMakeLists.txt $(CPP)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("partwhole needs Python 3.11 or later: run make with PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,29 @@
+"""What decides speed and results on this machine."""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from partwhole._kernels import native
+from partwhole.data.published import data_folder
+from partwhole.training.devices import available_devices, has_bfloat16
+
+
+def describe_machine() -> dict[str, Any]:
+    failure, devices = native.load_failure(), available_devices()
+    return {
+        "partwhole": metadata.version("partwhole"),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "platform": platform.platform(),
+        "processor": platform.machine(),
+        "threads": torch.get_num_threads(),
+        "kernels": f"reference, since {failure}" if failure else f"native ({native.instruction_set()})",
+        "instruction_sets": list(native.supported_instruction_sets()),
+        "devices": devices,
+        "gpu_kernels": "reference",
+        "bfloat16": [name for name in devices if has_bfloat16(torch.device(name))],
+        "data_folder": str(data_folder()),
+    }

@@ -1,0 +1,110 @@
+"""The benchmarks, and the fresh process that each runs in."""
+
+import functools
+import json
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from partwhole._kernels import native
+from partwhole.benchmarks import workloads
+from partwhole.benchmarks.measuring import Step, milliseconds, peak_extra_megabytes, relative_error
+from partwhole.errors import InputError
+from partwhole.ops.backends import backend
+from partwhole.training.devices import has_bfloat16
+
+Row = dict[str, Any]
+
+# By default glibc maps each large temporary afresh. That doubles the reference's time, and flatters the kernels.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+
+
+def _row(case: str, unit: str, ours: float, against: str, theirs: float) -> Row:
+    return {"case": case, "unit": unit, "value": ours, "against": against, "baseline": theirs, "ratio": theirs / ours}
+
+
+def _timed(case: str, workload: Callable[..., Step], *arguments: Any) -> Row:
+    ours, theirs = milliseconds(workload(*arguments), backend("reference")(workload(*arguments)))
+    return _row(case, "ms", ours, "reference", theirs)
+
+
+def _training() -> Iterator[Row]:
+    for name in ("capsnet", "compact"):
+        yield _timed(f"{name} training step", workloads.training, name)
+        if has_bfloat16(torch.device("cpu")):
+            half, full = milliseconds(workloads.training(name, bfloat16=True), workloads.training(name))
+            yield _row(f"{name} training step, bfloat16", "ms", half, "float32", full)
+
+
+def _inference() -> Iterator[Row]:
+    for name in ("capsnet", "compact"):
+        yield _timed(f"{name} inference", workloads.inference, name)
+
+
+def _routing() -> Iterator[Row]:
+    yield _timed("routing, forward and backward", workloads.routing)
+
+
+def _single() -> Iterator[Row]:
+    yield _timed("routing, batch 1", workloads.routing, 1)
+    yield _timed("capsnet inference, batch 1", workloads.inference, "capsnet", 1)
+    yield _timed("capsnet training step, batch 1", workloads.training, "capsnet", 1)
+
+
+def _scaling() -> Iterator[Row]:
+    """A ratio of one or more means that time grows no faster than the work."""
+    capsnet = functools.partial(workloads.training, "capsnet")
+    for case, larger, usual in (
+        ("routing, batch 1,280", workloads.routing(batch=1280), workloads.routing()),
+        ("routing, 11,520 children", workloads.routing(children=11520), workloads.routing()),
+        ("capsnet training step, batch 1,280", capsnet(batch=1280), capsnet()),
+    ):
+        large, small = milliseconds(larger, usual)
+        yield _row(case, "ms", large, "10 × a tenth", 10 * small)
+
+
+def _memory() -> Iterator[Row]:
+    if platform.libc_ver()[0] != "glibc":
+        return
+    peaks = []
+    for name in ("native", "reference"):
+        with backend(name):
+            workloads.routing(16, 16)()  # starts the threads and loads the code
+            peaks.append(peak_extra_megabytes(workloads.routing()))
+    yield _row("routing's peak extra memory", "MB", peaks[0], "reference", peaks[1])
+
+
+def _error() -> Iterator[Row]:
+    for case, workload in (("routing", workloads.routing), ("convolution", workloads.convolution)):
+        with backend("reference"):
+            exact, single = workload(dtype=torch.float64)(), workload()()
+        ours, theirs = relative_error(workload()(), exact), relative_error(single, exact)
+        yield _row(f"{case} against float64", "relative error", ours, "reference", theirs)
+
+
+BENCHMARKS = {
+    "training": _training,
+    "inference": _inference,
+    "routing": _routing,
+    "memory": _memory,
+    "error": _error,
+    "batch-1": _single,
+    "scaling": _scaling,
+}
+
+
+def run_benchmarks(names: Sequence[str]) -> Iterator[Row]:
+    """Each row compares `value` with `baseline`. A `ratio` above one is in the kernels' favour."""
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        raise InputError(f"There is no benchmark {unknown[0]!r}; choose one of {', '.join(BENCHMARKS)}.")
+    if failure := native.load_failure():
+        raise InputError(f"There is nothing to compare, since {failure}.")
+    for name in names:
+        command = [sys.executable, "-P", "-m", "partwhole.benchmarks", name]
+        output = subprocess.run(command, env=os.environ | _KEEP_FREED_MEMORY, stdout=subprocess.PIPE, check=True).stdout
+        yield from ({"benchmark": name, **row} for row in json.loads(output))

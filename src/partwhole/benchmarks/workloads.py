@@ -1,0 +1,62 @@
+"""The work that is measured. Each function returns one step of it."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from partwhole import ops
+from partwhole.benchmarks.measuring import Step
+from partwhole.models import create_model
+from partwhole.ops.convolution import conv2d
+
+Derivatives = Callable[[], Sequence[Tensor]]
+
+
+def training(name: str, batch: int = 128, bfloat16: bool = False) -> Step:
+    model = create_model(name)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    images, labels = torch.rand(batch, 1, 28, 28), torch.randint(10, (batch,))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            terms = model.loss(images, labels)
+        torch.stack(list(terms.values())).sum().backward()
+        optimizer.step()
+
+    return step
+
+
+def inference(name: str, batch: int = 128) -> Step:
+    model, images = create_model(name).eval(), torch.rand(batch, 1, 28, 28)
+    return torch.inference_mode()(lambda: model(images))
+
+
+def routing(batch: int = 128, children: int = 1152, dtype: torch.dtype = torch.float32) -> Derivatives:
+    poses, weight, grad = _normal((batch, children, 8), (children, 10, 16, 8), (batch, 10, 16))
+    return _forward_and_backward(ops.dynamic_routing, [ops.squash(poses), 0.05 * weight], grad, dtype)
+
+
+def convolution(batch: int = 128, dtype: torch.dtype = torch.float32) -> Derivatives:
+    """The primary capsules' convolution."""
+    features, weight, grad = _normal((batch, 256, 20, 20), (256, 256, 9, 9), (batch, 256, 6, 6))
+    return _forward_and_backward(functools.partial(conv2d, stride=2), [features.relu(), weight], grad, dtype)
+
+
+def _normal(*shapes: tuple[int, ...]) -> list[Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator) for shape in shapes]
+
+
+def _forward_and_backward(
+    op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor, dtype: torch.dtype
+) -> Derivatives:
+    inputs, grad = [tensor.to(dtype).requires_grad_() for tensor in inputs], grad.to(dtype)
+
+    def step() -> list[Tensor]:
+        output = op(*inputs)
+        return [output, *torch.autograd.grad(output, inputs, grad)]
+
+    return step

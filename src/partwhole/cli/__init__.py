@@ -1,0 +1,46 @@
+"""The `partwhole` command. Each verb imports PyTorch only when it runs, so that `--help` answers at once."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import partwhole
+from partwhole.cli import images, machine, runs
+from partwhole.cli.printing import complain
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (runs.train, runs.evaluate, images.predict, images.parse, machine.bench, machine.doctor):
+    app.command()(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"partwhole {partwhole.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Capsule networks: which parts make which wholes, and in what pose."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="partwhole")
+    except partwhole.InputError as error:
+        complain(error)
+        sys.exit(2)
+    except partwhole.DivergedError as error:
+        complain(error)
+        sys.exit(1)

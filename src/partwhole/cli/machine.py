@@ -1,0 +1,51 @@
+"""`bench` and `doctor`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from partwhole.cli.printing import JsonFlag, print_fields, print_json
+
+_NAMES = "training, inference, routing, memory, error, batch-1 or scaling. By default all, in about three minutes."
+
+
+def bench(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help=_NAMES)] = None, as_json: JsonFlag = False
+) -> None:
+    """Measure the kernels against plain PyTorch."""
+    from partwhole.benchmarks import BENCHMARKS, run_benchmarks
+    from partwhole.benchmarks.machine import describe_machine
+
+    machine = describe_machine()
+    rows = []
+    for row in run_benchmarks(list(BENCHMARKS) if name is None else [name]):
+        rows.append(row)
+        value, baseline = (
+            f"{row[key]:,.1f}" if row[key] >= 0.1 else f"{row[key]:.1e}" for key in ("value", "baseline")
+        )
+        print(
+            f"{row['case']:36}{value:>9} {row['unit']:15}{row['against']:>12} {baseline:>9}  {row['ratio']:5.2f}×",
+            file=sys.stderr if as_json else sys.stdout,
+            flush=True,
+        )
+    if as_json:
+        print_json({"machine": machine, "results": rows})
+    else:
+        print(f"{machine['processor']}, {machine['threads']} threads, {machine['kernels']}, torch {machine['torch']}")
+
+
+def doctor(as_json: JsonFlag = False) -> None:
+    """Show versions, devices, and which kernels are in use."""
+    from partwhole.benchmarks.machine import describe_machine
+
+    machine = describe_machine()
+    if as_json:
+        print_json(machine)
+    else:
+        print_fields(
+            {
+                key.replace("_", " "): ", ".join(value) or "none" if isinstance(value, list) else value
+                for key, value in machine.items()
+            }
+        )

@@ -1,0 +1,42 @@
+"""The architectures, and the factory that builds one by name."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from partwhole.errors import InputError
+from partwhole.models.base import Model, validated
+from partwhole.models.capsnet import CapsNet
+from partwhole.models.compact import Compact
+
+MODELS: dict[str, type[Model]] = {model.name: model for model in (Compact, CapsNet)}
+MAX_PARAMETERS = 2_000_000_000
+
+
+def model_class(name: str) -> type[Model]:
+    if name not in MODELS:
+        raise InputError(f"There is no model {name!r}; choose one of {', '.join(MODELS)}.")
+    return MODELS[name]
+
+
+def create_model(
+    name: str = "compact", *, image_shape: Sequence[int] = (1, 28, 28), num_classes: int = 10, **options: Any
+) -> Model:
+    """A model with new weights, for images of (channels, height, width). `options` set its config's fields."""
+    return build_model(name, image_shape, num_classes, options)
+
+
+def build_model(name: str, image_shape: Sequence[int], num_classes: int, options: Mapping[str, Any]) -> Model:
+    chosen, fixed = model_class(name), {"image_shape": image_shape, "num_classes": num_classes}
+    if clashing := sorted(fixed.keys() & options.keys()):
+        raise InputError(f"{clashing[0]} comes from the data, and cannot be set; leave it out.")
+    config = validated(chosen.config_class, fixed | dict(options), f"the {name} model")
+    with torch.device("meta"):
+        size = sum(parameter.numel() for parameter in chosen(config).parameters())
+    if size > MAX_PARAMETERS:
+        raise InputError(
+            f"This {name} model would have {size:,} parameters, over the limit of {MAX_PARAMETERS:,}; "
+            "use smaller images, or fewer classes or capsules."
+        )
+    return chosen(config)

@@ -1,0 +1,91 @@
+"""What every model has: a name, a checked config and a training recipe."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+import pydantic
+from torch import Tensor, nn
+
+from partwhole.data.augment import Augmentation
+from partwhole.errors import InputError
+
+T = TypeVar("T")
+Size = Annotated[int, pydantic.Field(ge=1, le=65_536)]
+Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
+
+
+def validated(kind: type[T], fields: Mapping[str, Any], owner: str) -> T:
+    """A dataclass from values as users or files give them, or an error that names the first bad one."""
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(fields)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "unexpected_keyword_argument":
+            known = f"; the keys are {', '.join(kind.__dataclass_fields__)}" if len(first["loc"]) == 1 else ""  # type: ignore[attr-defined]
+            raise InputError(f"The key {key!r} is unknown to {owner}{known}.") from None
+        if first["type"] == "missing":
+            raise InputError(f"A value for {key!r} is missing from {owner}.") from None
+        raise InputError(f"{key} is {first['input']!r} in {owner}, but {first['msg'].lower()}.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
+
+    image_shape: tuple[Size, Size, Size]
+    num_classes: Size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How a model trains unless told otherwise."""
+
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    schedule: Literal["exponential", "triangular"]
+    augmentation: Augmentation
+    weight_decay: float = 0.0
+    muon_rate: float = 0.0  # above zero, Muon in place of Adam trains the filters of hidden convolutions
+
+
+class Model(nn.Module):
+    name: ClassVar[str]
+    config_class: ClassVar[type[ModelConfig]]
+    recipe: ClassVar[Recipe]
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.classes = tuple(str(index) for index in range(config.num_classes))
+
+    def loss(self, images: Tensor, targets: Tensor | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
+        """Named scalars whose sum is to be minimised. `progress`, from 0 to 1, drives any schedule."""
+        return self.loss_of(self(images), images, targets, progress)
+
+    def loss_of(self, output: Any, images: Tensor, targets: Tensor | None, progress: float) -> dict[str, Tensor]:
+        """`loss`, for a caller that already has the model's output."""
+        raise NotImplementedError
+
+    def check_images(self, images: Tensor) -> None:
+        if images.shape[1:] != self.config.image_shape:
+            expected = ", ".join(map(str, self.config.image_shape))
+            raise ValueError(f"Expected images of shape (batch, {expected}), but received {tuple(images.shape)}.")
+        if not images.is_floating_point():
+            raise TypeError(f"Expected floating-point images in [0, 1], but received {images.dtype}.")
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode, after which every layer is back in the mode it had."""
+        modes = [(module, module.training) for module in self.modules()]
+        self.eval()
+        try:
+            yield
+        finally:
+            for module, training in modes:
+                module.training = training

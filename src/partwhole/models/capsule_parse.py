@@ -1,0 +1,95 @@
+"""Reading a parse tree from one layer of routing.
+
+A whole's total is the sum of its coupled votes, so each child has an exact share of its length: its support.
+A child's receptive field covers most of a small image, so its region comes from the gradient of its support.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from partwhole.nn import RoutedCapsules
+from partwhole.parsing import Level, Node, ParseTree, Region
+
+_REGION_SHARE = 0.4  # of a part's strongest evidence, above which a pixel is in its region
+_LABEL_SHARE = 0.1  # the same, above which a pixel can be labelled with it
+_PARTS_AT_ONCE = 32
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def parse_capsules(
+    image: Tensor,
+    primary_capsules: Callable[[Tensor], Tensor],
+    routed: RoutedCapsules,
+    classes: Sequence[str],
+    types: int,
+    threshold: float,
+    max_parts: int,
+) -> ParseTree:
+    children = primary_capsules(image.unsqueeze(0))
+    parents, couplings = (batch[0] for batch in routed(children, return_couplings=True))
+    children, lengths = children[0], parents.norm(dim=1)
+    wholes = lengths.argsort(descending=True)[: max(1, int((lengths > threshold).sum()))]
+
+    # (children, wholes, d_in): the direction in which a child's pose supports a whole.
+    directions = torch.einsum("iwod,wo->iwd", routed.weight[:, wholes], functional.normalize(parents[wholes], dim=1))
+    support = couplings[:, wholes] * (directions * children.unsqueeze(1)).sum(2)
+    # A child belongs to the whole that it supports most, unless routing has turned it away from that one.
+    support = support * (couplings[:, wholes] >= 0.999 / len(classes))
+    strongest, owners = support.max(1)
+    order = strongest.argsort(descending=True)
+    order = order[strongest[order] > 0]
+    parts = torch.cat([order[owners[order] == whole][:max_parts] for whole in range(len(wholes))])
+    owners = owners[parts]
+
+    evidence = _evidence(image, primary_capsules, parts, directions[parts, owners]).cpu()
+    masks = evidence > _REGION_SHARE
+    nodes = [
+        Node(
+            id=node,
+            level=1,
+            name=classes[whole],
+            presence=float(lengths[whole]),
+            pose=parents[whole].cpu(),
+            region=Region.around(masks[owners.cpu() == node].any(0)),
+        )
+        for node, whole in enumerate(wholes.tolist())
+    ]
+    nodes += [
+        Node(
+            id=len(wholes) + index,
+            level=0,
+            name=f"type {part % types} at {part // types}",
+            presence=float(children[part].norm()),
+            pose=children[part].cpu(),
+            region=Region.around(masks[index]),
+            parent=owner,
+            coupling=float(couplings[part, wholes[owner]]),
+        )
+        for index, (part, owner) in enumerate(zip(parts.tolist(), owners.tolist(), strict=True))
+    ]
+
+    # Index 0 stands for no part.
+    winners = torch.cat([evidence.new_full((1, *image.shape[1:]), _LABEL_SHARE), evidence]).argmax(0)
+    part_ids = torch.tensor([-1, *range(len(wholes), len(nodes))])
+    whole_ids = torch.tensor([-1, *owners.tolist()])
+    return ParseTree(tuple(nodes), (Level("parts", part_ids[winners]), Level("wholes", whole_ids[winners])))
+
+
+def _evidence(image: Tensor, primary_capsules: Callable[[Tensor], Tensor], parts: Tensor, directions: Tensor) -> Tensor:
+    """(parts, height, width), with a peak of 1: each part's sensitivity to a pixel, times that pixel's contrast."""
+    gradients = [image.new_zeros(0, *image.shape)]
+    for first in range(0, len(parts), _PARTS_AT_ONCE):
+        chunk = slice(first, first + _PARTS_AT_ONCE)
+        with torch.enable_grad():
+            copies = image.detach().repeat(len(parts[chunk]), 1, 1, 1).requires_grad_()
+            poses = primary_capsules(copies)[torch.arange(len(copies)), parts[chunk]]
+            gradients += torch.autograd.grad((poses * directions[chunk]).sum(), copies)
+    # Single pixels' gradients are speckled, and their neighbourhoods' are not.
+    sensitivity = functional.avg_pool2d(torch.cat(gradients).float().square(), 3, stride=1, padding=1)
+    contrast = (image - image.flatten(1).median(1).values.view(-1, 1, 1)).abs()
+    evidence = (sensitivity * contrast).sum(1)
+    return evidence / evidence.amax((1, 2), keepdim=True).clamp_min(torch.finfo(evidence.dtype).tiny)

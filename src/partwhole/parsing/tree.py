@@ -1,0 +1,74 @@
+"""Which parts make which wholes in one image."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+
+class Region(NamedTuple):
+    """The box `image[:, top:bottom, left:right]`."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @classmethod
+    def around(cls, mask: Tensor) -> "Region":
+        """The smallest box that holds a (height, width) mask, or the whole image if the mask is empty."""
+        if not mask.any():
+            return cls(0, 0, *mask.shape)
+        rows, columns = mask.nonzero().T
+        return cls(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    id: int  # its index in the tree's nodes
+    level: int  # its index in the tree's levels
+    name: str  # a whole's class, or which capsule a part is
+    presence: float  # from 0 to 1
+    pose: Tensor = field(repr=False)  # its vector
+    region: Region
+    parent: int | None = None
+    coupling: float | None = None  # the share of its output that goes to its parent
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    name: str
+    labels: Tensor = field(repr=False)  # (height, width): a node's id for each pixel, or -1
+
+
+@dataclass(frozen=True, eq=False)
+class ParseTree:
+    """`levels` run from parts to wholes. Every tensor is on the CPU."""
+
+    nodes: tuple[Node, ...]
+    levels: tuple[Level, ...]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [node for node in self.nodes if node.parent is None]
+
+    def children(self, parent: Node) -> list[Node]:
+        return [node for node in self.nodes if node.parent == parent.id]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return {
+            "nodes": [
+                {**vars(node), "pose": node.pose.tolist(), "region": node.region._asdict()} for node in self.nodes
+            ],
+            "levels": [{"name": level.name, "labels": level.labels.tolist()} for level in self.levels],
+        }
+
+    def __str__(self) -> str:
+        return "\n".join(line for root in self.roots for line in self._outline(root))
+
+    def _outline(self, node: Node) -> list[str]:
+        top, left, bottom, right = node.region
+        coupling = "" if node.coupling is None else f"  coupling {node.coupling:.2f}"
+        head = f"{node.name}  presence {node.presence:.2f}{coupling}  rows {top}:{bottom}  columns {left}:{right}"
+        return [head, *(f"  {line}" for child in self.children(node) for line in self._outline(child))]

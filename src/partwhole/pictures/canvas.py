@@ -1,0 +1,32 @@
+"""What all pictures share. Figures are made without pyplot, which keeps global state."""
+
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def rgb(image: Tensor) -> NDArray[np.float32]:
+    """(channels, height, width) in [0, 1] as (height, width, 3). Anything but three channels becomes grey."""
+    image = image.detach().float().cpu().clamp(0, 1)
+    return (image if len(image) == 3 else image.mean(0).expand(3, -1, -1)).permute(1, 2, 0).numpy()
+
+
+def show(axes: Axes, pixels: NDArray[np.floating]) -> None:
+    axes.imshow(pixels, interpolation="nearest")
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+
+
+def literal(text: str) -> str:
+    """Users' text, which Matplotlib would read as mathematics between two dollar signs."""
+    return text.replace("$", r"\$")
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
+    return buffer.getvalue()

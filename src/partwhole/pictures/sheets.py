@@ -1,0 +1,54 @@
+"""Images, alone and in grids."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from partwhole.pictures.canvas import literal, png, rgb, show
+
+_CELL_INCHES = 0.6
+
+
+def plain(image: Tensor) -> bytes:
+    """One image, pixel for pixel."""
+    buffer = io.BytesIO()
+    Image.fromarray((rgb(image) * 255).round().astype(np.uint8)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def reconstructions(images: Tensor, drawn: Tensor, labels: Sequence[str], predictions: Sequence[str]) -> bytes:
+    figure, axes = _sheet(torch.stack([images, drawn]), ["input", "drawn"], labels, 1.5 * _CELL_INCHES)
+    axes.xaxis.tick_top()
+    below = axes.secondary_xaxis("bottom")
+    below.set_xticks(axes.get_xticks(), [literal(name) for name in predictions])
+    below.tick_params(length=0, labelsize=9)
+    below.spines[:].set_visible(False)
+    axes.set(title="True class above, and below the class whose capsule drew the image")
+    return png(figure)
+
+
+def perturbations(sheet: Tensor, offsets: Sequence[float], name: str) -> bytes:
+    """`sheet` is (dimensions, offsets, channels, height, width)."""
+    columns = [f"{round(offset, 2) + 0:+.2f}" for offset in offsets]
+    figure, axes = _sheet(sheet, [str(row) for row in range(len(sheet))], columns, _CELL_INCHES)
+    axes.set(title=f"The capsule for {literal(name)}, one dimension at a time", xlabel="Change", ylabel="Dimension")
+    return png(figure)
+
+
+def _sheet(grid: Tensor, rows: Sequence[str], columns: Sequence[str], inches: float) -> tuple[Figure, Axes]:
+    cells = functional.pad(grid, (1, 1, 1, 1), value=1)
+    height, width = cells.shape[3:]
+    figure = Figure(figsize=(inches * len(columns) + 1, inches * len(rows) + 1))
+    axes = figure.subplots()
+    show(axes, rgb(cells.permute(2, 0, 3, 1, 4).flatten(3, 4).flatten(1, 2)))
+    axes.set_xticks((np.arange(len(columns)) + 0.5) * width, [literal(name) for name in columns])
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * height, rows)
+    axes.tick_params(length=0, labelsize=9)
+    return figure, axes

@@ -1,0 +1,30 @@
+"""Where, and in what precision, a model runs."""
+
+import torch
+
+from partwhole.errors import InputError
+
+
+def available_devices() -> list[str]:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = 0 if accelerator is None else torch.accelerator.device_count()
+    return ["cpu", *(f"{accelerator}:{index}" for index in range(count))]
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    """A device by PyTorch's name for it. "gpu" is the first accelerator, and "auto" is that or else the CPU."""
+    available, wanted = available_devices(), str(name).lower()
+    first = available[min(1, len(available) - 1)]
+    if wanted == "auto" or (wanted == "gpu" and first != "cpu"):
+        return torch.device(first)
+    for candidate in (wanted, f"{wanted}:0"):
+        if candidate in available:
+            return torch.device(candidate)
+    raise InputError(f"There is no device {str(name)!r} here; choose one of {', '.join(available)}.")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16. Emulating it is slower than float32."""
+    if device.type == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()
+    return device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,0 +1,77 @@
+"""Applying a stored run to image files."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from partwhole import pictures
+from partwhole.data import find_images, read_image
+from partwhole.data.ground import common_ground
+from partwhole.errors import InputError
+from partwhole.models.abilities import Classifies, Parses
+from partwhole.parsing import ParseTree
+from partwhole.training import run_folder
+from partwhole.training.evaluation import BATCH_SIZE
+
+
+class Batch(NamedTuple):
+    paths: list[Path]  # those that could be read
+    images: Tensor
+    errors: list[InputError]
+    warnings: list[str]
+
+
+class Predictor:
+    def __init__(self, run: str | Path, device: str) -> None:
+        self.model = run_folder.load(run, device=device)
+        self.ground = run_folder.read_config(run).preprocessing.ground
+
+    def read(self, paths: Iterable[Path]) -> Iterator[Batch]:
+        files, shape = find_images(paths), self.model.config.image_shape
+        for first in range(0, len(files), BATCH_SIZE):
+            read, images, errors, warnings = [], [torch.empty(0, *shape)], [], []
+            for path in files[first : first + BATCH_SIZE]:
+                try:
+                    images.append(read_image(path, shape).unsqueeze(0))
+                except InputError as error:
+                    errors.append(error)
+                    continue
+                read.append(path)
+                ground = common_ground(images[-1])
+                if ground and self.ground and ground != self.ground:
+                    warnings.append(
+                        f"{path} has a {ground} ground and the model learned on {self.ground} ones, "
+                        "so its polarity is inverted and the answer may be wrong; invert the image."
+                    )
+            yield Batch(read, torch.cat(images).to(next(self.model.parameters()).device), errors, warnings)
+
+    def scores(self, images: Tensor) -> list[dict[str, float]]:
+        if not isinstance(self.model, Classifies):
+            raise InputError(f"The {self.model.name} model does not classify; use a run of one that does.")
+        return [dict(zip(self.model.classes, row, strict=True)) for row in self.model.classify(images).tolist()]
+
+    def parse(self, image: Tensor) -> ParseTree:
+        if not isinstance(self.model, Parses):
+            raise InputError(f"The {self.model.name} model does not parse; use a run of one that does.")
+        return self.model.parse(image)
+
+
+class TreeDrawer:
+    """Draws parses into a folder. Images that share a name get numbered pictures."""
+
+    def __init__(self, folder: Path) -> None:
+        run_folder.make_folder(folder)
+        self.folder = folder
+        self.used: set[str] = set()
+
+    def draw(self, source: Path, image: Tensor, tree: ParseTree) -> Path:
+        stems = itertools.chain([source.stem], (f"{source.stem}-{number}" for number in itertools.count(2)))
+        stem = next(stem for stem in stems if stem.casefold() not in self.used)
+        self.used.add(stem.casefold())
+        path = self.folder / f"{stem}.parse.png"
+        run_folder.write_file(path, pictures.parse_tree(image, tree))
+        return path

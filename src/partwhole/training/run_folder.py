@@ -1,0 +1,156 @@
+"""A model on disk: its config and its weights. Reading one runs no pickle code."""
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+import safetensors.torch
+import torch
+
+from partwhole.data.ground import Ground
+from partwhole.errors import InputError
+from partwhole.models import model_class
+from partwhole.models.base import Model, Recipe, validated
+from partwhole.training.devices import choose_device
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """How an image file becomes the model's input, beyond taking the model's `image_shape`."""
+
+    resize: Literal["stretch"] = "stretch"
+    ground: Ground | None = None  # what nearly all training images have at their border
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    data: str
+    epochs: int | None
+    minutes: float | None
+    validation: float
+    precision: str
+    recipe: Recipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    package_version: str = metadata.version("partwhole")
+    model: str
+    model_config: dict[str, Any]
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing = Preprocessing()
+    seed: int | None = None
+    training: Training | None = None
+
+    @classmethod
+    def of(cls, model: Model, **fields: Any) -> "RunConfig":
+        return cls(model=model.name, model_config=dataclasses.asdict(model.config), classes=model.classes, **fields)
+
+
+def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
+    """Store a model from `create_model` as a run folder, which `load` and the commands open."""
+    if len(model.classes) != model.config.num_classes:
+        raise InputError(
+            f"The model has {model.config.num_classes} classes and {len(model.classes)} names; give one for each."
+        )
+    create(Path(folder), RunConfig.of(model), model, overwrite)
+
+
+def create(folder: Path, config: RunConfig, model: Model, overwrite: bool) -> None:
+    require_free(folder, overwrite)
+    make_folder(folder)
+    write_weights(folder, model)
+    write_file(folder / CONFIG, (json.dumps(dataclasses.asdict(config), indent=2) + "\n").encode())
+    (folder / METRICS).unlink(missing_ok=True)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The folder {folder} cannot be made ({error.strerror}); choose another.") from error
+
+
+def require_free(folder: Path, overwrite: bool) -> None:
+    taken = [name for name in (WEIGHTS, CONFIG, METRICS) if (folder / name).exists()]
+    if taken and not overwrite:
+        raise InputError(f"{folder} already holds {taken[0]}; choose another folder, or ask to overwrite it.")
+
+
+def write_weights(folder: Path, model: Model) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    write_file(folder / WEIGHTS, safetensors.torch.save(tensors))
+
+
+def write_metrics(folder: Path, history: list[dict[str, Any]]) -> None:
+    write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, and never a part of either."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"{path} cannot be written ({error.strerror}); check the disk and the folder.") from error
+
+
+def read_config(run: str | Path) -> RunConfig:
+    path = Path(run) / CONFIG
+    if not path.is_file():
+        raise InputError(f"{run} is not a run folder, since it has no {CONFIG}; give one that training made.")
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read ({error}); restore it from a copy.") from error
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version!r}, and this partwhole reads version {FORMAT_VERSION}; "
+            "upgrade partwhole, or check that the folder is a run."
+        )
+    return validated(RunConfig, fields, str(path))
+
+
+def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
+    """The model of a run folder, in evaluation mode, with its class names in `classes`."""
+    config, folder = read_config(run), Path(run)
+    kind = model_class(config.model)
+    with torch.device("meta"):  # allocates nothing, whatever the config asks for, and draws no random numbers
+        model = kind(validated(kind.config_class, config.model_config, str(folder / CONFIG)))
+    if len(config.classes) != len(model.classes):
+        raise InputError(
+            f"{folder / CONFIG} names {len(config.classes)} classes for a model of {len(model.classes)}; "
+            "give one name for each."
+        )
+    try:
+        stored = safetensors.torch.load((folder / WEIGHTS).read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{folder / WEIGHTS} cannot be read ({error}); restore it from a copy.") from error
+    expected = model.state_dict()
+    for name in sorted(stored.keys() | expected.keys()):
+        shapes = [tuple(tensors[name].shape) if name in tensors else "absent" for tensors in (stored, expected)]
+        if shapes[0] != shapes[1]:
+            raise InputError(
+                f"{name} is {shapes[0]} in {folder / WEIGHTS} and {shapes[1]} by {CONFIG}; "
+                "restore both files from the same run."
+            )
+    model.load_state_dict({name: stored[name].to(expected[name].dtype, copy=True) for name in stored}, assign=True)
+    model.classes = config.classes
+    return model.to(choose_device(device)).eval()

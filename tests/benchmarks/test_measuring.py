@@ -1,0 +1,41 @@
+import platform
+import time
+
+import pytest
+import torch
+
+from partwhole.benchmarks import measuring, suite
+
+
+def test_steps_take_turns_and_the_median_ignores_warm_up_and_outliers(monkeypatch):
+    now, order = [0.0], []
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    def step(name, seconds):
+        durations = iter(seconds)
+
+        def call():
+            order.append(name)
+            now[0] += next(durations)
+
+        return call
+
+    assert measuring.milliseconds(step("a", [9, 9, 1, 1, 50, 1, 1]), step("b", [9, 9, 3, 2, 3, 3, 4])) == [1000, 3000]
+    assert order == ["a", "b"] * 7
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_peak_memory_counts_what_a_step_has_freed_again():
+    assert measuring.peak_extra_megabytes(lambda: torch.ones(25_000_000).sum()) == pytest.approx(100, abs=10)
+
+
+def test_relative_error_is_the_worst_tensors():
+    exact = [torch.tensor([100.0, 1.0]), torch.tensor([2.0])]
+    assert measuring.relative_error([torch.tensor([100.0, 2.0]), torch.tensor([3.0])], exact) == 0.5
+
+
+@pytest.mark.parametrize("name", ["training", "inference", "routing", "batch-1", "scaling"])
+def test_each_timed_benchmark_reports_its_two_sides(name, monkeypatch):
+    monkeypatch.setattr(suite, "milliseconds", lambda *steps: [2.0, 6.0])
+    rows = list(suite.BENCHMARKS[name]())
+    assert {(row["value"], row["ratio"]) for row in rows} == {(2, 30 if name == "scaling" else 3)}

@@ -1,0 +1,67 @@
+import contextlib
+import struct
+
+import numpy as np
+import torch
+
+import partwhole
+
+
+def assert_close(found, exact, tolerance=1e-4, floor=1e-30):
+    """Each tensor's largest error is under `tolerance` of its largest exact value."""
+    for a, b in zip(found, exact, strict=True):
+        assert a.shape == b.shape
+        if b.numel():
+            assert (a.double() - b).abs().max() <= tolerance * max(b.abs().max(), floor)
+
+
+def with_grads(op, *inputs):
+    """The outputs of `op`, and the inputs' gradients for fixed random gradients of those."""
+    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+    outputs = op(*inputs)
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    generator = torch.Generator().manual_seed(1)
+    total = sum((output * torch.randn(output.shape, generator=generator)).sum() for output in outputs)
+    return [*outputs, *torch.autograd.grad(total, inputs)]
+
+
+def exact_with_grads(op, *inputs):
+    with partwhole.backend("reference"):
+        return with_grads(op, *(tensor.double() for tensor in inputs))
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def small_model(name, image_shape=(1, 20, 20), num_classes=3, **options):
+    sizes = {"capsnet": {"channels": 32, "primary_types": 4, "decoder_widths": (16,)}, "compact": {}}
+    return partwhole.create_model(name, image_shape=image_shape, num_classes=num_classes, **sizes[name] | options)
+
+
+def bar_image(label, offset, size=20):
+    """uint8 (size, size): a level bar, an upright bar, or a cross."""
+    image = np.zeros((size, size), np.uint8)
+    if label != 1:
+        image[7 + offset : 10 + offset, 3:-3] = 255
+    if label != 0:
+        image[3:-3, 7 + offset : 10 + offset] = 255
+    return image
+
+
+def write_idx(path, values):
+    values = np.asarray(values, np.uint8)
+    path.write_bytes(struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape) + values.tobytes())
+
+
+def write_idx_set(folder, size=20):
+    for prefix, count in (("train", 150), ("t10k", 30)):
+        write_idx(folder / f"{prefix}-images-idx3-ubyte", [bar_image(k % 3, k % 4, size) for k in range(count)])
+        write_idx(folder / f"{prefix}-labels-idx1-ubyte", np.arange(count) % 3)
+    return folder

@@ -1,0 +1,70 @@
+import pytest
+import torch
+from helpers import assert_close
+from torch.nn import functional
+
+import partwhole
+from partwhole import create_model
+
+
+def count(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def test_capsnet_has_the_papers_parameters():
+    model = create_model("capsnet", image_shape=(1, 28, 28), num_classes=10)
+    assert (count(model), count(model) - count(model.decoder)) == (8_215_568, 6_804_224)
+    assert model.routed.weight.shape == (1152, 10, 16, 8)
+
+
+def test_capsnet_computes_the_papers_loss_and_its_gradients():
+    model, images, labels = create_model("capsnet"), torch.rand(12, 1, 28, 28), torch.arange(12) % 10
+    terms = model.loss(images, labels)
+    grads = torch.autograd.grad(sum(terms.values()), list(model.parameters()))
+
+    model, images, present = model.double(), images.double(), functional.one_hot(labels, 10)
+    features = functional.conv2d(images, model.stem.weight, model.stem.bias).relu()
+    primary = functional.conv2d(features, model.primary.conv.weight, model.primary.conv.bias, stride=2)
+    children = partwhole.ops.squash(primary.permute(0, 2, 3, 1).reshape(12, 1152, 8))
+    capsules = partwhole.ops.dynamic_routing(children, model.routed.weight, iterations=3)
+    length = capsules.norm(dim=2)
+    margin = (present * (0.9 - length).relu() ** 2 + 0.5 * (1 - present) * (length - 0.1).relu() ** 2).sum() / 12
+    drawn = model.decoder.layers((capsules * present[..., None]).flatten(1))
+    reconstruction = 0.0005 * (drawn - images.flatten(1)).square().sum() / 12
+
+    assert_close([terms["margin"], terms["reconstruction"]], [margin, reconstruction])
+    assert_close(grads, torch.autograd.grad(margin + reconstruction, list(model.parameters())))
+
+
+@pytest.mark.parametrize(("shape", "classes"), [((1, 8, 8), 2), ((3, 9, 50), 200), ((4, 75, 41), 7)])
+def test_compact_fits_a_batch_of_any_shape(shape, classes):
+    model = create_model(image_shape=shape, num_classes=classes)
+    images, labels = torch.rand(16, *shape), torch.randint(classes, (16,))
+    optimizer = torch.optim.Adam(model.parameters(), 2e-3)
+    for _ in range(40):
+        optimizer.zero_grad()
+        sum(model.loss(images, labels).values()).backward()
+        optimizer.step()
+    assert torch.equal(model(images).scores.argmax(1), labels)
+
+
+def test_compact_routes_few_capsules_however_large_the_image():
+    model = create_model(image_shape=(1, 227, 300), decoder_widths=(8,))
+    assert len(model.routed.weight) <= 7 * 7 * model.config.primary_types
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("resnet", {}, "compact, capsnet"),
+        ("capsnet", {"image_shape": (1, 16, 28)}, "17×17"),
+        ("capsnet", {"image_shape": (3, 4000, 4000)}, "over the limit"),
+        ("compact", {"image_shape": (28, 28)}, "image_shape"),
+        ("compact", {"num_classes": 0}, "num_classes is 0"),
+        ("compact", {"iterations": "three"}, "iterations is 'three'"),
+        ("compact", {"iteration": 1}, "'iteration' is unknown.*iterations"),
+    ],
+)
+def test_a_bad_config_is_named(name, options, message):
+    with pytest.raises(partwhole.InputError, match=message):
+        create_model(name, **options)

@@ -1,0 +1,29 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from helpers import small_model
+from PIL import Image
+
+from partwhole import pictures
+
+
+def pixels(png):
+    return np.asarray(Image.open(io.BytesIO(png)).convert("RGB")).astype(int)
+
+
+def test_a_plain_picture_keeps_every_pixel():
+    values = torch.randint(256, (3, 5, 7))
+    assert np.array_equal(pixels(pictures.plain(values / 255)), values.permute(1, 2, 0))
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_class_names_stay_text_and_parts_are_coloured(channels):
+    model, image = (
+        small_model("compact", image_shape=(channels, 9, 30)),
+        torch.rand(1, 9, 30).expand(channels, -1, -1),
+    )
+    model.classes = (r"$\unknown{$",) * 3  # as mathematics, this could not be drawn
+    drawn = pixels(pictures.parse_tree(image, model.parse(image)))
+    assert (np.ptp(drawn, axis=2) > 50).mean() > 0.005

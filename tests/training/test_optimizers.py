@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from partwhole.models import MODELS
+from partwhole.training.optimizers import FilterMuon, rate_factor
+
+
+def test_a_long_capsnet_run_has_the_papers_schedule():
+    recipe = MODELS["capsnet"].recipe
+    assert (recipe.learning_rate, recipe.batch_size, recipe.augmentation.shift) == (1e-3, 128, 2)
+    factors = [rate_factor(recipe, step, step / 500_000) for step in (0, 1999, 2000, 20_000)]
+    assert factors == pytest.approx([1, 1, 0.96, 0.96**10])
+
+
+def test_a_short_capsnet_run_still_anneals():
+    assert rate_factor(MODELS["capsnet"].recipe, 999, 0.999) < 0.05
+
+
+def test_muon_evens_out_the_gradients_singular_values():
+    weight = torch.nn.Parameter(torch.eye(4, 18).view(4, 2, 3, 3))
+    weight.grad = (torch.tensor([[1.0], [0.5], [0.1], [0.05]]) * torch.eye(4, 18)).view_as(weight)
+    FilterMuon([weight], lr=0.1).step()
+    steps = (1 - weight.detach().flatten(1).diagonal()) / 0.1
+    assert ((steps > 0.6) & (steps < 1.3)).all()

@@ -1,0 +1,184 @@
+import itertools
+import json
+import shutil
+import time
+
+import pytest
+import torch
+from helpers import write_idx, write_idx_set
+from PIL import Image
+
+import partwhole
+from partwhole.models import MODELS
+from partwhole.models.capsule_classifier import CapsuleClassifier
+from partwhole.training import session
+
+TINY = {"stages": [[8]], "primary_types": 1, "decoder_widths": [8]}
+
+
+@pytest.fixture
+def train(bars, tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)  # the `run` fixture covers the pictures
+
+    def call(data=bars, **options):
+        defaults = {"out": tmp_path / "run", "batch_size": 16, "model_options": TINY, "device": "cpu", "quiet": True}
+        return partwhole.train(data, **defaults | options)
+
+    return call
+
+
+def same_weights(a, b):
+    return all(map(torch.equal, a.state_dict().values(), b.state_dict().values()))
+
+
+def test_a_run_learns_and_leaves_a_folder_that_explains_it(run):
+    assert partwhole.evaluate(run.folder)["accuracy"] == 1
+    assert same_weights(partwhole.load(run.folder), run.model)
+    rows = [json.loads(line) for line in (run.folder / "metrics.jsonl").read_text().splitlines()]
+    assert [(row["epoch"], row["step"]) for row in rows] == [(1, 9), (2, 18), (3, 27), (4, 36)]
+    assert rows[-1]["validation_loss"] < rows[0]["validation_loss"]
+    assert rows[-1]["learning_rate"] < rows[0]["learning_rate"] / 10
+    pictures = {path.stem for path in run.folder.glob("*.png") if Image.open(path).convert("L").entropy() > 0.1}
+    assert pictures == {"curves", "example", "parse", "perturbations", "reconstructions"}
+    assert len(list(run.folder.iterdir())) == 8
+
+
+def test_capsnet_learns(train):
+    options = {"channels": 32, "primary_types": 4, "decoder_widths": [16]}
+    run = train(model="capsnet", epochs=6, learning_rate=0.01, model_options=options)
+    assert partwhole.evaluate(run.folder)["accuracy"] > 0.9
+
+
+def test_a_seed_repeats_a_run_and_leaves_the_callers_generator_alone(train):
+    state = torch.get_rng_state()
+    first, again, other = (train(epochs=1, seed=seed, overwrite=True).model for seed in (1, 1, 2))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert same_weights(first, again)
+    assert not same_weights(first, other)
+
+
+def test_the_test_split_is_never_read(train, bars, tmp_path):
+    data = shutil.copytree(bars, tmp_path / "data")
+    for path in data.glob("t10k*"):
+        path.write_bytes(b"not an idx file")
+    assert same_weights(train(data, epochs=1).model, train(epochs=1, overwrite=True).model)
+
+
+def test_validation_images_are_not_trained_on(train, tmp_path, monkeypatch):
+    write_idx(tmp_path / "train-images-idx3-ubyte", torch.arange(100).view(-1, 1, 1).expand(-1, 8, 8))
+    write_idx(tmp_path / "train-labels-idx1-ubyte", torch.arange(100) % 2)
+    seen = {True: [], False: []}
+    original = CapsuleClassifier.forward
+
+    def forward(self, images):
+        seen[self.training] += (images[:, 0, 0, 0] * 255).round().tolist()
+        return original(self, images)
+
+    monkeypatch.setattr(CapsuleClassifier, "forward", forward)
+    train(tmp_path, epochs=1, validation=0.2, augment=False)
+    assert len(seen[False]) == 20
+    assert sorted(seen[True] + seen[False]) == list(range(100))
+
+
+def test_the_schedule_fits_the_minutes(train, monkeypatch):
+    now, original = [0.0], CapsuleClassifier.forward
+
+    def forward(self, images):
+        now[0] += 1.5 if self.training else 0.5
+        return original(self, images)
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(CapsuleClassifier, "forward", forward)
+    last = train(minutes=1).history[-1]
+    assert 55 <= now[0] <= 60
+    assert last["epoch"] % 1
+    assert last["learning_rate"] < MODELS["compact"].recipe.learning_rate / 10
+
+
+def fail_at(monkeypatch, step, fault):
+    """Applies `fault` to the loss terms of one training step. Returns each step's weights, as they come."""
+    weights, steps, original = [], itertools.count(), CapsuleClassifier.loss_of
+
+    def loss_of(self, *arguments):
+        terms = original(self, *arguments)
+        if not self.training:
+            return terms
+        weights.append(self.routed.weight.detach().clone())
+        return fault(terms) if next(steps) == step else terms
+
+    monkeypatch.setattr(CapsuleClassifier, "loss_of", loss_of)
+    return weights
+
+
+def nan_loss(terms):
+    return {"margin": terms["margin"] * torch.nan}
+
+
+def nan_gradient(terms):
+    return {"margin": terms["margin"] + (terms["reconstruction"] * 0).sqrt()}
+
+
+@pytest.mark.parametrize(
+    ("fault", "step", "kept"), [(nan_loss, 0, 0), (nan_loss, 20, 0), (nan_loss, 23, 20), (nan_gradient, 26, 20)]
+)
+def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(train, tmp_path, monkeypatch, fault, step, kept):
+    weights = fail_at(monkeypatch, step, fault)
+    with pytest.raises(partwhole.DivergedError, match=f"weights of step {kept};"):
+        train(epochs=3)
+    model = partwhole.load(tmp_path / "run")
+    assert torch.equal(model.routed.weight, weights[kept])
+    assert model(torch.rand(2, 1, 20, 20)).scores.isfinite().all()
+
+
+def test_an_interrupt_keeps_the_weights_so_far(train, tmp_path, monkeypatch):
+    def interrupt(terms):
+        raise KeyboardInterrupt
+
+    weights = fail_at(monkeypatch, 12, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(epochs=3)
+    assert torch.equal(partwhole.load(tmp_path / "run").routed.weight, weights[12])
+
+
+def test_a_run_is_not_overwritten_unasked(train, tmp_path, monkeypatch):
+    first = train(epochs=1)
+    with pytest.raises(partwhole.InputError, match="already holds"):
+        train(epochs=1, seed=1)
+    with pytest.raises(partwhole.InputError, match="neither a folder"):
+        train("nowhere", overwrite=True)
+    assert same_weights(partwhole.load(first.folder), first.model)
+    monkeypatch.chdir(tmp_path)
+    one, two = (train(epochs=1, out=None).folder for _ in range(2))
+    assert str(two) == f"{one}-2"
+
+
+def test_training_without_validation(train):
+    assert "validation_loss" not in train(epochs=1, validation=0).history[0]
+
+
+def test_bfloat16_is_offered_only_where_the_hardware_has_it(train, monkeypatch):
+    monkeypatch.setattr(session, "has_bfloat16", lambda device: False)
+    with pytest.raises(partwhole.InputError, match="no bfloat16"):
+        train(precision="bfloat16")
+    monkeypatch.setattr(session, "has_bfloat16", lambda device: True)
+    half, full = (train(epochs=1, precision=name, overwrite=True) for name in ("bfloat16", "float32"))
+    assert not same_weights(half.model, full.model)
+    assert half.history[0]["train_loss"] == pytest.approx(full.history[0]["train_loss"], rel=0.1)
+
+
+def test_evaluation_matches_classes_by_name_and_balances_them(run, tmp_path):
+    images = partwhole.data.open_data(
+        json.loads((run.folder / "config.json").read_text())["training"]["data"]
+    ).test.images
+    write_idx(tmp_path / "t10k-images-idx3-ubyte", images[[1, 1, 1, 2, 0], 0])
+    write_idx(tmp_path / "t10k-labels-idx1-ubyte", [1, 1, 1, 2, 2])
+    scores = partwhole.evaluate(run.folder, tmp_path)
+    assert (scores["accuracy"], scores["balanced_accuracy"], scores["images"]) == (0.8, 0.75, 5)
+    write_idx(tmp_path / "t10k-labels-idx1-ubyte", [1, 1, 1, 2, 7])
+    with pytest.raises(partwhole.InputError, match="class '7'"):
+        partwhole.evaluate(run.folder, tmp_path)
+
+
+def test_evaluation_refuses_another_image_shape(run, tmp_path):
+    with pytest.raises(partwhole.InputError, match=r"\(1, 20, 20\).*\(1, 24, 24\)"):
+        partwhole.evaluate(run.folder, write_idx_set(tmp_path, size=24))
