@@ -55,8 +55,8 @@ class Plan {
     outputs = round_up(c.results.size[1], kStrip);
     const Index strips = kFilterFloatsInBlock / (points_ * phase_count() * outputs * kStrip);
     channel_blocks = split(c.images.size[1], std::max<Index>(strips, 1) * kStrip, kStrip);
-    tile_blocks = split(c.results.size[0] * per_image_, kTilesInBlock, 1);
     depth = phase_count() * channel_blocks[0].count;
+    tile_blocks = split(c.results.size[0] * per_image_, kTilesInBlock, 1);
     tiles = tile_blocks[0].count;
   }
 

@@ -18,7 +18,10 @@ class Points {
     const Index points = c.y.output.columns * per_row_, strips = columns / kStrip, row = (strips | 1) * kStrip;
     stride_ = order == Order::kRows ? (rows | 1) * row : ((rows * strips) | 1) * kStrip;
     large_ = points * stride_ > kCachedFloats;
-    if (buffers[slot].size() < points * stride_) buffers[slot] = Buffer<float>(points * stride_);
+    if (buffers[slot].size() < points * stride_) {
+      buffers[slot] = Buffer<float>();  // never two at once
+      buffers[slot] = Buffer<float>(points * stride_);
+    }
     float* data = buffers[slot].data();
     if (order == Order::kGrids && large_)
       first_ = {data, strips * points * kStrip, points * kStrip}, stride_ = kStrip;
@@ -35,7 +38,7 @@ class Points {
   Product grid(Index row, Index strip) const { return {first_.at(row, strip).data, per_row_ * stride_, stride_}; }
 
  private:
-  static constexpr Index kCachedFloats = 1 << 20;
+  static constexpr Index kCachedFloats = 1 << 19;
   Product first_;
   Index stride_, per_row_;
   bool large_;

@@ -17,7 +17,7 @@ struct Run {
   explicit Run(const FirstLayer& l)
       : layer(l),
         total(l.batch * l.rows * l.columns),
-        patch(l.channels * l.kernel_height * l.kernel_width + 1),
+        patch(l.patch()),
         patches(kPixels * patch),
         values(kPixels * l.outputs) {
     std::fill_n(patches.data(), patches.size(), 1.f);
@@ -52,14 +52,13 @@ struct Run {
 
 void first_layer(const FirstLayer& l, const float* filters) {
   // Each strip of filters is made contiguous: rows a power of two apart would share a few cache sets.
-  const Index patch = Run(l).patch, strips = l.outputs / kStrip;
+  const Index patch = l.patch(), strips = l.outputs / kStrip;
   Buffer<float> packed(patch * l.outputs);
   for (Index k = 0; k < patch * strips; ++k)
     std::copy_n(filters + k * kStrip, kStrip, &packed[(k % strips * patch + k / strips) * kStrip]);
 
-  parallel_ranges(Run::count(l), [&](Index begin, Index end) {
-    Run run(l);
-    for (Index index = begin; index < end; ++index) {
+  parallel_workers(Run::count(l), [&] {
+    return [&, run = Run(l)](Index index) mutable {
       run.move_to(index);
       const Factor patches{run.patches.data(), 1, Run::kPixels}, right{packed.data(), kStrip, patch * kStrip};
       const Product results{l.results + run.offset, l.outputs, kStrip};
@@ -67,14 +66,13 @@ void first_layer(const FirstLayer& l, const float* filters) {
         multiply<Write::kStreamRectified>(run.pixels, strips, Deep{patch}, patches, right, results);
       else
         multiply<Write::kStream>(run.pixels, strips, Deep{patch}, patches, right, results);
-    }
+    };
   });
 }
 
 void first_layer_backward(const FirstLayer& l, const float* results_grad, float* partial, Index groups) {
-  parallel_ranges(groups, [&](Index begin, Index end) {
-    Run run(l);
-    for (Index group = begin; group < end; ++group)
+  parallel_workers(groups, [&] {
+    return [&, run = Run(l)](Index group) mutable {
       for (Index index = group * Run::count(l) / groups; index < (group + 1) * Run::count(l) / groups; ++index) {
         run.move_to(index);
         const Product grads{run.values.data(), kStrip, Run::kPixels * kStrip};
@@ -87,6 +85,7 @@ void first_layer_backward(const FirstLayer& l, const float* results_grad, float*
         multiply<Write::kAdd>(run.patch, l.outputs / kStrip, Deep{run.pixels}, {run.patches.data(), Run::kPixels, 1},
                               grads, {partial + group * run.patch * l.outputs, l.outputs, kStrip});
       }
+    };
   });
 }
 

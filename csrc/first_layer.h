@@ -14,6 +14,8 @@ struct FirstLayer {
   float* results;  // (batch, rows, columns, outputs), aligned, where outputs is a multiple of kStrip
   Index rows, columns, outputs;
   bool rectify;
+
+  Index patch() const { return channels * kernel_height * kernel_width + 1; }
 };
 
 // filters is (patch, outputs).

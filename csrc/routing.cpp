@@ -88,15 +88,14 @@ class Router {
   void sum_over_children(P* sums, Add add) const {
     const Index groups = std::min(ceil_div(r_.n_in, 64), ceil_div(64, blocks_));
     Buffer<P> partial(groups * size_);
-    parallel_ranges(groups * blocks_, [&](Index begin, Index end) {
-      Child<P> child(r_);
-      for (Index task = begin; task < end; ++task) {
+    parallel_workers(groups * blocks_, [&] {
+      return [&, child = Child<P>(r_)](Index task) mutable {
         const Index group = task / blocks_, block = task % blocks_;
         for (Index i = group * r_.n_in / groups; i < (group + 1) * r_.n_in / groups; ++i) {
           child.move_to(block, i);
           add(child, &partial[at(group, block)]);
         }
-      }
+      };
     });
     std::copy_n(partial.data(), size_, sums);
     for (Index group = 1; group < groups; ++group)
@@ -108,11 +107,9 @@ class Router {
   void backward_through_votes(float* children_grad, float* weight_grad, VotesGrad votes_grad) const {
     constexpr Index kGroup = 8;  // children whose matrices stay in cache while the batch goes by
     const Index padded = round_up(r_.d_in, kLanes);
-    parallel_ranges(ceil_div(r_.n_in, kGroup), [&](Index begin, Index end) {
-      Child<P> child(r_);
-      Buffer<float> matrices_grad(kGroup * width_ * padded);
-      for (Index first = begin * kGroup; first < end * kGroup; first += kGroup) {
-        const Index count = std::min(kGroup, r_.n_in - first);
+    parallel_workers(ceil_div(r_.n_in, kGroup), [&] {
+      return [&, child = Child<P>(r_), matrices_grad = Buffer<float>(kGroup * width_ * padded)](Index group) mutable {
+        const Index first = group * kGroup, count = std::min(kGroup, r_.n_in - first);
         matrices_grad.clear();
         for (Index block = 0; block < blocks_; ++block)
           for (Index i = 0; i < count; ++i) {
@@ -124,7 +121,7 @@ class Router {
         if (weight_grad)
           copy_rows(count * width_, r_.d_in, matrices_grad.data(), padded, weight_grad + first * width_ * r_.d_in,
                     r_.d_in);
-      }
+      };
     });
   }
 

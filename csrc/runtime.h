@@ -1,6 +1,7 @@
 // Threads and memory for the kernels.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <new>
@@ -18,21 +19,40 @@ namespace partwhole {
 using TorchParallelFor = std::int32_t (*)(Index, Index, Index, void (*)(Index, Index, void*), void*);
 inline TorchParallelFor torch_parallel_for = nullptr;
 
-// Calls body(begin, end) on disjoint ranges that cover [0, count).
-template <class Body>
-void parallel_ranges(Index count, Body body) {
-  const auto call = [](Index begin, Index end, void* context) {
-    (*static_cast<Body*>(context))(begin, end);
+// Calls start() on each thread, and the worker that it returns for each task in [0, count). A thread does
+// its own share in order, then helps the others from the far end of theirs: cores seldom run equally fast.
+template <class Start>
+void parallel_workers(Index count, Start start) {
+  constexpr Index kMostShards = 256;
+  const Index shards = std::min(count, kMostShards);
+  std::atomic<bool> taken[kMostShards] = {};
+  auto run = [&](Index begin, Index end) {
+    auto worker = start();
+    const auto take = [&](Index shard) {
+      if (taken[shard].load(std::memory_order_relaxed) || taken[shard].exchange(true)) return;
+      for (Index task = shard * count / shards; task < (shard + 1) * count / shards; ++task) worker(task);
+    };
+    for (Index shard = begin; shard < end; ++shard) take(shard);
+    for (Index shard = begin + shards - 1; shard >= end; --shard) take(shard % shards);
     finish_streams();
   };
-  if (torch_parallel_for(0, count, 1, call, &body)) throw std::runtime_error("a kernel's thread failed");
+  const auto call = [](Index begin, Index end, void* context) { (*static_cast<decltype(run)*>(context))(begin, end); };
+  if (torch_parallel_for(0, shards, 1, call, &run)) throw std::runtime_error("a kernel's thread failed");
 }
 
 template <class Body>
 void parallel_for(Index count, Body body) {
-  parallel_ranges(count, [&](Index begin, Index end) {
-    for (Index task = begin; task < end; ++task) body(task);
-  });
+  parallel_workers(count, [&] { return body; });
+}
+
+constexpr std::size_t kHugePage = 2 << 20;
+
+// Covers the whole huge pages that lie inside the range, if there are any.
+inline void advise_huge_pages([[maybe_unused]] std::uintptr_t address, [[maybe_unused]] std::size_t bytes) {
+#ifdef __linux__
+  const std::uintptr_t first = (address + kHugePage - 1) & -kHugePage, end = (address + bytes) & -kHugePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
 }
 
 // Zeroed, aligned memory. Large buffers ask for huge pages, since the kernels stride across them.
@@ -41,9 +61,7 @@ class Buffer {
  public:
   explicit Buffer(Index size = 0) : size_(size), data_(nullptr, Free{alignment(size)}) {
     data_.reset(static_cast<T*>(::operator new(size * sizeof(T), alignment(size))));
-#ifdef __linux__
-    if (size * sizeof(T) >= kHugePage) madvise(data(), size * sizeof(T), MADV_HUGEPAGE);
-#endif
+    advise_huge_pages(reinterpret_cast<std::uintptr_t>(data()), size * sizeof(T));
     clear();
   }
 
@@ -53,7 +71,6 @@ class Buffer {
   T& operator[](Index index) const { return data()[index]; }
 
  private:
-  static constexpr std::size_t kHugePage = 2 << 20;
   static std::align_val_t alignment(Index size) {
     return std::align_val_t{size * sizeof(T) >= kHugePage ? kHugePage : 64};
   }

@@ -27,7 +27,7 @@ def axes(draw):
     geometry = Geometry(
         draw(st.integers(max(1, kernel - 2 * padding), 22)), kernel, draw(st.integers(1, min(kernel, 3))), padding
     )
-    return geometry, draw(st.sampled_from(geometry.tile_sizes(10)))
+    return geometry, draw(st.sampled_from(geometry.tile_sizes(10) or [1]))
 
 
 def tiled(y, x, tile):
@@ -54,7 +54,7 @@ def test_any_geometry_and_layout_matches_conv2d(batch, inputs, outputs, y, x, im
         pytest.param(3, 256, 256, Geometry(20, 9, 2, 0), 6, id="the paper's, in several blocks of channels"),
         pytest.param(35, 32, 48, Geometry(14, 3, 1, 1), 7, id="a block of tiles ends inside an image"),
         pytest.param(33, 100, 250, Geometry(11, 9, 2, 0), 1, id="several blocks of tiles"),
-        pytest.param(131, 40, 1000, Geometry(10, 2, 1, 0), 9, id="several blocks of both"),
+        pytest.param(131, 40, 1000, Geometry(9, 2, 1, 0), 8, id="several blocks of both"),
     ],
 )
 def test_work_in_blocks_matches_conv2d(batch, inputs, outputs, geometry, tile):
@@ -99,3 +99,18 @@ def test_the_first_layer_matches_conv2d(batch, inputs, strips, y, x, layout, rec
         return results.relu() if rectify else results
 
     assert_close(with_grads(fused, weight, bias), exact_with_grads(direct, weight, bias))
+
+
+@pytest.mark.parametrize(("kernel", "pixels"), [(2, 17), (3, 16), (4, 17), (5, 12)])
+def test_a_constant_gradient_stays_accurate_at_the_largest_tile(kernel, pixels):
+    """Its rounding errors add up, where a random gradient's cancel."""
+    geometry = Geometry(pixels, kernel, 1, (kernel - 1) // 2)
+    tile, tensors = (
+        geometry.tile_sizes(10)[-1],
+        (torch.rand(4, 128, pixels, pixels), torch.randn(128, 128, kernel, kernel)),
+    )
+    found = with_grads(lambda *both: tiled(geometry, geometry, (tile, tile))(*both).mean(), *tensors)
+    assert_close(
+        found[1:],
+        exact_with_grads(lambda *both: functional.conv2d(*both, padding=geometry.padding).mean(), *tensors)[1:],
+    )

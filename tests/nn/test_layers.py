@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -55,6 +56,13 @@ def test_without_labels_the_decoder_takes_the_longest_capsule():
     capsules[0, 1] *= 50
     capsules[1, 2] *= 50
     assert torch.equal(decoder(capsules), decoder(capsules, torch.tensor([1, 2])))
+
+
+def test_sizes_and_labels_may_come_from_numpy():
+    two = np.int64(2)
+    capsules = RoutedCapsules(8, two, two, two, two)(PrimaryCapsules(1, two, two, two, two)(torch.rand(3, 1, 4, 4)))
+    labels = torch.from_numpy(np.array([0, 1, 1], np.uint16))
+    assert ops.margin_loss(capsules.norm(dim=2), labels) == ops.margin_loss(capsules.norm(dim=2), labels.long())
 
 
 def test_bad_sizes_are_named():

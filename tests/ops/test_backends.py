@@ -24,12 +24,12 @@ def routing_with_children_made_from_the_weight():
 
 def tiled_convolution():
     images = torch.randn(8, 32, 12, 12)
-    return lambda weight: conv2d(images.to(weight.dtype), weight, padding=2).tanh(), torch.randn(32, 32, 5, 5) / 30
+    return lambda weight: conv2d(images.to(weight.dtype), weight, padding=2), torch.randn(32, 32, 5, 5) / 30
 
 
 def first_layer():
     images = torch.randn(2, 1, 6, 6)
-    return lambda weight: conv2d(images.to(weight.dtype), weight, rectify=True).tanh(), torch.randn(32, 1, 3, 3) / 3
+    return lambda weight: conv2d(images.to(weight.dtype), weight, rectify=True), torch.randn(32, 1, 3, 3) / 3
 
 
 def second_derivative(op, weight):
@@ -73,6 +73,27 @@ def test_transforms_give_the_references_values(case, use):
 def test_native_by_name_never_falls_back(use):
     with partwhole.backend("native"), pytest.raises(partwhole.BackendError, match="dynamic_routing"):
         use(*routing())
+
+
+@pytest.mark.parametrize("case", [routing, tiled_convolution, first_layer])
+def test_a_gradient_of_zeros_without_memory(case):
+    op, weight = case()
+    output = op(weight.requires_grad_())
+    (grad,) = torch.autograd.grad(output, weight, torch._efficientzerotensor(output.shape))
+    assert not grad.any()
+
+
+def test_a_compiled_function_notices_a_named_back_end():
+    op, weight = routing()
+    function = torch.compile(op, backend="eager", fullgraph=True)
+
+    def in_a_new_thread():
+        function(weight)
+        with partwhole.backend("native"), pytest.raises(RuntimeError, match=r"BackendError|cannot serve"):
+            function(weight)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(in_a_new_thread).result()
 
 
 def test_a_back_end_without_the_kernel_raises():

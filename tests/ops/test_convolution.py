@@ -14,7 +14,7 @@ def path_of(images, weight, **options):
 def test_the_form_is_chosen_by_cost():
     weight = torch.randn(64, 64, 9, 9)
     assert path_of(torch.randn(32, 64, 20, 20), weight, stride=2) == "TiledConvolutionBackward"
-    assert path_of(torch.randn(1, 64, 9, 9), weight) == "ConvolutionBackward0"
+    assert path_of(torch.randn(64, 8, 9, 9), torch.randn(4, 8, 1, 1)) == "ConvolutionBackward0"
     assert path_of(torch.randn(2, 1, 12, 12), torch.randn(32, 1, 5, 5)) == "_FirstLayerBackward"
     with partwhole.backend("reference"):
         assert path_of(torch.randn(32, 64, 20, 20), weight, stride=2) == "ConvolutionBackward0"

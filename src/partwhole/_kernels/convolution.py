@@ -34,15 +34,25 @@ class Geometry(NamedTuple):
     def tile_sizes(self, most_points: int) -> range:
         if self.stride > self.kernel:
             return range(0)
-        return range(1, min(self.results, most_points + 1 - math.ceil(self.kernel / self.stride)) + 1)
+        taps = math.ceil(self.kernel / self.stride)
+        # The last point brings the rounding error near 1e-4, unless a long kernel's one tile covers the axis.
+        points = most_points if taps >= 5 and self.results + taps - 1 <= most_points else most_points - 1
+        return range(1, min(self.results, points + 1 - max(taps, 3)) + 1)
 
     def points(self, tile: int) -> int:
         """Over all phases."""
         return self.stride * (tile - 1) + self.kernel
 
 
+def paying_tile(images: Tensor, filters: Tensor, y: Geometry, x: Geometry, gain: float) -> Pair | None:
+    """The best tile size, if it should be at least `gain` times as fast as the direct form."""
+    library = native.library()
+    tile, share = _cheapest_tile(*images.shape[:2], len(filters), y, x, library.STRIP, library.MOST_POINTS)
+    return tile if gain * share < 1 else None
+
+
 @functools.lru_cache(maxsize=1024)
-def cheapest_tile(
+def _cheapest_tile(
     batch: int, inputs: int, outputs: int, y: Geometry, x: Geometry, strip: int, most_points: int
 ) -> tuple[Pair | None, float]:
     """The best tile size, and its estimated time as a share of the direct form's."""
@@ -89,9 +99,9 @@ class TiledConvolution(torch.autograd.Function):
         library, incoming = native.library(), native.memory(results_grad)
         images_grad = filters_grad = None
         if needed[0]:
-            images_grad = torch.empty_like(images)
+            images_grad = native.on_huge_pages(torch.empty_like(images))
             library.convolve_images_grad(*ctx.axes, images_grad, native.memory(filters), incoming)
         if needed[1]:
-            filters_grad = torch.empty_like(filters)
+            filters_grad = native.on_huge_pages(torch.empty_like(filters))
             library.convolve_filters_grad(*ctx.axes, native.memory(images), filters_grad, incoming)
         return images_grad, filters_grad, None, None, None

@@ -46,11 +46,15 @@ def _load(name: str) -> ModuleType:
     return module
 
 
-@functools.cache
 def load_failure() -> str | None:
+    return _load_failure(instruction_set())
+
+
+@functools.cache
+def _load_failure(name: str) -> str | None:
     try:
-        _load("baseline")
-    except (ImportError, AttributeError) as error:
+        _load(name)
+    except (ImportError, OSError, AttributeError) as error:
         return f"the native kernels did not load ({error}); reinstall partwhole with a C++ compiler"
     return None
 
@@ -79,12 +83,21 @@ def backward_obstacle(*grads: Tensor) -> str | None:
 
 
 def memory(tensor: Tensor | None) -> Tensor | None:
-    """The tensor as a kernel reads it: no graph, and no sign that is still to be applied."""
-    return None if tensor is None else tensor.detach().resolve_neg()
+    """The tensor as a kernel reads it: no graph, no sign that is still to be applied, and real memory."""
+    if tensor is None:
+        return None
+    # Autograd can pass a gradient of zeros that has no memory at all.
+    return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor.detach().resolve_neg()
+
+
+def on_huge_pages(fresh: Tensor) -> Tensor:
+    """A large tensor is mapped anew in every step, and faulting in small pages would cost more than filling it."""
+    library().advise_huge_pages(fresh.data_ptr(), fresh.nbytes)
+    return fresh
 
 
 def channels_last(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
+    return on_huge_pages(torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last))
 
 
 def reference_grads(

@@ -20,12 +20,14 @@ class DynamicRouting(torch.autograd.Function):
         library = native.library()
         batch, (n_in, n_out, d_out, _) = len(children), weight.shape
         lanes = batch + -batch % library.STRIP
-        totals = children.new_empty(iterations, lanes * n_out * d_out)
+        totals = children.new_zeros(iterations, lanes * n_out * d_out)
         parents = children.new_zeros(batch, n_out, d_out)
         couplings = children.new_empty(batch, n_in, n_out) if with_couplings else None
         if children.numel():
             library.route(*map(native.memory, (children, weight, totals, parents, couplings)))
         ctx.save_for_backward(children, weight, totals)
+        if couplings is not None and iterations == 1:
+            ctx.mark_non_differentiable(couplings)  # uniform
         ctx.set_materialize_grads(False)
         ctx.library, ctx.bound = library, bound
         return parents, couplings

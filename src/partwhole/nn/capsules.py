@@ -67,7 +67,8 @@ class RoutedCapsules(nn.Module):
         # Under uniform couplings a parent's total is then as long as a child, whatever the counts. Votes are
         # never longer than their child, though: with many parents, routing would saturate a few at random.
         n_in, n_out, d_out, _ = self.weight.shape
-        nn.init.normal_(self.weight, std=min(n_out / math.sqrt(n_in), 1) / math.sqrt(d_out))
+        if not self.weight.is_meta:  # where it would only cost the second that PyTorch's compiler takes to import
+            nn.init.normal_(self.weight, std=min(n_out / math.sqrt(n_in), 1) / math.sqrt(d_out))
 
     @overload
     def forward(self, children: Tensor, *, return_couplings: Literal[False] = ...) -> Tensor: ...

@@ -13,7 +13,8 @@ _NAMES = ("auto", "reference", "native", "triton")
 
 
 class _Choice(threading.local):
-    name = "auto"
+    def __init__(self) -> None:
+        self.name = "auto"  # on the instance, or torch.compile would not notice a change
 
 
 _choice = _Choice()
@@ -25,6 +26,7 @@ def backend(name: str) -> Iterator[None]:
 
     "auto", the default, takes the fastest that applies. "reference" runs every op in plain PyTorch.
     "native" and "triton" bind routing, which then raises `BackendError` where they cannot serve.
+    Activation checkpointing reruns a function during backward, so put the block inside that function.
     """
     if name not in _NAMES:
         raise ValueError(f"There is no back end {name!r}; choose one of {', '.join(_NAMES)}.")

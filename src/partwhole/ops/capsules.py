@@ -1,6 +1,7 @@
 """The ops of vector capsules."""
 
 import contextlib
+from numbers import Integral
 from typing import Literal, overload
 
 import torch
@@ -52,7 +53,7 @@ def dynamic_routing(
         )
     if children.device != weight.device:
         raise ValueError(f"children is on {children.device} and weight on {weight.device}; move one of them.")
-    if not isinstance(iterations, int) or iterations < 1:
+    if not isinstance(iterations, Integral) or iterations < 1:
         raise ValueError(f"Expected iterations to be a whole number from 1 up, but received {iterations!r}.")
 
     dtype = torch.promote_types(children.dtype, weight.dtype)
@@ -99,7 +100,7 @@ def class_mask(targets: Tensor, batch: int, classes: int) -> Tensor:
         )
     try:
         # Unlike a comparison, scatter checks its indices, and does so without waiting for a GPU.
-        return targets.new_zeros(batch, classes).scatter(1, targets.long().unsqueeze(1), 1)
+        return targets.new_zeros(batch, classes, dtype=torch.long).scatter(1, targets.long().unsqueeze(1), 1)
     except RuntimeError as error:
         raise ValueError(f"Expected class indices from 0 to {classes - 1}, but {error}.") from None
 

@@ -1,11 +1,13 @@
 """Convolution that takes a fast form where that is cheaper."""
 
+from numbers import Integral
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole._kernels import first_layer, native
-from partwhole._kernels.convolution import Geometry, Pair, TiledConvolution, cheapest_tile
+from partwhole._kernels import first_layer
+from partwhole._kernels.convolution import Geometry, Pair, TiledConvolution, paying_tile
 from partwhole.ops import backends
 
 __all__ = ["Pair", "conv2d"]
@@ -53,23 +55,25 @@ def conv2d(
     autocast = torch.is_autocast_enabled("cpu")
     dtype = torch.get_autocast_dtype("cpu") if autocast else images.dtype
     single = images.float() if autocast and images.dtype == dtype else images
-    if backends.may_run_native(single, weight, *([] if bias is None else [bias])):
-        if not autocast and first_layer.applies(images, weight):
-            return first_layer.first_layer(images, weight, bias, stride, padding, rectify)
-        library = native.library()
-        tile, cost = cheapest_tile(*images.shape[:2], len(weight), y, x, library.STRIP, library.MOST_POINTS)
-        if cost < (0.5 if autocast else 1):
-            results = TiledConvolution.apply(single, weight, y, x, tile)
-            results = (results if bias is None else results.add_(bias.view(-1, 1, 1))).to(dtype)
-            return results.relu_() if rectify else results
-        if weight.is_contiguous() and weight.numel() > images.numel():
-            images = images.contiguous()  # or PyTorch would copy the larger tensor into the images' layout
-    results = functional.conv2d(images, weight, bias, stride, padding)
+    if not backends.may_run_native(single, weight, *([] if bias is None else [bias])):
+        results = functional.conv2d(images, weight, bias, stride, padding)
+    elif not autocast and first_layer.applies(images, weight):
+        return first_layer.first_layer(images, weight, bias, stride, padding, rectify)
+    elif tile := paying_tile(images, weight, y, x, gain=2 if autocast else 1):
+        results = TiledConvolution.apply(single, weight, y, x, tile)
+        results = (results if bias is None else results.add_(bias.view(-1, 1, 1))).to(dtype)
+    elif len(images) * y.results * x.results < len(weight):
+        # The patches are smaller than the weight, which PyTorch's own convolution would repack.
+        padded = functional.pad(images, (x.padding, x.padding, y.padding, y.padding))
+        patches = padded.unfold(2, y.kernel, y.stride).unfold(3, x.kernel, x.stride).movedim(1, 3).flatten(3)
+        results = functional.linear(patches, weight.flatten(1), bias).movedim(3, 1)
+    else:
+        results = functional.conv2d(images, weight, bias, stride, padding)
     return results.relu_() if rectify else results
 
 
 def _pair(name: str, value: int | Pair, least: int) -> Pair:
-    pair = (value, value) if isinstance(value, int) else tuple(value)
-    if len(pair) != 2 or not all(isinstance(item, int) and item >= least for item in pair):
+    pair = (value, value) if isinstance(value, Integral) else tuple(value)  # type: ignore[arg-type]
+    if len(pair) != 2 or not all(isinstance(item, Integral) and item >= least for item in pair):
         raise ValueError(f"Expected {name} to be one or two whole numbers from {least} up, but received {value!r}.")
-    return pair[0], pair[1]
+    return int(pair[0]), int(pair[1])
