@@ -90,7 +90,7 @@ def test_the_schedule_fits_the_minutes(train, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(CapsuleClassifier, "forward", forward)
     last = train(minutes=1).history[-1]
-    assert 55 <= now[0] <= 60
+    assert 52 <= now[0] <= 60
     assert last["epoch"] % 1
     assert last["learning_rate"] < MODELS["compact"].recipe.learning_rate / 10
 

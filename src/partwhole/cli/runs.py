@@ -1,8 +1,9 @@
 """`train` and `evaluate`."""
 
 import contextlib
+import ctypes
 import json
-import time
+import platform
 from pathlib import Path
 from typing import Annotated
 
@@ -37,12 +38,9 @@ def train(
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
     """Train a model, and leave a run folder."""
-    started = time.monotonic()
     model_options = dict(_setting(text) for text in settings or [])
-    run_training = partwhole.train  # loads PyTorch, which counts against --minutes
-    if minutes is not None and minutes > 0:
-        minutes -= min((time.monotonic() - started) / 60, minutes / 2)
-    run = run_training(
+    _keep_freed_memory()
+    run = partwhole.train(
         data,
         model=model,
         out=out,
@@ -60,6 +58,17 @@ def train(
         quiet=quiet,
     )
     print(run.folder)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc returns each step's tensors to the system, and faulting them back in slows training by half.
+
+    The setting is process-wide, so the command makes it and the library does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def _setting(text: str) -> tuple[str, object]:

@@ -32,4 +32,4 @@ class CapsNet(CapsuleClassifier):
             )
         stem = FastConv2d(channels, config.channels, _KERNEL, rectify=True)
         primary = PrimaryCapsules(config.channels, config.primary_types, config.primary_dim, _KERNEL, stride=2)
-        super().__init__(config, stem, primary, primary.count(*stem.output_size(height, width)))
+        super().__init__(config, stem, primary, stem.output_size(height, width))

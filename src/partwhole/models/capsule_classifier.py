@@ -26,11 +26,15 @@ class CapsuleConfig(ModelConfig):
 
 
 class CapsuleClassifier(Model):
-    def __init__(self, config: CapsuleConfig, stem: nn.Module, primary: PrimaryCapsules, children: int) -> None:
+    def __init__(
+        self, config: CapsuleConfig, stem: nn.Module, primary: PrimaryCapsules, features: tuple[int, int]
+    ) -> None:
+        """`features` is the height and width of the stem's output."""
         super().__init__(config)
         self.stem, self.primary = stem, primary
+        _, self._columns = primary.conv.output_size(*features)
         self.routed = RoutedCapsules(
-            children, config.primary_dim, config.num_classes, config.class_dim, config.iterations
+            primary.count(*features), config.primary_dim, config.num_classes, config.class_dim, config.iterations
         )
         self.decoder = MaskedDecoder(config.num_classes, config.class_dim, config.image_shape, config.decoder_widths)
 
@@ -81,5 +85,9 @@ class CapsuleClassifier(Model):
             raise ValueError(f"Expected max_parts to be at least 1, but received {max_parts}.")
         with self.evaluating():
             return parse_capsules(
-                image, self.primary_capsules, self.routed, self.classes, self.primary.types, threshold, max_parts
+                image, self.primary_capsules, self.routed, self.classes, self._part_name, threshold, max_parts
             )
+
+    def _part_name(self, index: int) -> str:
+        cell, kind = divmod(index, self.primary.types)
+        return f"type {kind} at {cell // self._columns},{cell % self._columns}"

@@ -25,7 +25,7 @@ def parse_capsules(
     primary_capsules: Callable[[Tensor], Tensor],
     routed: RoutedCapsules,
     classes: Sequence[str],
-    types: int,
+    name_of: Callable[[int], str],
     threshold: float,
     max_parts: int,
 ) -> ParseTree:
@@ -62,7 +62,7 @@ def parse_capsules(
         Node(
             id=len(wholes) + index,
             level=0,
-            name=f"type {part % types} at {part // types}",
+            name=name_of(part),
             presence=float(children[part].norm()),
             pose=children[part].cpu(),
             region=Region.around(masks[index]),

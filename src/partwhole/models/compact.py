@@ -8,7 +8,7 @@ import pydantic
 from torch import nn
 
 from partwhole.data.augment import Augmentation
-from partwhole.models.base import Recipe, Size
+from partwhole.models.base import Recipe, Size, Weight
 from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from partwhole.nn import PrimaryCapsules
 from partwhole.nn.convolution import FastConv2d
@@ -23,7 +23,8 @@ class CompactConfig(CapsuleConfig):
     # The channels of each convolution, with pooling between stages. By default, as many as the image needs.
     stages: tuple[Stage, ...] = ()
     primary_types: Size = 4
-    decoder_widths: tuple[Size, ...] = (256,)
+    decoder_widths: tuple[Size, ...] = (256, 256)
+    reconstruction_weight: Weight = 0.005
 
     def __post_init__(self) -> None:
         if not self.stages:
@@ -37,7 +38,7 @@ class Compact(CapsuleClassifier):
     recipe = Recipe(
         epochs=10,
         batch_size=128,
-        learning_rate=3e-3,
+        learning_rate=1e-2,
         weight_decay=0.02,
         muon_rate=0.04,
         schedule="triangular",
@@ -62,4 +63,8 @@ class Compact(CapsuleClassifier):
 
         padding = (int(height < 5), int(width < 5))
         primary = PrimaryCapsules(channels, config.primary_types, config.primary_dim, 3, 1, padding, batch_norm=True)
-        super().__init__(config, nn.Sequential(*layers), primary, primary.count(height, width))
+        super().__init__(config, nn.Sequential(*layers), primary, (height, width))
+
+        # The decoder's input is one short vector, and with the usual small weights it draws only class means.
+        nn.init.uniform_(self.decoder.layers[0].weight, -1.7, 1.7)  # type: ignore[arg-type]
+        nn.init.constant_(self.decoder.layers[-2].bias, -2.0)  # type: ignore[arg-type]

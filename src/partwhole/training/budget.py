@@ -2,7 +2,7 @@
 
 import time
 
-_PICTURE_SECONDS = 3.0
+_PICTURE_SECONDS = 6.0  # with starting and leaving Python
 _LEAST_SECONDS = 10.0
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from partwhole import pictures
 from partwhole.data import find_images, read_image
 from partwhole.data.ground import common_ground
 from partwhole.errors import InputError
@@ -69,6 +68,8 @@ class TreeDrawer:
         self.used: set[str] = set()
 
     def draw(self, source: Path, image: Tensor, tree: ParseTree) -> Path:
+        from partwhole import pictures  # Matplotlib is slow to import, and predicting does without it
+
         stems = itertools.chain([source.stem], (f"{source.stem}-{number}" for number in itertools.count(2)))
         stem = next(stem for stem in stems if stem.casefold() not in self.used)
         self.used.add(stem.casefold())

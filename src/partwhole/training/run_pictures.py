@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from partwhole import pictures
 from partwhole.data import Split
 from partwhole.models.abilities import Parses, Reconstructs
 from partwhole.models.base import Model
@@ -22,6 +21,8 @@ def remove_pictures(folder: Path) -> None:
 
 @torch.no_grad()
 def draw_run(folder: Path, model: Model, split: Split, history: list[dict[str, Any]]) -> None:
+    from partwhole import pictures  # Matplotlib is slow to import, and predicting does without it
+
     firsts = [int((split.labels == label).int().argmax()) for label in split.labels.unique()[:_EXAMPLES]]
     images, labels = split.batch(torch.tensor(firsts))
     images = images.to(next(model.parameters()).device)
