@@ -3,8 +3,9 @@ import time
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from partwhole.benchmarks import measuring, suite
+from partwhole.benchmarks import measuring, suite, workloads
 
 
 def test_steps_take_turns_and_the_median_ignores_warm_up_and_outliers(monkeypatch):
@@ -34,8 +35,18 @@ def test_relative_error_is_the_worst_tensors():
     assert measuring.relative_error([torch.tensor([100.0, 2.0]), torch.tensor([3.0])], exact) == 0.5
 
 
-@pytest.mark.parametrize("name", ["training", "inference", "routing", "batch-1", "scaling"])
-def test_each_timed_benchmark_reports_its_two_sides(name, monkeypatch):
-    monkeypatch.setattr(suite, "milliseconds", lambda *steps: [2.0, 6.0])
-    rows = list(suite.BENCHMARKS[name]())
-    assert {(row["value"], row["ratio"]) for row in rows} == {(2, 30 if name == "scaling" else 3)}
+def test_a_timed_row_runs_the_kernel_against_the_reference(monkeypatch):
+    def milliseconds(*steps):
+        return [2.0 if step()[0].grad_fn.name() == "DynamicRoutingBackward" else 6.0 for step in steps]
+
+    monkeypatch.setattr(suite, "milliseconds", milliseconds)
+    (row,) = suite.BENCHMARKS["routing"]()
+    assert (row["value"], row["baseline"], row["ratio"]) == (2, 6, 3)
+
+
+def test_the_model_workloads_do_their_work():
+    assert workloads.inference("compact", 2)().scores.shape == (2, 10)
+    updates = []
+    with register_optimizer_step_post_hook(lambda optimizer, *_: updates.append(len(optimizer.state))):
+        workloads.training("capsnet", 1)()
+    assert updates == [11]  # every weight and bias got a gradient

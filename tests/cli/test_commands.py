@@ -63,7 +63,7 @@ def test_a_terminal_gets_a_bar_with_loss_accuracy_and_time_left(cli, bars, monke
 def test_a_diverged_run_exits_with_one_message(cli, bars):
     outcome = cli("train", bars, "--learning-rate", "1e30", "--set", "stages=[[8]]", "--quiet")
     assert outcome.status == 1
-    assert outcome.err.startswith("Error: The loss stopped being finite")
+    assert outcome.err.startswith("Error: The loss or the weights stopped being finite")
 
 
 def test_evaluate(cli, run):
@@ -109,6 +109,11 @@ def test_parse(cli, run, images, tmp_path):
     assert "coupling" in cli("parse", run.folder, images / "a.png").out
 
 
+def test_parse_passes_over_its_own_pictures(cli, run, images):
+    arguments = ("parse", run.folder, images / "deep", "--json", "--out", images / "deep")
+    assert cli(*arguments).out == cli(*arguments).out
+
+
 def test_doctor_names_the_kernels(cli, monkeypatch):
     monkeypatch.setenv("PARTWHOLE_ISA", "baseline")
     assert cli("doctor", "--json").json_lines()[0]["kernels"] == "native (baseline)"
@@ -135,6 +140,7 @@ def test_bench_finds_that_routing_stores_no_votes(cli):
         ("train figures --device tpu:9", "tpu:9"),
         ("train figures --precision int8", "int8"),
         ("train figures --set iterations", "KEY=VALUE"),
+        ("train figures --out " + "x" * 300, "too long"),
         ("evaluate nowhere", "nowhere"),
         ("predict RUN nothing.png", "nothing.png"),
         ("parse RUN .", "no images"),

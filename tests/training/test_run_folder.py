@@ -22,7 +22,7 @@ def folder(run, tmp_path):
         (lambda config: config["model_config"].update(depth=3), "'depth' is unknown"),
         (lambda config: config["preprocessing"].update(crop=3), "'preprocessing.crop' is unknown"),
         (lambda config: config.pop("classes"), "'classes' is missing"),
-        (lambda config: config["classes"].pop(), "names 2 classes for a model of 3"),
+        (lambda config: config["classes"].pop(), "2 class names.* for 3 classes"),
         (lambda config: config["model_config"].update(class_dim=60_000), "in .*model.safetensors"),
     ],
 )
@@ -41,6 +41,34 @@ def test_a_damaged_file_is_named(folder, name, damage):
     damage(folder / name)
     with pytest.raises(partwhole.InputError, match=name):
         partwhole.load(folder)
+
+
+def test_a_copy_keeps_the_ground_and_drops_stale_pictures(run, folder):
+    partwhole.save(torch.compile(partwhole.load(run.folder), backend="eager"), folder, overwrite=True)
+    assert partwhole.load(folder).ground == "dark"
+    assert not list(folder.glob("*.png"))
+
+
+def test_class_names_become_text_and_must_differ(run, tmp_path):
+    model = partwhole.load(run.folder)
+    model.classes = ["a", "b", "a"]
+    with pytest.raises(partwhole.InputError, match="2 of them distinct"):
+        partwhole.save(model, tmp_path)
+    model.classes = [5, 6, 7]
+    partwhole.save(model, tmp_path)
+    assert partwhole.load(tmp_path).classes == ("5", "6", "7")
+
+
+def test_a_users_file_of_the_same_name_is_kept(run, tmp_path):
+    (tmp_path / "example.png").write_bytes(b"mine")
+    with pytest.raises(partwhole.InputError, match=r"example\.png"):
+        partwhole.save(run.model, tmp_path)
+    assert (tmp_path / "example.png").read_bytes() == b"mine"
+
+
+def test_a_model_loaded_in_inference_mode_parses(run):
+    with torch.inference_mode():
+        assert len(partwhole.load(run.folder).parse(torch.rand(1, 20, 20)).nodes) > 1
 
 
 def test_loading_draws_no_random_numbers(run):

@@ -130,6 +130,20 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(train, tmp_path, 
     assert model(torch.rand(2, 1, 20, 20)).scores.isfinite().all()
 
 
+def test_statistics_that_overflow_under_a_finite_loss_also_stop_the_run(train, tmp_path, monkeypatch):
+    steps, original = itertools.count(), CapsuleClassifier.forward
+
+    def forward(self, images):
+        if self.training and next(steps) == 22:
+            self.primary.norm.running_var[0] = torch.inf
+        return original(self, images)
+
+    monkeypatch.setattr(CapsuleClassifier, "forward", forward)
+    with pytest.raises(partwhole.DivergedError, match="weights of step 20;"):
+        train(epochs=3)
+    assert partwhole.load(tmp_path / "run").primary.norm.num_batches_tracked == 20
+
+
 def test_an_interrupt_keeps_the_weights_so_far(train, tmp_path, monkeypatch):
     def interrupt(terms):
         raise KeyboardInterrupt

@@ -70,6 +70,7 @@ def _scaling() -> Iterator[Row]:
 
 def _memory() -> Iterator[Row]:
     if platform.libc_ver()[0] != "glibc":
+        print("Measuring memory needs Linux with glibc, so it is left out.", file=sys.stderr)
         return
     peaks = []
     for name in ("native", "reference"):

@@ -38,7 +38,7 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="partwhole")
-    except partwhole.InputError as error:
+    except (partwhole.InputError, OSError) as error:
         complain(error)
         sys.exit(2)
     except partwhole.DivergedError as error:

@@ -21,10 +21,11 @@ PathsArgument = Annotated[
 
 def predict(run: RunArgument, paths: PathsArgument, as_json: JsonFlag = False, device: DeviceOption = "auto") -> None:
     """Name the class of each image."""
+    from partwhole.data import find_images
     from partwhole.training.prediction import Predictor
 
     predictor = Predictor(run, device)
-    for files, images in _batches(predictor, paths):
+    for files, images in _batches(predictor, find_images(paths)):
         for path, scores in zip(files, predictor.scores(images), strict=True):
             label = max(scores, key=scores.__getitem__)
             if as_json:
@@ -41,11 +42,13 @@ def parse(
     device: DeviceOption = "auto",
 ) -> None:
     """Show which parts make which wholes in each image."""
+    from partwhole.data import find_images
     from partwhole.training.prediction import Predictor, TreeDrawer
 
     predictor = Predictor(run, device)
+    found = find_images(paths)
     drawer = None if out is None else TreeDrawer(out)
-    for files, images in _batches(predictor, paths):
+    for files, images in _batches(predictor, [path for path in found if not (drawer and drawer.drew(path))]):
         for path, image in zip(files, images, strict=True):
             tree = predictor.parse(image)
             if as_json:

@@ -3,12 +3,11 @@
 from partwhole.data.dataset import DataSet, Split, hold_out
 from partwhole.data.figures import FIGURE_CLASSES, Figures, make_figures
 from partwhole.data.images import find_images, read_image
-from partwhole.data.named import KNOWN_NAMES, open_data
+from partwhole.data.named import open_data
 from partwhole.data.primitives import PART_KINDS
 
 __all__ = [
     "FIGURE_CLASSES",
-    "KNOWN_NAMES",
     "PART_KINDS",
     "DataSet",
     "Figures",

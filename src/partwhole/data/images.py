@@ -17,11 +17,11 @@ MAX_PIXELS = 80_000_000
 _UNREADABLE_FORMATS = {"BUFR", "GRIB", "HDF5", "MPEG", "PALM", "PDF"}
 
 
-def find_images(paths: Iterable[Path]) -> list[Path]:
+def find_images(paths: Iterable[str | Path]) -> list[Path]:
     """Each file as it is given, and each folder's images at every depth, sorted."""
     suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name not in _UNREADABLE_FORMATS}
     found = []
-    for path in paths:
+    for path in map(Path, paths):
         try:
             if not path.exists():
                 raise InputError(f"{path} does not exist; give an image file or a folder of images.")
@@ -38,9 +38,9 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     return found
 
 
-def read_image(path: Path, shape: tuple[int, int, int]) -> Tensor:
+def read_image(path: str | Path, shape: tuple[int, int, int]) -> Tensor:
     """The image upright and resized to `shape` (channels, height, width), as float32 in [0, 1]."""
-    channels, height, width = shape
+    path, (channels, height, width) = Path(path), shape
     if channels not in (1, 3) or min(height, width) < 1:
         raise InputError(
             f"{path} cannot be read into the shape {shape}; ask for 1 or 3 channels and at least one pixel."

@@ -9,6 +9,7 @@ import pydantic
 from torch import Tensor, nn
 
 from partwhole.data.augment import Augmentation
+from partwhole.data.ground import Ground
 from partwhole.errors import InputError
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ class Model(nn.Module):
         super().__init__()
         self.config = config
         self.classes = tuple(str(index) for index in range(config.num_classes))
+        self.ground: Ground | None = None  # of the training images, where they agree
 
     def loss(self, images: Tensor, targets: Tensor | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         """Named scalars whose sum is to be minimised. `progress`, from 0 to 1, drives any schedule."""
@@ -73,6 +75,8 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def check_images(self, images: Tensor) -> None:
+        if not isinstance(images, Tensor):
+            raise TypeError(f"Expected images as a tensor, but received a {type(images).__name__}.")
         if images.shape[1:] != self.config.image_shape:
             expected = ", ".join(map(str, self.config.image_shape))
             raise ValueError(f"Expected images of shape (batch, {expected}), but received {tuple(images.shape)}.")

@@ -46,8 +46,8 @@ def evaluate(run: str | Path, data: str | Path | None = None, *, device: str = "
         )
     if unknown := [name for name in found.classes if name not in model.classes]:
         raise InputError(
-            f"{data} has the class {unknown[0]!r}, which {run} does not know; "
-            "evaluate it on data of the kind that it was trained on."
+            f"{data} has the class {unknown[0]!r}, and {run} knows only names such as {model.classes[0]!r}; "
+            "give data with the same class names, such as the set that it was trained on."
         )
     to_model = torch.tensor([model.classes.index(name) for name in found.classes])
     scores = measure(model, Split(found.test.images, to_model[found.test.labels]))

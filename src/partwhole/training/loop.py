@@ -55,7 +55,7 @@ def fit(
                 output = model(images)
                 terms = model.loss_of(output, images, labels, progress)
             loss = torch.stack(list(terms.values())).sum()
-            if not loss.isfinite():
+            if not loss.isfinite() or (candidate is not None and not all_finite(candidate)):
                 raise _roll_back(model, good_weights, good_step, step)
             if candidate is not None:
                 good_step, good_weights = step, candidate
@@ -78,7 +78,7 @@ def fit(
 
         # No later step may come to check the last update, so the last batch does without a validation split.
         checked = measure(model, validation or Split(train.images[indices], train.labels[indices]))
-        if not math.isfinite(checked["loss"]):
+        if not math.isfinite(checked["loss"]) or not all_finite(model.state_dict()):
             raise _roll_back(model, good_weights, good_step, step)
         yield {
             "epoch": round(epoch - 1 + seen / len(train), 3),
@@ -98,6 +98,11 @@ def shuffled_batches(count: int, batch_size: int, generator: torch.Generator) ->
     return torch.randperm(count, generator=generator).tensor_split(math.ceil(count / batch_size))
 
 
+def all_finite(weights: dict[str, Tensor]) -> bool:
+    """Batch normalisation's statistics can overflow while the training loss, which ignores them, stays finite."""
+    return all(tensor.isfinite().all() for tensor in weights.values())
+
+
 def _snapshot(model: Model) -> dict[str, Tensor]:
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
@@ -105,6 +110,6 @@ def _snapshot(model: Model) -> dict[str, Tensor]:
 def _roll_back(model: Model, weights: dict[str, Tensor], good_step: int, step: int) -> DivergedError:
     model.load_state_dict(weights)
     return DivergedError(
-        f"The loss stopped being finite at step {step}, so the run keeps the weights of step {good_step}; "
-        "try a lower learning rate."
+        f"The loss or the weights stopped being finite at step {step}, so the run keeps the weights of step "
+        f"{good_step}; try a lower learning rate."
     )

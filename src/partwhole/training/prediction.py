@@ -1,14 +1,14 @@
 """Applying a stored run to image files."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from partwhole.data import find_images, read_image
+from partwhole.data import read_image
 from partwhole.data.ground import common_ground
 from partwhole.errors import InputError
 from partwhole.models.abilities import Classifies, Parses
@@ -27,10 +27,9 @@ class Batch(NamedTuple):
 class Predictor:
     def __init__(self, run: str | Path, device: str) -> None:
         self.model = run_folder.load(run, device=device)
-        self.ground = run_folder.read_config(run).preprocessing.ground
 
-    def read(self, paths: Iterable[Path]) -> Iterator[Batch]:
-        files, shape = find_images(paths), self.model.config.image_shape
+    def read(self, files: Sequence[Path]) -> Iterator[Batch]:
+        shape = self.model.config.image_shape
         for first in range(0, len(files), BATCH_SIZE):
             read, images, errors, warnings = [], [torch.empty(0, *shape)], [], []
             for path in files[first : first + BATCH_SIZE]:
@@ -41,9 +40,9 @@ class Predictor:
                     continue
                 read.append(path)
                 ground = common_ground(images[-1])
-                if ground and self.ground and ground != self.ground:
+                if ground and self.model.ground and ground != self.model.ground:
                     warnings.append(
-                        f"{path} has a {ground} ground and the model learned on {self.ground} ones, "
+                        f"{path} has a {ground} ground and the model learned on {self.model.ground} ones, "
                         "so its polarity is inverted and the answer may be wrong; invert the image."
                     )
             yield Batch(read, torch.cat(images).to(next(self.model.parameters()).device), errors, warnings)
@@ -63,9 +62,12 @@ class TreeDrawer:
     """Draws parses into a folder. Images that share a name get numbered pictures."""
 
     def __init__(self, folder: Path) -> None:
-        run_folder.make_folder(folder)
-        self.folder = folder
+        self.folder = folder.expanduser()
+        run_folder.make_folder(self.folder)
         self.used: set[str] = set()
+
+    def drew(self, path: Path) -> bool:
+        return path.name.endswith(".parse.png") and path.parent.samefile(self.folder)
 
     def draw(self, source: Path, image: Tensor, tree: ParseTree) -> Path:
         from partwhole import pictures  # Matplotlib is slow to import, and predicting does without it

@@ -1,8 +1,10 @@
 """A model on disk: its config and its weights. Reading one runs no pickle code."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import tempfile
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +22,7 @@ from partwhole.training.devices import choose_device
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
+PICTURES = ("curves.png", "example.png", "parse.png", "perturbations.png", "reconstructions.png")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,46 +58,56 @@ class RunConfig:
 
     @classmethod
     def of(cls, model: Model, **fields: Any) -> "RunConfig":
-        return cls(model=model.name, model_config=dataclasses.asdict(model.config), classes=model.classes, **fields)
+        return cls(
+            model=model.name,
+            model_config=dataclasses.asdict(model.config),
+            classes=tuple(map(str, model.classes)),
+            preprocessing=Preprocessing(ground=model.ground),
+            **fields,
+        )
+
+    def check_classes(self, count: int, owner: object) -> None:
+        if len(self.classes) != count or len(set(self.classes)) != count:
+            raise InputError(
+                f"{owner} has {len(self.classes)} class names, {len(set(self.classes))} of them distinct, for "
+                f"{count} classes; give each class a name of its own."
+            )
 
 
 def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
     """Store a model from `create_model` as a run folder, which `load` and the commands open."""
-    if len(model.classes) != model.config.num_classes:
-        raise InputError(
-            f"The model has {model.config.num_classes} classes and {len(model.classes)} names; give one for each."
-        )
-    create(Path(folder), RunConfig.of(model), model, overwrite)
-
-
-def create(folder: Path, config: RunConfig, model: Model, overwrite: bool) -> None:
+    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
+    if not isinstance(model, Model):
+        raise TypeError(f"Expected a model from create_model, but received a {type(model).__name__}.")
+    config, folder = RunConfig.of(model), Path(folder).expanduser()
+    config.check_classes(model.config.num_classes, "The model")
     require_free(folder, overwrite)
     make_folder(folder)
-    write_weights(folder, model)
+    write_run(folder, config, model, [])
+
+
+def write_run(folder: Path, config: RunConfig, model: Model, history: list[dict[str, Any]]) -> None:
+    """Pictures that are there show other weights, and are removed."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    write_file(folder / WEIGHTS, safetensors.torch.save(tensors))
     write_file(folder / CONFIG, (json.dumps(dataclasses.asdict(config), indent=2) + "\n").encode())
-    (folder / METRICS).unlink(missing_ok=True)
+    write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
+    for name in PICTURES:
+        (folder / name).unlink(missing_ok=True)
 
 
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()  # now, and not after an hour of training
     except OSError as error:
-        raise InputError(f"The folder {folder} cannot be made ({error.strerror}); choose another.") from error
+        raise InputError(f"The folder {folder} cannot be written to ({error.strerror}); choose another.") from error
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
-    taken = [name for name in (WEIGHTS, CONFIG, METRICS) if (folder / name).exists()]
+    taken = [name for name in (WEIGHTS, CONFIG, METRICS, *PICTURES) if (folder / name).exists()]
     if taken and not overwrite:
         raise InputError(f"{folder} already holds {taken[0]}; choose another folder, or ask to overwrite it.")
-
-
-def write_weights(folder: Path, model: Model) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    write_file(folder / WEIGHTS, safetensors.torch.save(tensors))
-
-
-def write_metrics(folder: Path, history: list[dict[str, Any]]) -> None:
-    write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -107,12 +120,13 @@ def write_file(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
         raise InputError(f"{path} cannot be written ({error.strerror}); check the disk and the folder.") from error
 
 
 def read_config(run: str | Path) -> RunConfig:
-    path = Path(run) / CONFIG
+    path = Path(run).expanduser() / CONFIG
     if not path.is_file():
         raise InputError(f"{run} is not a run folder, since it has no {CONFIG}; give one that training made.")
     try:
@@ -128,17 +142,14 @@ def read_config(run: str | Path) -> RunConfig:
     return validated(RunConfig, fields, str(path))
 
 
+@torch.inference_mode(False)  # parsing takes gradients through the weights
 def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
     """The model of a run folder, in evaluation mode, with its class names in `classes`."""
-    config, folder = read_config(run), Path(run)
+    config, folder = read_config(run), Path(run).expanduser()
     kind = model_class(config.model)
     with torch.device("meta"):  # allocates nothing, whatever the config asks for, and draws no random numbers
         model = kind(validated(kind.config_class, config.model_config, str(folder / CONFIG)))
-    if len(config.classes) != len(model.classes):
-        raise InputError(
-            f"{folder / CONFIG} names {len(config.classes)} classes for a model of {len(model.classes)}; "
-            "give one name for each."
-        )
+    config.check_classes(model.config.num_classes, folder / CONFIG)
     try:
         stored = safetensors.torch.load((folder / WEIGHTS).read_bytes())
     except (OSError, safetensors.SafetensorError) as error:
@@ -152,5 +163,5 @@ def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
                 "restore both files from the same run."
             )
     model.load_state_dict({name: stored[name].to(expected[name].dtype, copy=True) for name in stored}, assign=True)
-    model.classes = config.classes
+    model.classes, model.ground = config.classes, config.preprocessing.ground
     return model.to(choose_device(device)).eval()

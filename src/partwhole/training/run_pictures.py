@@ -10,13 +10,7 @@ from partwhole.models.abilities import Parses, Reconstructs
 from partwhole.models.base import Model
 from partwhole.training.run_folder import write_file
 
-_NAMES = ("curves", "example", "parse", "perturbations", "reconstructions")
 _EXAMPLES = 10
-
-
-def remove_pictures(folder: Path) -> None:
-    for name in _NAMES:
-        (folder / f"{name}.png").unlink(missing_ok=True)
 
 
 @torch.no_grad()
@@ -31,7 +25,7 @@ def draw_run(folder: Path, model: Model, split: Split, history: list[dict[str, A
     if isinstance(model, Reconstructs):
         output = model(images)
         names = [[model.classes[index] for index in row.tolist()] for row in (labels, output.scores.argmax(1))]
-        drawn["reconstructions"] = pictures.reconstructions(images, model.reconstruct(images), *names)
+        drawn["reconstructions"] = pictures.reconstructions(images, model.decode(output.capsules), *names)
 
         # The paper's figure 4: each dimension of one capsule in turn, moved from -0.25 to 0.25.
         capsules, chosen = output.capsules[0], output.scores[0].argmax()

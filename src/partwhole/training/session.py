@@ -1,6 +1,5 @@
 """From data and options to a finished run folder."""
 
-import contextlib
 import dataclasses
 import itertools
 import math
@@ -22,9 +21,9 @@ from partwhole.training import run_folder
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
 from partwhole.training.devices import choose_device, has_bfloat16
 from partwhole.training.display import Display
-from partwhole.training.loop import fit
+from partwhole.training.loop import all_finite, fit
 from partwhole.training.options import Options
-from partwhole.training.run_pictures import draw_run, remove_pictures
+from partwhole.training.run_pictures import draw_run
 
 _CHECKPOINT_SECONDS = 30.0
 
@@ -59,8 +58,8 @@ def train(
     The options are those of `partwhole train`. What is left as None comes from the model's recipe.
     """
     started = time.monotonic()
-    given = {"epochs": epochs, "minutes": minutes, "seed": seed, "batch_size": batch_size}
-    given |= {"learning_rate": learning_rate, "validation": validation, "precision": precision}  # type: ignore[dict-item]
+    given: dict[str, object] = {"epochs": epochs, "minutes": minutes, "seed": seed, "batch_size": batch_size}
+    given |= {"learning_rate": learning_rate, "validation": validation, "precision": precision}
     options = validated(Options, given, "the training options")
     if epochs is not None and minutes is not None:
         raise InputError("Both epochs and minutes are set; give only one of them.")
@@ -68,16 +67,18 @@ def train(
     chosen_device = choose_device(device)
     if precision == "bfloat16" and not has_bfloat16(chosen_device):
         raise InputError(f"This {chosen_device} has no bfloat16 instructions, so it would be slower; use float32.")
-    folder = _unused_folder(f"{Path(data).resolve().name}-{model}") if out is None else Path(out)
+    folder = _unused_folder(f"{Path(data).resolve().name}-{model}") if out is None else Path(out).expanduser()
     run_folder.require_free(folder, overwrite)
 
     found = open_data(data, ("train",))
     assert found.train is not None
     rest, held = hold_out(found.train, options.validation, options.seed) if options.validation else (found.train, None)
 
-    with _seeded(options.seed, chosen_device), Display(quiet) as display:
+    # Every random number is drawn on the CPU, and the caller gets their own stream back afterwards.
+    with torch.random.fork_rng(devices=[]), Display(quiet) as display:
+        torch.default_generator.manual_seed(options.seed)
         network = build_model(model, found.image_shape, len(found.classes), model_options or {}).to(chosen_device)
-        network.classes = found.classes
+        network.classes, network.ground = found.classes, common_ground(rest.images)
         training = run_folder.Training(
             data=found.source,
             epochs=None if options.minutes else recipe.epochs,
@@ -86,10 +87,8 @@ def train(
             precision=precision,
             recipe=recipe,
         )
-        preprocessing = run_folder.Preprocessing(ground=common_ground(rest.images))
-        config = run_folder.RunConfig.of(network, preprocessing=preprocessing, seed=options.seed, training=training)
-        run_folder.create(folder, config, network, overwrite)
-        remove_pictures(folder)
+        config = run_folder.RunConfig.of(network, seed=options.seed, training=training)
+        run_folder.make_folder(folder)
         display.say(
             f"{found.source}: {len(rest):,} images to train on and {len(held or ()):,} to validate, "
             f"{'×'.join(map(str, found.image_shape))}, {len(found.classes)} classes\n"
@@ -103,13 +102,15 @@ def train(
         epochs_run = fit(
             network, rest, held, recipe, budget, seed=options.seed, bfloat16=precision == "bfloat16", display=display
         )
-        history = _record(epochs_run, folder, network, display)
+        history = _record(epochs_run, folder, config, network, display)
 
     draw_run(folder, network.eval(), held or rest, history)
     return Run(folder, network, history)
 
 
-def _record(epochs: Iterator[dict[str, Any]], folder: Path, model: Model, display: Display) -> list[dict[str, Any]]:
+def _record(
+    epochs: Iterator[dict[str, Any]], folder: Path, config: run_folder.RunConfig, model: Model, display: Display
+) -> list[dict[str, Any]]:
     """Run the epochs, and keep the folder up to date however they end."""
     history: list[dict[str, Any]] = []
     saved = time.monotonic()
@@ -118,16 +119,12 @@ def _record(epochs: Iterator[dict[str, Any]], folder: Path, model: Model, displa
             display.epoch(metrics)
             history.append(metrics)
             if time.monotonic() - saved >= _CHECKPOINT_SECONDS:
-                run_folder.write_weights(folder, model)
-                run_folder.write_metrics(folder, history)
+                run_folder.write_run(folder, config, model, history)
                 saved = time.monotonic()
-    except KeyboardInterrupt:
-        display.say(f"Interrupted; the weights so far are in {folder}.")
-        raise
     finally:
-        if all(tensor.isfinite().all() for tensor in model.state_dict().values()):
-            run_folder.write_weights(folder, model)
-        run_folder.write_metrics(folder, history)
+        if all_finite(model.state_dict()):  # only an interrupt can leave them otherwise
+            run_folder.write_run(folder, config, model, history)
+            display.say(f"Saved the run in {folder}")
     return history
 
 
@@ -146,12 +143,3 @@ def _adjusted(recipe: Recipe, options: Options, augment: bool) -> Recipe:
 def _unused_folder(name: str) -> Path:
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(folder for candidate in names if not (folder := Path("runs", candidate)).exists())
-
-
-@contextlib.contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds PyTorch's own generators, and gives the caller's streams back afterwards."""
-    on_cpu = device.type == "cpu"
-    with torch.random.fork_rng([] if on_cpu else None, device_type=device.type):
-        (torch.default_generator if on_cpu else torch).manual_seed(seed)
-        yield
