@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole._kernels import native
-from partwhole._kernels.convolution import Pair
+from partwhole._kernels.convolution import Geometry, Pair
 
 _GROUPS = 32  # partial sums of the gradient; fixed, so that any number of threads gives the same bits
 
@@ -28,7 +28,7 @@ def first_layer(
 class _FirstLayer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, stride: Pair, rectify: bool) -> Tensor:
-        size = [(images.shape[2 + k] - weight.shape[2 + k]) // stride[k] + 1 for k in range(2)]
+        size = [Geometry(images.shape[2 + k], weight.shape[2 + k], stride[k], padding=0).results for k in range(2)]
         results = native.channels_last(len(images), len(weight), *size)
         filters = torch.cat([weight.flatten(1).T, bias.unsqueeze(0)]).contiguous()
         ctx.settings = (tuple(weight.shape[2:]), stride, rectify)

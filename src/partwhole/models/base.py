@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import pydantic
+import torch
 from torch import Tensor, nn
 
 from partwhole.data.augment import Augmentation
@@ -65,6 +66,10 @@ class Model(nn.Module):
         self.config = config
         self.classes = tuple(str(index) for index in range(config.num_classes))
         self.ground: Ground | None = None  # of the training images, where they agree
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     def loss(self, images: Tensor, targets: Tensor | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         """Named scalars whose sum is to be minimised. `progress`, from 0 to 1, drives any schedule."""

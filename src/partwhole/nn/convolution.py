@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from partwhole.ops.convolution import Pair, conv2d
+from partwhole.ops.convolution import Geometry, Pair, conv2d
 
 
 class FastConv2d(nn.Conv2d):
@@ -28,13 +28,8 @@ class FastConv2d(nn.Conv2d):
         return conv2d(images, self.weight, self.bias, self.stride, self.padding, rectify=self.rectify)  # type: ignore[arg-type]
 
     def output_size(self, height: int, width: int) -> Pair:
-        rows, columns = (
-            (pixels + 2 * padding - kernel) // stride + 1
-            for pixels, padding, kernel, stride in zip(
-                (height, width), self.padding, self.kernel_size, self.stride, strict=True
-            )
-        )
-        return rows, columns
+        y, x = map(Geometry, (height, width), self.kernel_size, self.stride, self.padding)
+        return y.results, x.results
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (", rectify=True" if self.rectify else "")

@@ -10,7 +10,7 @@ from partwhole._kernels import first_layer
 from partwhole._kernels.convolution import Geometry, Pair, TiledConvolution, paying_tile
 from partwhole.ops import backends
 
-__all__ = ["Pair", "conv2d"]
+__all__ = ["Geometry", "Pair", "conv2d"]
 
 
 def conv2d(

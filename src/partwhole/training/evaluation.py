@@ -16,11 +16,10 @@ BATCH_SIZE = 128
 @torch.no_grad()
 def measure(model: Model, split: Split) -> dict[str, float]:
     """The loss, the accuracy, and the balanced accuracy: the mean recall of the classes that occur."""
-    device = next(model.parameters()).device
     loss, predictions = 0.0, []
     with model.evaluating():
         for first in range(0, len(split), BATCH_SIZE):
-            images, labels = (tensor.to(device) for tensor in split.batch(slice(first, first + BATCH_SIZE)))
+            images, labels = (tensor.to(model.device) for tensor in split.batch(slice(first, first + BATCH_SIZE)))
             output = model(images)
             loss += len(labels) * float(sum(model.loss_of(output, images, labels, 1.0).values()))
             predictions.append(output.scores.argmax(1).cpu())

@@ -36,7 +36,7 @@ def fit(
 
     If the loss stops being finite, the model goes back to weights whose loss was, and `DivergedError` is raised.
     """
-    device = next(model.parameters()).device
+    device = model.device
     generator = torch.Generator().manual_seed(seed)
     optimizers = create_optimizers(model, recipe)
     good_step, good_weights = 0, _snapshot(model)

@@ -1,6 +1,5 @@
 """Applying a stored run to image files."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -45,7 +44,7 @@ class Predictor:
                         f"{path} has a {ground} ground and the model learned on {self.model.ground} ones, "
                         "so its polarity is inverted and the answer may be wrong; invert the image."
                     )
-            yield Batch(read, torch.cat(images).to(next(self.model.parameters()).device), errors, warnings)
+            yield Batch(read, torch.cat(images).to(self.model.device), errors, warnings)
 
     def scores(self, images: Tensor) -> list[dict[str, float]]:
         if not isinstance(self.model, Classifies):
@@ -72,8 +71,7 @@ class TreeDrawer:
     def draw(self, source: Path, image: Tensor, tree: ParseTree) -> Path:
         from partwhole import pictures  # Matplotlib is slow to import, and predicting does without it
 
-        stems = itertools.chain([source.stem], (f"{source.stem}-{number}" for number in itertools.count(2)))
-        stem = next(stem for stem in stems if stem.casefold() not in self.used)
+        stem = run_folder.unused_name(source.stem, lambda name: name.casefold() in self.used)
         self.used.add(stem.casefold())
         path = self.folder / f"{stem}.parse.png"
         run_folder.write_file(path, pictures.parse_tree(image, tree))

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -94,6 +96,12 @@ def write_run(folder: Path, config: RunConfig, model: Model, history: list[dict[
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
     for name in PICTURES:
         (folder / name).unlink(missing_ok=True)
+
+
+def unused_name(name: str, is_taken: Callable[[str], bool]) -> str:
+    """The first of `name`, `name-2`, `name-3` and so on that is not taken."""
+    numbered = (f"{name}-{number}" for number in itertools.count(2))
+    return next(itertools.filterfalse(is_taken, itertools.chain([name], numbered)))
 
 
 def make_folder(folder: Path) -> None:

@@ -19,7 +19,7 @@ def draw_run(folder: Path, model: Model, split: Split, history: list[dict[str, A
 
     firsts = [int((split.labels == label).int().argmax()) for label in split.labels.unique()[:_EXAMPLES]]
     images, labels = split.batch(torch.tensor(firsts))
-    images = images.to(next(model.parameters()).device)
+    images = images.to(model.device)
     drawn = {"curves": pictures.curves(history), "example": pictures.plain(images[0])}
 
     if isinstance(model, Reconstructs):

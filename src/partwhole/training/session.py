@@ -1,7 +1,6 @@
 """From data and options to a finished run folder."""
 
 import dataclasses
-import itertools
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -141,5 +140,4 @@ def _adjusted(recipe: Recipe, options: Options, augment: bool) -> Recipe:
 
 
 def _unused_folder(name: str) -> Path:
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(folder for candidate in names if not (folder := Path("runs", candidate)).exists())
+    return Path("runs", run_folder.unused_name(name, lambda candidate: Path("runs", candidate).exists()))
