@@ -1,10 +1,11 @@
 import pytest
 import torch
-from helpers import TINY, write_class_folders, write_idx_set
+from helpers import TINY, TINY_FIELDS, write_class_folders, write_idx_set
 from hypothesis import HealthCheck, settings
 
 import partwhole
 from partwhole._kernels import native
+from partwhole.models import MODELS
 from partwhole.training import session
 
 settings.register_profile(
@@ -39,6 +40,23 @@ def run(bars, tmp_path_factory):
     """A finished run on `bars`. Tests that change it work on a copy."""
     out = tmp_path_factory.mktemp("run")
     return partwhole.train(bars, out=out, epochs=4, batch_size=16, validation=0.1, device="cpu", quiet=True)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    import transformers
+
+    folder = tmp_path_factory.mktemp("backbone")
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(params=MODELS)
+def tiny(request):
+    """Each model's name, and fields that make it tiny."""
+    extra = {"backbone": request.getfixturevalue("backbone")} if request.param == "pretrained" else {}
+    return request.param, TINY_FIELDS[request.param] | extra
 
 
 @pytest.fixture

@@ -9,6 +9,18 @@ import partwhole
 from partwhole.data.profile import Profile
 
 TINY = {"stages": [[8]], "primary_types": 1, "decoder_widths": [8]}
+_TINY_CNN = {"stages": [[8]], "channels": 2, "width": 8, "dense_dropout": 0.1}
+TINY_FIELDS = {
+    "compact": TINY | {"dropout": 0.1},
+    "capsnet": {"channels": 8, "primary_types": 2, "decoder_widths": [8]},
+    "pretrained": {"backbone_side": 32, "primary_types": 2, "decoder_widths": [8]},
+    "matrix": {"widths": [4, 2, 2, 2], "iterations": 2},
+    "transforming-autoencoder": {"capsules": 2, "recognition": 3, "generation": 3},
+    "glom": {"dim": 8, "width": 8, "steps": 2, "traced_steps": 2, "patch": 2, "ground": 0, "far": 4},
+    "cnn": _TINY_CNN,
+    "stn": _TINY_CNN,
+    "glimpse": {"width": 8},
+}
 
 
 def assert_close(found, exact, tolerance=1e-4, floor=1e-30):
@@ -54,6 +66,10 @@ def small_model(name, image_shape=(1, 20, 20), num_classes=3, **options):
     )
 
 
+def same_weights(a, b):
+    return all(map(torch.equal, a.state_dict().values(), b.state_dict().values()))
+
+
 def bar_image(label, offset, size=20):
     """uint8 (size, size): a level bar, an upright bar, or a cross."""
     image = np.zeros((size, size), np.uint8)
@@ -94,5 +110,12 @@ def write_class_folders(folder, counts=(12, 12, 12), seed=0, names=("level", "up
 def made_up_profile(**fields):
     usual = {"image_shape": (1, 28, 28), "images": 1000, "counts": (500, 500), "multi_label": False, "aligned": True}
     usual |= {"mean": (0.5,), "std": (0.2,), "lighting": (0.1, 0.2)}
-    usual |= {"ground": None, "blank": None, "has_views": False, "drawings": None, "symmetries": frozenset()}
+    usual |= {
+        "ground": None,
+        "blank": None,
+        "most_labels": 1,
+        "has_views": False,
+        "drawings": None,
+        "symmetries": frozenset(),
+    }
     return Profile(**usual | fields)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from partwhole.models import create_model
     from partwhole.ops.backends import backend
     from partwhole.parsing import ParseTree
-    from partwhole.training import Prediction, evaluate, load, predict, save, train
+    from partwhole.training import Prediction, evaluate, export, load, predict, save, train
 
 __version__: str
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "create_model",
     "data",
     "evaluate",
+    "export",
     "load",
     "nn",
     "ops",
@@ -37,6 +38,7 @@ _HOMES = {
     "backend": "ops.backends",
     "create_model": "models",
     "evaluate": "training",
+    "export": "training",
     "load": "training",
     "predict": "training",
     "save": "training",

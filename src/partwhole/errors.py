@@ -1,5 +1,8 @@
 """The errors that a user can put right."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class InputError(ValueError):
     """A file, value or option cannot be used. The message names it and says what to do."""
@@ -18,3 +21,14 @@ class BackendError(RuntimeError):
 
 class DivergedError(RuntimeError):
     """The loss stopped being finite. The run folder holds the last good weights."""
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, doing: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{doing} needs the {extra} extra ({error}); run pip install '.[{extra}]' in partwhole's folder."
+        ) from error

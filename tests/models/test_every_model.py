@@ -4,22 +4,11 @@ import copy
 
 import pytest
 import torch
-import transformers
 from helpers import assert_close, small_model
 
 import partwhole
 from partwhole.models import MODELS, require
 from partwhole.models.abilities import VERBS, Classifies, Parses
-
-
-@pytest.fixture(scope="module")
-def backbone(tmp_path_factory):
-    folder, config = (
-        tmp_path_factory.mktemp("backbone"),
-        transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1]),
-    )
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture(params=MODELS)

@@ -71,8 +71,18 @@ def test_autocast_stays_close_to_float32(model):
 def test_masking_hides_patches_in_training_only_and_the_decoder_must_draw_them():
     model, (images, labels), seen = small_model("compact", masking=0.4), batch(64), []
     model.stem.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    torch.manual_seed(1)
     output = model(images)
     model.eval()(images)
     assert (seen[0] != images).float().mean() == pytest.approx(0.4, abs=0.05) and torch.equal(seen[1], images)
     error = (model.decode(output.capsules, labels) - images).square().sum() / 64
-    torch.testing.assert_close(model.loss_of(output, images, labels, 1)["reconstruction"], 0.005 * error)
+    torch.manual_seed(1)
+    torch.testing.assert_close(model.train().loss(images, labels)["reconstruction"], 0.005 * error)
+
+
+def test_wholes_that_are_drawn_apart_are_overlaid():
+    model, (images, _) = small_model("compact", apart=2).eval(), batch(3)
+    capsules, present = model(images).capsules, torch.tensor([[1, 0, 1], [0, 1, 0], [0, 0, 0]]).bool()
+    first, second, third = (model.decode(capsules, torch.full((3,), k)) for k in range(3))
+    expected = torch.stack([1 - (1 - first[0]) * (1 - third[0]), second[1], torch.zeros_like(first[0])])
+    torch.testing.assert_close(model.decode(capsules, present), expected)

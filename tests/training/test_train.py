@@ -1,22 +1,19 @@
 import itertools
 import json
 import shutil
+import signal
 import time
 
 import pytest
 import torch
-from helpers import TINY, write_idx
+from helpers import TINY, same_weights, write_idx
 from PIL import Image
 
 import partwhole
 from partwhole.data import Split
 from partwhole.models.capsule_classifier import CapsuleClassifier
-from partwhole.training import session
+from partwhole.training import devices
 from partwhole.training.loop import balanced_repeats, shuffled_batches
-
-
-def same_weights(a, b):
-    return all(map(torch.equal, a.state_dict().values(), b.state_dict().values()))
 
 
 def test_a_run_learns_and_leaves_a_folder_that_explains_it(run, tmp_path):
@@ -85,16 +82,16 @@ def test_the_schedule_fits_the_minutes(train, monkeypatch):
 
 def fail_at(monkeypatch, step, fault):
     """Applies `fault` to the loss terms of one training step. Returns each step's weights, as they come."""
-    weights, steps, original = [], itertools.count(), CapsuleClassifier.loss_of
+    weights, steps, original = [], itertools.count(), CapsuleClassifier.examine
 
-    def loss_of(self, *arguments):
-        terms = original(self, *arguments)
+    def examine(self, *arguments):
+        terms, scores = original(self, *arguments)
         if not self.training:
-            return terms
+            return terms, scores
         weights.append(self.routed.weight.detach().clone())
-        return fault(terms) if next(steps) == step else terms
+        return fault(terms) if next(steps) == step else terms, scores
 
-    monkeypatch.setattr(CapsuleClassifier, "loss_of", loss_of)
+    monkeypatch.setattr(CapsuleClassifier, "examine", examine)
     return weights
 
 
@@ -134,12 +131,15 @@ def test_statistics_that_overflow_under_a_finite_loss_also_stop_the_run(train, t
 
 def test_an_interrupt_keeps_the_weights_so_far(train, tmp_path, monkeypatch):
     def interrupt(terms):
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
+        return terms
 
-    weights = fail_at(monkeypatch, 12, interrupt)
+    weights = fail_at(monkeypatch, 11, interrupt)
     with pytest.raises(KeyboardInterrupt):
         train(epochs=3)
-    assert torch.equal(partwhole.load(tmp_path / "run").routed.weight, weights[12])
+    kept = partwhole.load(tmp_path / "run").routed.weight
+    train(resume=True)
+    assert torch.equal(kept, weights[12]) and len(weights) == 27
 
 
 def test_a_run_is_not_overwritten_unasked(train, tmp_path, monkeypatch):
@@ -159,10 +159,10 @@ def test_training_without_validation(train):
 
 
 def test_bfloat16_is_offered_only_where_the_hardware_has_it(train, monkeypatch):
-    monkeypatch.setattr(session, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
     with pytest.raises(partwhole.InputError, match="no bfloat16"):
         train(precision="bfloat16")
-    monkeypatch.setattr(session, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
     half, full = (train(epochs=1, precision=name, overwrite=True) for name in ("bfloat16", "float32"))
     assert not same_weights(half.model, full.model)
     assert half.history[0]["train_loss"] == pytest.approx(full.history[0]["train_loss"], rel=0.1)

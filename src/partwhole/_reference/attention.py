@@ -25,3 +25,10 @@ def neighbourhood_attention(states: Tensor, beta: Tensor, offsets: Sequence[tupl
     for weight, neighbour in zip(weights.unsqueeze(4), neighbours, strict=True):
         means = means.addcmul(weight, neighbour)
     return means
+
+
+def attention_by_pairs(states: Tensor, beta: Tensor, are_near: Tensor, mask: Tensor) -> Tensor:
+    """The same in a few large ops, for tracing. States are (batch, columns, dim), and `are_near` (columns, columns)."""
+    seen = are_near & mask[:, :, None] & mask[:, None]
+    logits = beta * (states @ states.mT)
+    return (logits.masked_fill(~seen, torch.finfo(logits.dtype).min).softmax(2) * seen) @ states

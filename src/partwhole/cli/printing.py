@@ -7,14 +7,17 @@ from typing import Annotated
 import typer
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or shipped weights such as mnist.")]
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run folder, shipped weights such as mnist, or hf://OWNER/NAME.")
+]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, gpu, or a name such as cuda:1.")]
 IncludeOption = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="Use only image files with such names, as in '*.jpg'.")
 ]
 StepsOption = Annotated[int | None, typer.Option(help="How long a glom settles. By default the run's own number.")]
 DATA_HELP = (
-    "Class folders, a CSV of paths and labels, an .npz or other array files; or figures, solids, mnist, fashion-mnist. "
+    "Class folders, a CSV of paths and labels, an .npz or other array files; or figures, solids, mnist, "
+    "fashion-mnist, cifar10, multi-mnist, affine-mnist. "
     "Without labels, also any folder of images, glyph-scenes, figure-scenes or digit-pairs."
 )
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import partwhole
-from partwhole.cli.printing import DeviceOption, complain, print_fields
+from partwhole.cli.printing import DeviceOption, complain
 from partwhole.cli.train import keep_freed_memory
 
 
@@ -17,9 +17,12 @@ def study(
     ] = False,
     seeds: Annotated[int, typer.Option(min=1, max=100, help="How many times to repeat it.")] = 1,
     only: Annotated[list[str] | None, typer.Option(metavar="EXPERIMENT", help="Run just this; repeatable.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="For results, and to resume from. By default studies/NAME.")
+    data: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Your own data, for a study that the list says takes some.")
     ] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="For every study's results and models, and to resume from.")
+    ] = Path("studies"),
     device: DeviceOption = "auto",
 ) -> None:
     """Run a study's experiments, and write tables and pictures."""
@@ -27,14 +30,17 @@ def study(
     from partwhole.studies.runner import QUICK_EFFORT
 
     if name is None:
-        lines = {
-            key: "{} About {} minutes, or {} with --full.".format(s.question, *s.minutes) for key, s in STUDIES.items()
-        }
-        print_fields(dict(lines))
+        for key, each in STUDIES.items():
+            print(
+                f"{key:12}{each.question}\n{'':12}About {each.minutes[0]} min, or {each.minutes[1]} with --full.",
+                end="",
+            )
+            print(f" --data takes {each.takes}." if each.takes else "")
         return
     if name not in STUDIES:
         raise partwhole.InputError(f"There is no study {name!r}; choose one of {', '.join(STUDIES)}.")
-    folder, effort = (out or Path("studies", name)).expanduser(), 1.0 if full else QUICK_EFFORT
     keep_freed_memory()
-    print(run_study(STUDIES[name], folder, effort=effort, seeds=seeds, only=only or (), device=device))
+    chosen = {"effort": 1.0 if full else QUICK_EFFORT, "seeds": seeds, "only": only or (), "data": data}
+    folder = run_study(STUDIES[name], out.expanduser(), **chosen, device=device)  # type: ignore[arg-type]
+    print((folder / "results.md").read_text("utf-8"))
     complain(folder, "Results")

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import os
 import platform
 import re
 from pathlib import Path
@@ -21,13 +22,17 @@ def _chosen(text: str, *names: str, metavar: str | None = None) -> Any:
 def train(
     data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
     model: Annotated[
-        str | None, typer.Option(help="compact (the default), capsnet, matrix, transforming-autoencoder or glom.")
+        str | None,
+        typer.Option(
+            help="compact (the default), capsnet, matrix, transforming-autoencoder, glom, cnn, stn or glimpse."
+        ),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="RUN", help="The run folder. By default a new one in runs/.")
     ] = None,
     epochs: Annotated[int | None, _chosen("Passes over the data.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Time for the whole command, in place of --epochs.")] = None,
+    until: Annotated[float | None, typer.Option(help="Stop early at this validation accuracy, from 0 to 1.")] = None,
     seed: Annotated[int | None, typer.Option(help="For the weights, the splits and the order. By default 0.")] = None,
     routing: Annotated[
         str | None, typer.Option(help="For vector capsules: dynamic (the default), uniform, attention or early-exit.")
@@ -61,7 +66,14 @@ def train(
         Path | None, typer.Option(metavar="FILE", help="A TOML or JSON file of these options. Flags override it.")
     ] = None,
     device: Annotated[str | None, typer.Option(help="auto (the default), cpu, gpu, or a name such as cuda:1.")] = None,
-    precision: Annotated[str | None, typer.Option(help="float32, or bfloat16 where the hardware has it.")] = None,
+    precision: Annotated[str | None, typer.Option(help="float32, bfloat16, or on a GPU float16.")] = None,
+    accumulate: Annotated[int | None, typer.Option(help="Take each batch in so many pieces, to save memory.")] = None,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="Fine-tune this run's model. The classes may differ.")
+    ] = None,
+    resume: Annotated[bool | None, typer.Option("--resume", help="Go on with the run in --out, if it began.")] = None,
+    checkpoint_every: Annotated[float | None, typer.Option(metavar="SECONDS", help="By default 30.")] = None,
+    tensorboard: Annotated[bool | None, typer.Option("--tensorboard", help="Also log to RUN/tensorboard.")] = None,
     overwrite: Annotated[bool | None, typer.Option("--overwrite", help="Replace a run already in --out.")] = None,
     quiet: Annotated[bool | None, typer.Option("--quiet", help="Show only warnings.")] = None,
 ) -> None:
@@ -75,7 +87,9 @@ def train(
         ]
         given[name] = {key_name(key): value for key, value in settings}
     keep_freed_memory()
-    print(partwhole.train(data, **(given if config is None else with_config_file(config, given))).folder)
+    run = partwhole.train(data, **(given if config is None else with_config_file(config, given)))
+    if os.environ.get("RANK", "0") == "0":  # under torchrun
+        print(run.folder)
 
 
 def _setting(text: str, flag: str) -> tuple[str, object]:

@@ -9,6 +9,8 @@ from pydantic import ConfigDict, Field
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole.transfer import beside
+
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -37,7 +39,7 @@ class Augmentation:
         if any((self.shift, self.rotation, self.scale, self.shear, self.zoom, self.mirror, self.flip, self.transpose)):
             images = self._moved(images, generator)
         if self.brightness or self.contrast:
-            brightness, contrast = _uniform((2, len(images), 1, 1, 1), generator).to(images)
+            brightness, contrast = beside(_uniform((2, len(images), 1, 1, 1), generator), images)
             mean = images.mean((1, 2, 3), keepdim=True)
             images = mean.lerp(images, (self.contrast * contrast).exp()).add_(self.brightness * brightness).clamp_(0, 1)
         return self._erased(images, generator) if self.erase else images
@@ -57,12 +59,12 @@ class Augmentation:
         # From pixels to the sampler's coordinates, in which each axis runs from -1 to 1.
         half = torch.tensor([width / 2, height / 2])
         maps = torch.cat([linear * half, shift], 2) / half.unsqueeze(1)
-        grid = functional.affine_grid(maps.to(images), list(images.shape), align_corners=False)
+        grid = functional.affine_grid(beside(maps, images), list(images.shape), align_corners=False)
         return functional.grid_sample(images, grid, padding_mode=self.fill, align_corners=False)
 
     def _erased(self, images: Tensor, generator: torch.Generator) -> Tensor:
         batch, _, height, width = images.shape
-        row, column, chance = _uniform((3, batch, 1, 1, 1), generator).to(images)
+        row, column, chance = beside(_uniform((3, batch, 1, 1, 1), generator), images)
         rows, columns = (torch.linspace(-1, 1, size, device=images.device) for size in (height, width))
         hidden = ((rows[:, None] - row).abs() < self.erase) & ((columns - column).abs() < self.erase) & (chance > 0)
         return torch.where(hidden, images.mean((2, 3), keepdim=True), images)

@@ -20,6 +20,7 @@ _COUNTS_AND_SEEDS = {"train": (20_000, 20_170_001), "test": (2_000, 20_170_002)}
 
 _SMALLEST_SCALE = 0.85
 _LEAST_SQUEEZE = 0.8
+_SHUFFLES = 300
 _JITTER_UNITS = 0.15
 _JITTER_DEGREES = 2.0
 _PIXELS_PER_CHUNK = 2**16  # Keeps the drawing in the processor's cache.
@@ -50,8 +51,14 @@ def make_figures(
     pose: PoseFamily = "affine",
     max_rotation: float = 45.0,
     annotate: bool = False,
+    misplaced: int = 0,
 ) -> Figures:
-    """Draw `count` figures, balanced over the classes, each turned by up to `max_rotation` degrees."""
+    """Draw `count` figures, balanced over the classes, each turned by up to `max_rotation` degrees.
+
+    `misplaced` parts, from 2 to 8, take each other's places. The seed gives the same classes and poses either way.
+    """
+    if misplaced not in (0, *range(2, len(PARTS) + 1)):
+        raise InputError(f"The count of misplaced parts is {misplaced}; give 0, or 2 to {len(PARTS)}.")
     if count < 0:
         raise InputError(f"The count of figures is {count}; give 0 or more.")
     if size < 3:
@@ -65,6 +72,8 @@ def make_figures(
     labels = torch.randperm(count, generator=generator) % len(FIGURE_CLASSES)
     whole_poses = choose_whole_poses(count, size, pose, max_rotation, generator)
     part_poses = place_parts(labels, whole_poses, generator)
+    if misplaced:
+        part_poses = part_poses[torch.arange(count)[:, None], _shuffles(labels, misplaced, generator)]
 
     images = torch.empty(count, 1, size, size, dtype=torch.uint8)
     masks = torch.empty(count if annotate else 0, len(PARTS), size, size, dtype=torch.bool)
@@ -115,6 +124,24 @@ def place_parts(labels: Tensor, whole_poses: Tensor, generator: torch.Generator)
     poses = whole_poses[:, None, :, :2] @ in_whole
     poses[..., 2] += whole_poses[:, None, :, 2]
     return poses
+
+
+def _shuffles(labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """For each figure, the place (figures, parts) that each part takes.
+
+    Of many shuffles that put at least half of `count` parts where another kind was, those are used in which parts
+    cover each other least, so that all stay visible.
+    """
+    kinds, orders = torch.tensor(KINDS), torch.arange(len(PARTS)).repeat(_SHUFFLES, 1)
+    chosen = torch.rand(orders.shape, generator=generator).argsort()[:, :count]
+    orders = orders.scatter(1, chosen, chosen.roll(1, 1)).unique(dim=0)
+    orders = orders[(kinds[orders] != kinds).sum(1) >= max(2, count // 2)]
+    upright = torch.tensor([[1, 0, RADIUS + 3], [0, 1, RADIUS + 3]]).expand(len(LAYOUTS), 2, 3)
+    places = place_parts(torch.arange(len(LAYOUTS)), upright, generator)
+    covers = (draw_parts(KINDS, each[orders], round(2 * RADIUS + 6)).sum(1) for each in places)
+    overlaps = torch.stack([(cover - 1).relu().sum((1, 2)) for cover in covers])
+    best = overlaps.argsort()[:, : max(len(orders) // 10, 5)]
+    return orders[best[labels, torch.randint(best.shape[1], labels.shape, generator=generator)]]
 
 
 def uniform(low: float, high: float, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.images import Ground
+from partwhole.transfer import beside
 
 _INK = 0.3  # of the strongest contrast with the ground, above which a pixel is inked
 _FAINT_INK = 0.2  # of that, above which it is not ground
@@ -28,7 +29,7 @@ def common_ground(images: Tensor) -> Ground | None:
 
 def ink_of(images: Tensor, colour: Sequence[float]) -> Tensor:
     """How far each pixel of (count, channels, height, width) is from a ground's colour, in any channel."""
-    return (images - images.new_tensor(colour).view(-1, 1, 1)).abs().amax(1)
+    return (images - beside(colour, images).view(-1, 1, 1)).abs().amax(1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ class Labelled(NamedTuple):
     images: Tensor | Rows | Loose
     labels: Sequence[tuple[str, ...]]  # the names of each image's classes
     names: Sequence[str] | None = None
+    views: Tensor | None = None
 
 
 def assemble(
@@ -60,7 +61,7 @@ def assemble(
     combinations = {labels for split in found.values() for labels in split.labels}
     several = any(len({index[label] for label in labels}) != 1 for labels in combinations)
     splits = {
-        name: Split(split.images, _encoded(split.labels, index, len(keys), several), split.names)
+        name: Split(split.images, _encoded(split.labels, index, len(keys), several), split.names, views=split.views)
         for name, split in found.items()
     }
     classes = tuple(usual[key] for key in keys)

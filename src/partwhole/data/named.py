@@ -1,21 +1,32 @@
 """From what the user gave, a name, a path or a Python object, to a data set."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from partwhole.data.dataset import SPLITS, DataSet, SplitName
+from partwhole.data.digits import open_digits
 from partwhole.data.figures import open_figures
 from partwhole.data.files import Include
 from partwhole.data.formats import python
 from partwhole.data.formats.choice import open_file, open_folder, refuse_include
-from partwhole.data.published import PUBLISHED, open_published
+from partwhole.data.published import PUBLISHED, open_cifar10, open_published
 from partwhole.data.scene_sets import SCENE_SETS, open_scenes
 from partwhole.data.solids import open_solids
 from partwhole.errors import InputError
 
-KNOWN_NAMES = ("figures", "solids", *PUBLISHED, *SCENE_SETS)
+_OPENERS: dict[str, Callable[[tuple[SplitName, ...]], DataSet]] = {
+    "figures": open_figures,
+    "solids": open_solids,
+    **{name: partial(open_published, name) for name in PUBLISHED},
+    "cifar10": open_cifar10,
+    **{name: partial(open_digits, name) for name in ("multi-mnist", "affine-mnist")},
+    **{name: partial(open_scenes, name) for name in SCENE_SETS},
+}
+KNOWN_NAMES = tuple(_OPENERS)
 
 
 def open_data(
@@ -37,12 +48,7 @@ def open_data(
         return replace(source, **unwanted) if unwanted else source
     if isinstance(source, str) and (name := source.lower()) in KNOWN_NAMES:
         refuse_include(include, name)
-        if name == "solids":
-            return open_solids(splits)
-        if name in SCENE_SETS:
-            return open_scenes(name, splits)
-        kept = tuple(split for split in splits if split != "validation")
-        return open_figures(kept) if name == "figures" else open_published(name, kept)
+        return _OPENERS[name](splits)
 
     try:
         path = Path(source).expanduser()

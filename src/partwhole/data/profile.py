@@ -23,6 +23,7 @@ class Profile:
     images: int
     counts: tuple[int, ...]  # of each class
     multi_label: bool
+    most_labels: int  # of one image
     has_views: bool
     mean: tuple[float, ...]  # of each channel
     std: tuple[float, ...]
@@ -51,6 +52,7 @@ def profile(split: Split, classes: int) -> Profile:
         images=len(split),
         counts=tuple(split.counts(classes).tolist()),
         multi_label=split.is_multi_label,
+        most_labels=max(int(split.labels.sum(1).max()), 1) if split.is_multi_label else 1,
         has_views=split.views is not None,
         mean=_rounded(means.mean(0)),
         std=_rounded(std),

@@ -1,18 +1,21 @@
-"""Published idx sets: where they come from, and their checked copy on this machine."""
+"""Published sets: where they come from, and their checked copy on this machine."""
 
 import os
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
 
 from partwhole.data.dataset import DataSet, Split, SplitName
+from partwhole.data.formats import cifar
 from partwhole.data.formats.idx import CONTENTS, LAYOUT, Content, find_idx, read_split, usual_name, verify
 from partwhole.errors import InputError
 
 TIMEOUT_SECONDS = 20.0
+CIFAR10_URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
+CIFAR10_HASH = "md5:c32a1d4ab5d03f1284b67883e8d87530"  # the one that its page gives
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,30 @@ def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
             paths = {content: find_idx(folder, split, content) for content in CONTENTS}
             found[split] = Split(*read_split(folder, split, paths, checksums))
     return DataSet(name, published.classes, found.get("train"), found.get("test"), layout=LAYOUT)
+
+
+def open_cifar10(splits: tuple[SplitName, ...]) -> DataSet:
+    """Read the binary batches in `$PARTWHOLE_DATA/cifar10`, after downloading them if there is no such folder."""
+    import pooch
+
+    if not (folder := data_folder() / "cifar10").exists():
+        print(f"Downloading CIFAR-10 to {folder}", file=sys.stderr)
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".download-", dir=folder.parent) as scratch:
+                fetch = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+                files = pooch.retrieve(
+                    CIFAR10_URL, CIFAR10_HASH, path=scratch, processor=pooch.Untar(), downloader=fetch
+                )
+                Path(files[0]).parent.replace(folder)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"cifar10 could not be downloaded intact ({type(error).__name__}); try again when online, or fetch "
+                f"{CIFAR10_URL} and put its batches in {folder}."
+            ) from error
+    if not cifar.matches(folder):
+        raise InputError(f"{folder} holds no CIFAR-10 batches; put data_batch_1.bin and the rest there, or remove it.")
+    return replace(cifar.read(folder, splits), source="cifar10")
 
 
 def _download_all(name: str, folder: Path, missing: list[tuple[SplitName, Content]]) -> None:

@@ -1,6 +1,8 @@
 """The architectures, and the factory that builds one by name."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,14 +12,17 @@ from partwhole.errors import InputError
 from partwhole.models.abilities import VERBS
 from partwhole.models.base import Model, ModelConfig, validated
 from partwhole.models.capsnet import CapsNet
+from partwhole.models.cnn import Cnn, Stn
 from partwhole.models.compact import Compact
+from partwhole.models.glimpse import Glimpse
 from partwhole.models.glom import Glom
 from partwhole.models.matrix import Matrix
 from partwhole.models.pretrained import Pretrained
 from partwhole.models.transforming import TransformingAutoencoder
 
 MODELS: dict[str, type[Model]] = {
-    model.name: model for model in (Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom)
+    model.name: model
+    for model in (Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, Cnn, Stn, Glimpse)
 }
 MAX_PARAMETERS = 2_000_000_000
 
@@ -53,11 +58,22 @@ def build_model(
         config = validated(
             chosen.config_class, fixed | chosen.suited(config, profile) | dict(options), f"the {name} model"
         )
+    return model_from(name, dataclasses.asdict(config), f"the {name} model")
+
+
+def model_from(name: str, fields: Mapping[str, Any], owner: str, folder: Path | None = None) -> Model:
+    """New weights for a whole config, with what is frozen from a run's `folder`. It is sized before it is allocated."""
+    kind = model_class(name)
+    config = validated(kind.config_class, fields, owner)
+
+    def built() -> Model:
+        return kind(config) if folder is None else kind.restored(config, folder)
+
     with torch.device("meta"):
-        size = sum(parameter.numel() for parameter in chosen(config).parameters())
-    if size > MAX_PARAMETERS:
+        sketch = built()
+    if (size := sum(parameter.numel() for parameter in sketch.learner.parameters())) > MAX_PARAMETERS:
         raise InputError(
-            f"This {name} model would have {size:,} parameters, over the limit of {MAX_PARAMETERS:,}; "
+            f"By {owner} there would be {size:,} parameters, over the limit of {MAX_PARAMETERS:,}; "
             "use smaller images, or fewer classes or capsules."
         )
-    return chosen(config)
+    return sketch if torch.get_default_device().type == "meta" else built()

@@ -12,7 +12,7 @@ THRESHOLD = 0.5  # the score above which a class is present, where an image may 
 
 class Classification(NamedTuple):
     scores: Tensor  # (batch, classes), each from 0 to 1; they need not sum to one
-    capsules: Tensor  # (batch, classes, dim)
+    capsules: Tensor | None = None  # (batch, classes, dim); a baseline has none
 
 
 class Inspection(NamedTuple):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from partwhole.errors import InputError
+from partwhole.errors import InputError, needs_extra
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -95,10 +95,8 @@ def _first_line(error: Exception) -> str:
 
 @contextlib.contextmanager
 def _loading(source: str | Path) -> Iterator[Any]:
-    try:
+    with needs_extra("backbones", "A backbone"):
         import transformers
-    except ImportError as error:
-        raise InputError("A backbone needs transformers; run pip install 'partwhole[backbones]'.") from error
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # it would list the classifier's weights as unused

@@ -18,10 +18,12 @@ from partwhole.errors import InputError
 from partwhole.models.recipes import Recipe
 
 FROZEN = "backbone"  # the folder in a run that holds what training does not change
+MAX_SIDE = 2048
 MOST_KEPT_PIXELS = 128 * 128
 
 T = TypeVar("T")
 Size = Annotated[int, pydantic.Field(ge=1, le=65_536)]
+Side = Annotated[int, pydantic.Field(ge=1, le=MAX_SIDE)]
 Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 
 
@@ -47,7 +49,7 @@ def validated(kind: type[T], fields: Mapping[str, Any], owner: str) -> T:
 class ModelConfig:
     __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
 
-    image_shape: tuple[Size, Size, Size]
+    image_shape: tuple[Size, Side, Side]
     num_classes: Annotated[int, pydantic.Field(ge=0, le=65_536)]  # 0 where the images had no labels
 
 
@@ -65,7 +67,7 @@ class Familiar:
 class Model(nn.Module):
     name: ClassVar[str]
     config_class: ClassVar[type[ModelConfig]]
-    needs_labels: ClassVar[bool] = True
+    needs_labels: ClassVar[bool] = False
     takes_any_size: ClassVar[bool] = False
 
     def __init__(self, config: Any) -> None:
@@ -119,10 +121,6 @@ class Model(nn.Module):
 
     def loss(self, images: Tensor, targets: Any = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         """Named scalars whose sum is to be minimised. `progress`, from 0 to 1, drives any schedule."""
-        return self.loss_of(self(images), images, targets, progress)
-
-    def loss_of(self, output: Any, images: Tensor, targets: Tensor | None, progress: float) -> dict[str, Tensor]:
-        """`loss`, for a caller that already has the model's output."""
         raise NotImplementedError
 
     def lesson(self, split: Split, indices: Tensor) -> tuple[Tensor, Any]:
@@ -131,10 +129,7 @@ class Model(nn.Module):
 
     def examine(self, images: Tensor, targets: Any, progress: float) -> tuple[dict[str, Tensor], Tensor | None]:
         """`loss`, and the scores from the same pass if the model classifies."""
-        if not self.needs_labels:
-            return self.loss(images, targets, progress=progress), None
-        output = self(images)
-        return self.loss_of(output, images, targets, progress), output.scores
+        return self.loss(images, targets, progress=progress), None
 
     def check_images(self, images: Tensor) -> None:
         if not isinstance(images, Tensor):

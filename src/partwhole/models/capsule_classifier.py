@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 import torch
@@ -13,28 +13,25 @@ from torch.nn import functional
 
 from partwhole import ops
 from partwhole.data.profile import Profile
-from partwhole.errors import InputError
 from partwhole.models.abilities import Classification, Inspection, decisions
-from partwhole.models.base import Model, ModelConfig, Size, Weight
+from partwhole.models.base import ModelConfig, Size, Weight
 from partwhole.models.capsule_parse import gradient_evidence, parse_capsules
+from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, Positive, cross_entropy
 from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules
 from partwhole.ops.capsules import class_mask
 from partwhole.parsing import ParseTree
+from partwhole.transfer import beside
 
-Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
+Widths = Annotated[tuple[Size, ...], pydantic.Field(max_length=64)]
 
 _MOST_DRAWN = 40 * 40  # pixels
 _MARGIN = 0.8  # between the lengths that the margin loss asks of present and absent classes
-_LABEL_SMOOTHING = 0.1
+_MOST_APART = 4
 _PATCHES = 7  # along a side, for masking
 
 
 @dataclass(frozen=True, kw_only=True)
-class CapsuleConfig(ModelConfig):
-    num_classes: Size
-    normalisation: Literal["none", "set", "image"] = "none"  # by `mean` and `std`, or by each image's own
-    mean: tuple[pydantic.FiniteFloat, ...] = (0.5,)  # one for all channels, or one for each
-    std: tuple[Positive, ...] = (0.25,)
+class CapsuleConfig(ClassifierConfig):
     primary_types: Size = 32
     primary_dim: Size = 8
     class_dim: Size = 16
@@ -44,14 +41,11 @@ class CapsuleConfig(ModelConfig):
     shared: bool = False  # whether all positions use the same matrices
     weight_scale: Positive | None = None  # of the first routing weights; by default it follows the capsule counts
     decoder_size: tuple[Size, Size] | None = None  # at which it draws; by default the image's
-    decoder_widths: tuple[Size, ...] = (512, 1024)
+    decoder_widths: Widths = (512, 1024)
     reconstruction_weight: Weight = 0.0005  # of the sum of squared pixel errors
     cross_entropy_weight: Weight = 0.0
     masking: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0  # the share of patches that training hides
-
-    def __post_init__(self) -> None:
-        if not {len(self.mean), len(self.std)} <= {1, self.image_shape[0]}:
-            raise InputError(f"mean and std need one value, or one for each of {self.image_shape[0]} channels.")
+    apart: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # how many wholes the decoder draws one by one, and overlays
 
 
 def suited_decoder(base: ModelConfig, profile: Profile | None, weight: float = 0.005) -> dict[str, Any]:
@@ -60,12 +54,15 @@ def suited_decoder(base: ModelConfig, profile: Profile | None, weight: float = 0
     zoom = min(1, math.sqrt(_MOST_DRAWN / math.prod(size)))
     size = [max(1, round(zoom * length)) for length in size]
     weight *= min(1, 28 * 28 / (channels * math.prod(size)))
-    if profile and not profile.aligned:
+    apart = (
+        profile.most_labels if profile and profile.ground == "dark" and 1 < profile.most_labels <= _MOST_APART else 0
+    )
+    if profile and not (profile.aligned or (apart and profile.drawings)):
         weight /= 5  # a capsule cannot say where each speck of a texture lies
-    return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}")}
+    return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}"), "apart": apart}
 
 
-class CapsuleClassifier(Model):
+class CapsuleClassifier(Classifier):
     def __init__(
         self,
         config: CapsuleConfig,
@@ -82,8 +79,8 @@ class CapsuleClassifier(Model):
         """
         super().__init__(config)
         self.stem, self.primary, self.stack = stem, primary, nn.ModuleList(stack)
-        self._grid = primary.conv.output_size(*features)
-        positions = math.prod(self._grid) if averaged or config.shared else 1
+        self.grid = primary.conv.output_size(*features)
+        positions = math.prod(self.grid) if averaged or config.shared else 1
         self.routed = RoutedCapsules(
             *(
                 primary.count(*features) // positions,
@@ -117,14 +114,9 @@ class CapsuleClassifier(Model):
         self.check_images(images)
         if self.training and self.config.masking:
             images = _masked(images, self.config.masking)
-        if self.config.normalisation == "set":
-            mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (self.config.mean, self.config.std))
-            images = (images - mean) / std
-        elif self.config.normalisation == "image":
-            images = functional.layer_norm(images, images.shape[1:], eps=1e-4)
-        layers = [self.primary(self.stem(images))]
+        layers = [self.primary(self.stem(self.config.normalised(images)))]
         for layer in self.stack:
-            layers.append(layer(layers[-1].unflatten(1, (*self._grid, -1))).flatten(1, 3))
+            layers.append(layer(layers[-1].unflatten(1, (*self.grid, -1))).flatten(1, 3))
         return layers
 
     def forward(self, images: Tensor) -> Classification:
@@ -132,24 +124,19 @@ class CapsuleClassifier(Model):
         capsules = self.routed(self.parts(images))
         return Classification(torch.linalg.vector_norm(capsules, dim=2), capsules)
 
-    def loss_of(
-        self, output: Classification, images: Tensor, targets: Tensor | None, progress: float
-    ) -> dict[str, Tensor]:
-        if targets is None:
-            raise ValueError(f"The {self.name} model's loss needs targets: one class index for each image.")
-        error = self._squared_errors(output.capsules, images, targets).sum() / max(images.shape[0], 1)
+    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+        scores, capsules = self(images)
+        error = self._squared_errors(capsules, images, targets).sum() / max(images.shape[0], 1)
         terms = {
-            "margin": ops.margin_loss(output.scores, targets),
+            "margin": ops.margin_loss(scores, targets),
             "reconstruction": self.config.reconstruction_weight * error,
         }
         if self.config.cross_entropy_weight:
-            terms["cross_entropy"] = self.config.cross_entropy_weight * _cross_entropy(output.scores, targets)
-        return terms
-
-    def classify(self, images: Tensor) -> Tensor:
-        """The scores (batch, classes), in evaluation mode and without gradients."""
-        with self.evaluating(), torch.no_grad():
-            return self(images).scores
+            # Ours, not the paper's. The margin loss goes quiet once a small set is learned, and this does not.
+            # At this scale the smoothed labels are met just as the margins are, so the two losses do not fight.
+            scale = math.log1p(scores.shape[1] * (1 / LABEL_SMOOTHING - 1)) / _MARGIN
+            terms["cross_entropy"] = self.config.cross_entropy_weight * cross_entropy(scale * scores.float(), targets)
+        return terms, scores
 
     def appraise(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """As `classify`, and also the mean squared error (batch,) of each image's reconstruction."""
@@ -166,7 +153,7 @@ class CapsuleClassifier(Model):
 
     def decode(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
         """Images drawn from the chosen class capsules, by default the longest."""
-        drawn, size = self.decoder(capsules, targets), self.config.image_shape[1:]
+        drawn, size = self._drawn(capsules, targets), self.config.image_shape[1:]
         return drawn if drawn.shape[2:] == size else functional.interpolate(drawn, size, mode="bilinear")
 
     def reconstruct(self, images: Tensor) -> Tensor:
@@ -189,30 +176,29 @@ class CapsuleClassifier(Model):
     def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
         return gradient_evidence(image, self.parts, parts, directions)
 
+    def _drawn(self, capsules: Tensor, targets: Tensor | None) -> Tensor:
+        """The paper gives the decoder each whole's own image. Overlaying its drawings needs only the one image."""
+        if not self.config.apart or targets is None or targets.ndim == 1:
+            return self.decoder(capsules, targets)
+        count = min(self.config.apart, capsules.shape[1])
+        present, wholes = class_mask(targets, *capsules.shape[:2]).to(capsules.dtype).topk(count)
+        layers = self.decoder(capsules.repeat_interleave(count, 0), wholes.flatten()).unflatten(0, wholes.shape)
+        return 1 - functools.reduce(torch.mul, (1 - layers * present[..., None, None, None]).unbind(1))
+
     def _squared_errors(self, capsules: Tensor, images: Tensor, targets: Tensor) -> Tensor:
-        drawn = self.decoder(capsules, targets)
+        drawn = self._drawn(capsules, targets)
         if drawn.shape != images.shape:
-            images = functional.adaptive_avg_pool2d(images, drawn.shape[2:])
+            images = functional.adaptive_avg_pool2d(images, (drawn.shape[2], drawn.shape[3]))
         return (drawn - images).square()
 
     def _part_name(self, index: int) -> str:
         cell, kind = divmod(index, self.primary.types)
-        row, column = divmod(cell, self._grid[1])
-        return f"type {kind}" if self._grid == (1, 1) else f"type {kind} at {row},{column}"
+        row, column = divmod(cell, self.grid[1])
+        return f"type {kind}" if self.grid == (1, 1) else f"type {kind} at {row},{column}"
 
 
 def _masked(images: Tensor, share: float) -> Tensor:
     """Patches take the image's median. The decoder must still draw all of it."""
-    patches = (torch.rand(len(images), 1, _PATCHES, _PATCHES) < share).to(images)
+    patches = beside(torch.rand(len(images), 1, _PATCHES, _PATCHES) < share, images)
     fill = images.flatten(2).median(2).values[..., None, None]
     return images.lerp(fill, functional.interpolate(patches, images.shape[2:]))
-
-
-def _cross_entropy(lengths: Tensor, targets: Tensor) -> Tensor:
-    """Ours, not the paper's. The margin loss goes quiet once a small set is learned, and this does not."""
-    present = class_mask(targets, *lengths.shape).float()
-    shares = present / present.sum(1, keepdim=True).clamp_min(1)
-    shares = shares.lerp(shares.mean(1, keepdim=True), _LABEL_SMOOTHING)
-    # At this scale the smoothed shares are met just as the margins are, so the two losses do not fight.
-    scale = math.log1p(lengths.shape[1] * (1 / _LABEL_SMOOTHING - 1)) / _MARGIN
-    return -(shares * (scale * lengths.float()).log_softmax(1)).sum() / max(lengths.shape[0], 1)

@@ -14,7 +14,8 @@ from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification, Inspection
-from partwhole.models.base import Model, ModelConfig, Size
+from partwhole.models.base import ModelConfig, Size
+from partwhole.models.classifier import Classifier
 from partwhole.nn import MatrixCapsules, MatrixGrid, PrimaryMatrixCapsules
 from partwhole.nn.convolution import FastConv2d
 from partwhole.parsing import ParseTree
@@ -35,7 +36,7 @@ class MatrixConfig(ModelConfig):
     iterations: Annotated[int, pydantic.Field(ge=1, le=100)] = 3
 
 
-class Matrix(Model):
+class Matrix(Classifier):
     name = "matrix"
     config_class = MatrixConfig
 
@@ -78,17 +79,9 @@ class Matrix(Model):
         classes = self._grids(images)[0][-1]
         return Classification(classes.activations.flatten(1), classes.poses.flatten(1, 3).flatten(2))
 
-    def loss_of(
-        self, output: Classification, images: Tensor, targets: Tensor | None, progress: float
-    ) -> dict[str, Tensor]:
-        if targets is None:
-            raise ValueError(f"The {self.name} model's loss needs targets: one class index for each image.")
-        margin = _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * min(2 * progress, 1)
-        return {"spread": ops.spread_loss(output.scores, targets, margin)}
-
-    def classify(self, images: Tensor) -> Tensor:
-        with self.evaluating(), torch.no_grad():
-            return self(images).scores
+    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+        scores, margin = self(images).scores, _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * min(2 * progress, 1)
+        return {"spread": ops.spread_loss(scores, targets, margin)}, scores
 
     def inspect(self, images: Tensor) -> Inspection:
         with self.evaluating(), torch.no_grad():

@@ -17,9 +17,11 @@ from partwhole.models import recipes
 from partwhole.models.abilities import Classification, Inspection
 from partwhole.models.backbone import Backbone, pixel_statistics
 from partwhole.models.base import FROZEN, Model, Size, Weight
-from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, Positive
+from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, Widths
+from partwhole.models.classifier import Classifier, Positive
 from partwhole.nn import PrimaryCapsules
 from partwhole.parsing import ParseTree
+from partwhole.transfer import beside
 
 _AT_ONCE = 8  # images in the backbone
 
@@ -35,7 +37,7 @@ class PretrainedConfig(CapsuleConfig):
     std: tuple[Positive, ...] = ()
     primary_types: Size = 32
     decoder_size: tuple[Size, Size] = (1, 1)  # in cells
-    decoder_widths: tuple[Size, ...] = (256,)
+    decoder_widths: Widths = (256,)
     reconstruction_weight: Weight = 0.005
 
     def __post_init__(self) -> None:
@@ -43,7 +45,7 @@ class PretrainedConfig(CapsuleConfig):
             raise InputError("A backbone normalises by mean and std; give each one value, or one for each colour.")
 
 
-class Pretrained(Model):
+class Pretrained(Classifier):
     name = "pretrained"
     config_class = PretrainedConfig
 
@@ -95,9 +97,9 @@ class Pretrained(Model):
         config, patch = self.config, self.backbone.patch
         zoom = config.backbone_side / math.sqrt(math.prod(config.image_shape[1:]))
         size = [patch * max(1, round(zoom * length / patch)) for length in config.image_shape[1:]]
-        mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (config.mean, config.std))
+        mean, std = (beside(values, images).view(-1, 1, 1) for values in (config.mean, config.std))
         encoded = []
-        for few in images.split(_AT_ONCE):
+        for few in [images] if torch.compiler.is_compiling() else images.split(_AT_ONCE):
             scaled = functional.interpolate(few, size, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
             patches = self.backbone((scaled - mean) / std)
             grid = (min(config.cells, patches.shape[2]), min(config.cells, patches.shape[3]))
@@ -108,11 +110,8 @@ class Pretrained(Model):
     def forward(self, images: Tensor) -> Classification:
         return self.head(self.encode(images))
 
-    def loss(self, images: Tensor, targets: Tensor | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
-        return self.head.loss(self.encode(images), targets, progress=progress)
-
-    def classify(self, images: Tensor) -> Tensor:
-        return self.head.classify(self.encode(images))
+    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+        return self.head.examine(self.encode(images), targets, progress)
 
     def appraise(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The error is that of the mean features, which the decoder draws in place of pixels."""
@@ -147,7 +146,7 @@ class _Head(CapsuleClassifier):
             primary.conv.weight *= 0.01
 
     def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
-        cells = functional.one_hot(parts // self.primary.types, math.prod(self._grid)).unflatten(1, self._grid)
+        cells = functional.one_hot(parts // self.primary.types, math.prod(self.grid)).unflatten(1, self.grid)
         return functional.interpolate(cells[:, None].float(), self.seen_size)[:, 0]
 
 

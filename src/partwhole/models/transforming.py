@@ -18,6 +18,7 @@ from partwhole.models import recipes
 from partwhole.models.abilities import Recognition
 from partwhole.models.base import Model, ModelConfig, Size
 from partwhole.nn.transforming import TransformingCapsules
+from partwhole.transfer import beside
 
 _COLUMNS = {"shift": 1, "affine": 3, "viewpoint": 4}
 _SIZES = {"shift": (8, 64, 40), "affine": (25, 40, 40), "viewpoint": (32, 24, 40)}
@@ -38,7 +39,6 @@ class TransformingConfig(ModelConfig):
 class TransformingAutoencoder(Model):
     name = "transforming-autoencoder"
     config_class = TransformingConfig
-    needs_labels = False
 
     def __init__(self, config: TransformingConfig) -> None:
         super().__init__(config)
@@ -83,8 +83,8 @@ class TransformingAutoencoder(Model):
         if motions.shape not in ((3, 3), (poses.shape[0], 3, 3)):
             raise ValueError(f"Expected motions of shape (3, 3) or (batch, 3, 3), but received {tuple(motions.shape)}.")
         unit = 1 if self.config.motion == "viewpoint" else min(self.config.image_shape[1:]) / _UNITS
-        scales = poses.new_tensor([unit, unit, 1])
-        return (motions.to(poses) * scales / scales[:, None]).unsqueeze(-3) @ poses
+        scales = beside([unit, unit, 1], poses)
+        return (beside(motions, poses) * scales / scales[:, None]).unsqueeze(-3) @ poses
 
     def generate(self, presences: Tensor, poses: Tensor) -> Tensor:
         return self.capsules.generate(presences, poses).sigmoid().unflatten(1, self.config.image_shape)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole import ops
-from partwhole.nn.convolution import FastConv2d
+from partwhole.nn.convolution import ChannelNorm, FastConv2d
 from partwhole.nn.routing import RoutingRule, rule_named
 from partwhole.ops.convolution import Pair
 
@@ -39,7 +39,7 @@ class PrimaryCapsules(nn.Module):
         require_positive(in_channels=in_channels, types=types, dim=dim)
         self.types, self.dim = types, dim
         self.conv = FastConv2d(in_channels, types * dim, kernel_size, stride, padding, bias=not batch_norm)
-        self.norm = nn.BatchNorm2d(types * dim) if batch_norm else nn.Identity()
+        self.norm = ChannelNorm(types * dim) if batch_norm else nn.Identity()
 
     def count(self, height: int, width: int) -> int:
         """How many capsules come from features of this size: the next layer's `n_in`."""
@@ -52,15 +52,8 @@ class PrimaryCapsules(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # Channels go last first, or the reshape would mix positions into one capsule.
-        channels = self._normalised(self.conv(features)).permute(0, 2, 3, 1)
+        channels = self.norm(self.conv(features)).permute(0, 2, 3, 1)
         return ops.squash(channels.unflatten(3, (self.types, self.dim)).flatten(1, 3))
-
-    def _normalised(self, channels: Tensor) -> Tensor:
-        norm = self.norm
-        if isinstance(norm, nn.BatchNorm2d) and norm.training and channels.numel() == norm.num_features:
-            # One image with one position has no statistics of its own.
-            return functional.batch_norm(channels, norm.running_mean, norm.running_var, norm.weight, norm.bias)
-        return norm(channels)
 
 
 class RoutedCapsules(nn.Module):

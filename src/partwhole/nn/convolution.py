@@ -1,6 +1,7 @@
-"""A convolutional layer on the native kernels."""
+"""A convolutional layer on the native kernels, and its normalisation."""
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from partwhole.ops.convolution import Geometry, Pair, conv2d
 
@@ -33,3 +34,12 @@ class FastConv2d(nn.Conv2d):
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (", rectify=True" if self.rectify else "")
+
+
+class ChannelNorm(nn.BatchNorm2d):
+    """Batch normalisation that also takes one image with one position, which has no statistics of its own."""
+
+    def forward(self, channels: Tensor) -> Tensor:
+        if self.training and channels.numel() == self.num_features:
+            return functional.batch_norm(channels, self.running_mean, self.running_var, self.weight, self.bias)
+        return super().forward(channels)

@@ -74,7 +74,9 @@ class MatrixCapsules(nn.Module):
         weight: Tensor = self.weight
         windows, offsets = self.windows(rows, columns), None
         if self.kernel_size is None:  # coordinate addition, to the top of the vote's last column
-            places = torch.cartesian_prod(*((torch.arange(n).to(weight) + 0.5) / n for n in (rows, columns)))
+            places = torch.cartesian_prod(
+                *((torch.arange(n, device=weight.device).to(weight) + 0.5) / n for n in (rows, columns))
+            )
             offsets = nn.functional.pad(places.repeat_interleave(self.in_types, 0)[..., None], (3, 0, 0, 2))
             weight = weight.repeat(rows * columns, 1, 1, 1)
         poses, activations, assignments = ops.em_routing(

@@ -70,13 +70,27 @@ class Neighbourhood:
         if gap not in range(radius):
             raise ValueError(f"Expected gap to be a whole number below the radius {radius}, but received {gap!r}.")
         self.mask = mask
-        self.offsets = _offsets(min(radius, max(*mask.shape[1:], gap + 1)), spacing, int(gap))
+        self.offsets = (_offsets if is_traced() else _known_offsets)(
+            min(radius, max(*mask.shape[1:], gap + 1)), spacing, int(gap)
+        )
 
     def attend(self, columns: Tensor, beta: Tensor) -> Tensor:
         wide = widened("columns", columns)
         if not backends.runs_native("neighbourhood_attention", wide, beta):
             return self._by_reference(wide, beta)
         return NeighbourhoodAttention.apply(wide, beta, self._tables, self._by_reference, backends.is_bound())
+
+    def are_near(self) -> Tensor:
+        """bool (cells, cells), over the whole grid."""
+        (rows, columns), device = self.mask.shape[1:], self.mask.device
+        by_offset = [[False] * (2 * columns - 1) for _ in range(2 * rows - 1)]
+        for y, x in self.offsets:
+            if abs(y) < rows and abs(x) < columns:
+                by_offset[y + rows - 1][x + columns - 1] = True
+        places = (
+            torch.arange(rows, device=device)[:, None] * (2 * columns - 1) + torch.arange(columns, device=device)
+        ).flatten()
+        return torch.tensor(by_offset, device=device).flatten()[places - places[:, None] + places[-1]]
 
     @functools.cached_property
     def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -89,12 +103,16 @@ class Neighbourhood:
             ]
 
 
+def is_traced() -> bool:
+    """Whether the call is compiled, exported or transformed, where no shape may depend on a tensor's values."""
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+
+
 def unpacked(columns: Tensor, mask: Tensor) -> Tensor:
     """Packed columns (count, ...) back on their grid, with zeros where `mask` is false."""
     return columns.new_zeros(*mask.shape, *columns.shape[1:]).index_put((mask,), columns)
 
 
-@functools.lru_cache(64)
 def _offsets(radius: int, spacing: int, gap: int) -> tuple[tuple[int, int], ...]:
     """The nearest ring, and a slanted lattice: unlike a square one, it reaches every row and every column."""
     slant, span = round(spacing**0.5), range(-radius, radius + 1)
@@ -103,3 +121,6 @@ def _offsets(radius: int, spacing: int, gap: int) -> tuple[tuple[int, int], ...]
         for y, x in itertools.product(span, span)
         if (ring := max(abs(y), abs(x)) - gap) == 1 or (ring > 1 and (slant * y + x) % spacing == 0)
     )
+
+
+_known_offsets = functools.lru_cache(64)(_offsets)

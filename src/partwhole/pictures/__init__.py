@@ -1,6 +1,6 @@
 """Pictures, each as the bytes of a PNG file, or of a GIF if it moves."""
 
-from partwhole.pictures.charts import bars, by_step
+from partwhole.pictures.charts import by_step, charts
 from partwhole.pictures.curves import curves
 from partwhole.pictures.errors import confusion, mistakes
 from partwhole.pictures.islands import island_sheet, island_tree, settling
@@ -9,8 +9,8 @@ from partwhole.pictures.sheets import perturbations, plain, reconstructions
 from partwhole.pictures.tree import parse_tree
 
 __all__ = [
-    "bars",
     "by_step",
+    "charts",
     "confusion",
     "curves",
     "generative_fields",

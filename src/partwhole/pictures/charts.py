@@ -1,29 +1,51 @@
 """A study's numbers."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from partwhole.pictures.canvas import png
 
+Spread = Mapping[str, Mapping[str, Sequence[float]]]  # values for each row and column
+_MARKERS = "osD^vP"
 
-def bars(tables: Mapping[str, Mapping[str, Mapping[str, Sequence[float]]]]) -> bytes:
-    """For each table, a panel for each column and a bar for each row, with the spread of its values."""
-    heights = [0.3 * len(table) + 1.1 for table in tables.values()]
+
+def charts(tables: Mapping[str, Spread]) -> bytes:
+    """Each table with the spread of its values: as curves if its columns are numbers, or else as bars."""
+    columns = [list(dict.fromkeys(column for row in table.values() for column in row)) for table in tables.values()]
+    are_curves = [all(map(str.isdecimal, names)) for names in columns]
+    heights = [
+        4 if curves else 0.3 * len(table) + 1.1 for table, curves in zip(tables.values(), are_curves, strict=True)
+    ]
     figure = Figure(figsize=(13, sum(heights)), layout="constrained")
-    for part, (title, table) in zip(
-        figure.subfigures(len(tables), squeeze=False, height_ratios=heights)[:, 0], tables.items(), strict=True
-    ):
+    parts = figure.subfigures(len(tables), squeeze=False, height_ratios=heights)[:, 0]
+    for part, (title, table), names, curves in zip(parts, tables.items(), columns, are_curves, strict=True):
         part.suptitle(title, fontweight="bold")
-        columns = list(dict.fromkeys(column for row in table.values() for column in row))
-        for axes, column in zip(part.subplots(1, len(columns), sharey=True, squeeze=False)[0], columns, strict=True):
-            values = [row.get(column, [np.nan]) for row in table.values()]
-            axes.barh(range(len(table)), [np.mean(each) for each in values], xerr=[np.std(each) for each in values])
-            axes.set(yticks=range(len(table)), yticklabels=list(table), ylim=(len(table) - 0.5, -0.5))
-            axes.set_title(column, fontsize=9)
+        (_curves if curves else _bars)(part, table, names)
+        for axes in part.axes:
             axes.spines[["top", "right"]].set_visible(False)
     return png(figure)
+
+
+def _bars(part: SubFigure, table: Spread, columns: list[str]) -> None:
+    for axes, column in zip(part.subplots(1, len(columns), sharey=True, squeeze=False)[0], columns, strict=True):
+        values = [row.get(column, [np.nan]) for row in table.values()]
+        axes.barh(range(len(table)), [np.mean(each) for each in values], xerr=[np.std(each) for each in values])
+        axes.set(yticks=range(len(table)), yticklabels=list(table), ylim=(len(table) - 0.5, -0.5))
+        axes.set_title(column, fontsize=9)
+
+
+def _curves(part: SubFigure, table: Spread, columns: list[str]) -> None:
+    axes, places = part.subplots(), list(map(int, columns))
+    for marker, (name, row) in zip(itertools.cycle(_MARKERS), table.items()):
+        means, deviations = ([measure(each) for each in row.values()] for measure in (np.mean, np.std))
+        axes.errorbar(list(map(int, row)), means, deviations, marker=marker, label=name)
+    axes.set_xscale("log" if min(places) else "linear")
+    axes.set_xticks(places, [f"{place:,}" for place in places])
+    axes.minorticks_off()
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def by_step(panels: Mapping[str, Mapping[str, Sequence[float]]], measure: str) -> bytes:

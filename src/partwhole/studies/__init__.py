@@ -1,8 +1,21 @@
 """Experiments that anyone can rerun."""
 
-from partwhole.studies.glom import GLOM
+from partwhole.studies import (
+    affine,
+    few_shot,
+    glom,
+    natural,
+    overlap,
+    pose,
+    robustness,
+    routing,
+    scrambled,
+    tree,
+    viewpoint,
+)
 from partwhole.studies.runner import Study, run_study
 
-STUDIES: dict[str, Study] = {"glom": GLOM}
+_MODULES = (routing, overlap, affine, viewpoint, scrambled, robustness, few_shot, pose, tree, natural, glom)
+STUDIES: dict[str, Study] = {module.STUDY.name: module.STUDY for module in _MODULES}
 
 __all__ = ["STUDIES", "run_study"]

@@ -1,8 +1,8 @@
-"""What all studies share: trained models and results that are kept, seeds, tables and pictures."""
+"""What all studies share: trained models and results that are kept, and seeds."""
 
 import json
-import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,12 @@ import torch
 from partwhole import pictures
 from partwhole.errors import InputError
 from partwhole.models.base import Model
+from partwhole.studies.tables import Spread, Table, gathered, markdown
 from partwhole.training import load, run_folder, train
 from partwhole.training.devices import choose_device
 from partwhole.training.display import Display
 from partwhole.training.randomness import seeded
 
-Table = dict[str, dict[str, float]]  # a value for each row and column
 QUICK_EFFORT = 0.12
 
 
@@ -26,58 +26,88 @@ class Lab:
     """Where one seed's experiments run. `effort` is 1 at full size, and scales the training and the samples."""
 
     folder: Path
+    runs: Path  # shared with the other studies
     seed: int
     effort: float
     device: torch.device
     display: Display
+    data: Path | None = None  # the user's, in place of the study's own
 
     def scaled(self, count: int, least: int = 4) -> int:
         return max(least, round(count * self.effort))
 
-    def trained(self, name: str, data: Callable[[], object], **options: Any) -> tuple[Model, float]:
-        """The run of this name, which is made only once, and the seconds that its training took."""
-        folder = self.folder / "runs" / name
-        if not (folder / "curves.png").exists():  # which only a finished run has
-            self.display.say(f"Training {name}, with seed {self.seed}.")
-            train(data(), out=folder, seed=self.seed, device=str(self.device), overwrite=True, quiet=True, **options)
+    def trained(self, name: str, data: Callable[[], object], **options: Any) -> tuple[Model, dict[str, Any]]:
+        """A model, and the last metrics of its training, which happens once. `name` stands for the data."""
+        folder = self.runs / f"{name}-{options.get('model', 'compact')}-{_digest(options)}"
+        if (folder / run_folder.RESUME).exists() or not (folder / run_folder.CONFIG).exists():
+            self.display.say(f"Training {folder.name}, with seed {self.seed}.")
+            train(data(), out=folder, seed=self.seed, device=str(self.device), resume=True, quiet=True, **options)
         last = json.loads((folder / run_folder.METRICS).read_text().splitlines()[-1])
-        return load(folder, device=self.device), last["seconds"]
+        return load(folder, device=self.device), last
+
+    def named(self, own: str) -> str:
+        """What stands for the data in use: the user's, or else the study's `own`."""
+        return own if self.data is None else f"{self.data.stem}-{_digest(self.data)}"
 
     def keep(self, name: str, content: bytes) -> None:
         run_folder.write_file(self.folder / name, content)
 
 
+Experiment = Callable[[Lab], dict[str, Table]]  # gives tables by title
+
+
 @dataclass(frozen=True)
 class Study:
+    name: str
     question: str
     minutes: tuple[int, int]  # for a seed on two cores: quick, and full
-    experiments: Mapping[str, Callable[[Lab], dict[str, Table]]]  # each gives tables by title
+    experiments: Mapping[str, Experiment]
+    takes: str | None = None  # what data a user may give it
+
+
+def by_name(*experiments: Experiment) -> dict[str, Experiment]:
+    return {experiment.__name__: experiment for experiment in experiments}
 
 
 def run_study(
-    study: Study, folder: Path, *, effort: float = 1.0, seeds: int = 1, only: Sequence[str] = (), device: str = "auto"
-) -> str:
-    """Run what `folder` does not hold yet, write results.json, results.md and pictures there, and give the tables."""
+    study: Study,
+    root: Path,
+    *,
+    effort: float = 1.0,
+    seeds: int = 1,
+    only: Sequence[str] = (),
+    data: Path | None = None,
+    device: str = "auto",
+) -> Path:
+    """Run what `root` does not hold yet, and give the folder with results.json, results.md and the pictures."""
     if unknown := [name for name in only if name not in study.experiments]:
         raise InputError(f"There is no experiment {unknown[0]!r}; choose among {', '.join(study.experiments)}.")
-    chosen_device, results = choose_device(device), {}
+    if data is not None and not study.takes:
+        raise InputError(f"The {study.name} study makes its own data; leave the data out.")
+    if data is not None and not (data := data.expanduser().resolve()).exists():
+        raise InputError(f"{data} does not exist; give {study.takes}.")
+    folder = root / (study.name if data is None else f"{study.name}-{data.stem}")
+    chosen_device, results = choose_device(device), dict[str, list[dict[str, Table]]]()
     with Display(quiet=False) as display:
-        labs = [Lab(folder / f"effort-{effort:g}-seed-{k}", k, effort, chosen_device, display) for k in range(seeds)]
-        for name, experiment in study.experiments.items():
-            is_wanted = not only or name in only
-            if is_wanted or all((lab.folder / f"{name}.json").exists() for lab in labs):
-                results[name] = _by_seed([_kept(lab, name, experiment) for lab in labs])
+        for seed in range(seeds):
+            size = f"effort-{effort:g}-seed-{seed}"
+            kept = folder / (size if data is None else f"{size}-{_digest(data)}")
+            lab = Lab(kept, root / "runs" / size, seed, effort, chosen_device, display, data)
+            for name, experiment in study.experiments.items():
+                if not only or name in only or (kept / f"{name}.json").exists():
+                    results.setdefault(name, []).append(_kept(lab, name, experiment))
 
-    for name, tables in results.items():
-        run_folder.write_file(folder / f"{name}.png", pictures.bars(tables))
-    text = "\n".join(line for tables in results.values() for item in tables.items() for line in _markdown(*item))
+    for name, by_seed in results.items():
+        run_folder.write_file(folder / f"{name}.png", pictures.charts(gathered(by_seed)))
+    tables: dict[str, Spread] = gathered([each for by_seed in results.values() for each in by_seed])
+    text = "\n".join(f"## {title}\n\n{markdown(table)}\n" for title, table in tables.items())
     run_folder.write_file(folder / "results.md", text.encode())
-    record = {"effort": effort, "seeds": seeds, "results": results}
+    record = {"study": study.name, "data": data and data.name, "effort": effort, "tables": tables}
     run_folder.write_file(folder / "results.json", json.dumps(record, indent=1).encode())
-    return text
+    return folder
 
 
-def _kept(lab: Lab, name: str, experiment: Callable[[Lab], dict[str, Table]]) -> dict[str, Table]:
+def _kept(lab: Lab, name: str, experiment: Experiment) -> dict[str, Table]:
     if not (path := lab.folder / f"{name}.json").exists():
         run_folder.make_folder(lab.folder)
         lab.display.say(f"Running {name}, with seed {lab.seed}.")
@@ -89,26 +119,5 @@ def _kept(lab: Lab, name: str, experiment: Callable[[Lab], dict[str, Table]]) ->
         raise InputError(f"{path} cannot be read ({error}); delete it, and it will be made again.") from error
 
 
-def _by_seed(results: list[Any]) -> Any:
-    """Alike nests of dicts as one, with a list in place of each value."""
-    if not isinstance(results[0], dict):
-        return results
-    return {key: _by_seed([result[key] for result in results]) for key in results[0]}
-
-
-def _markdown(title: str, table: dict[str, dict[str, list[float]]]) -> Iterator[str]:
-    columns = list(dict.fromkeys(column for row in table.values() for column in row))
-    rows = [["", *columns]] + [[name, *(_cell(row.get(key)) for key in columns)] for name, row in table.items()]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    yield f"## {title}\n"
-    yield from ("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
-    yield ""
-
-
-def _cell(values: list[float] | None) -> str:
-    """The mean over seeds, and their standard deviation."""
-    if values is None:
-        return ""
-    style = ",.0f" if abs(mean := statistics.fmean(values)) >= 100 else ".1f" if abs(mean) > 2 else ".3f"
-    return format(mean, style) + (f" ± {statistics.stdev(values):{style}}" if len(values) > 1 else "")
+def _digest(value: object) -> str:
+    return f"{zlib.crc32(json.dumps(value, sort_keys=True, default=str).encode()):08x}"

@@ -15,21 +15,24 @@ class StepBudget:
 
 
 class TimeBudget:
-    """Ends training early enough for a last validation and the pictures to finish by `deadline`."""
+    """Ends training early enough for a last validation and the pictures to finish in time.
 
-    def __init__(self, deadline: float, seconds: float, validation_batches: float) -> None:
-        self.deadline, self.validation_batches = deadline, validation_batches
+    The command began at `started`. Of `seconds`, a run that resumes at `step` has only what its `progress` leaves.
+    """
+
+    def __init__(self, started: float, seconds: float, validation_batches: float, step: int, progress: float) -> None:
+        seconds *= 1 - progress
+        self.deadline, self.validation_batches = started + seconds, validation_batches
         # A very short budget is not all lost to start-up.
         self.least = min(seconds / 2, _LEAST_SECONDS)
-        self.start, self.reached = time.monotonic(), 0.0
+        self.start, self.first_step, self.first, self.reached = time.monotonic(), step, progress, progress
 
     def progress(self, step: int) -> float:
-        if step:
-            spent = time.monotonic() - self.start
-            # A forward pass takes about a third of a step.
-            closing = _PICTURE_SECONDS + self.validation_batches * spent / step / 3
-            available = max(self.deadline - closing - self.start, self.least)
-            self.reached = min(max(self.reached, spent / available), 1.0)
+        spent = time.monotonic() - self.start
+        # A forward pass takes about a third of a step.
+        closing = _PICTURE_SECONDS + self.validation_batches * spent / max(step - self.first_step, 1) / 3
+        available = max(self.deadline - closing - self.start, self.least)
+        self.reached = min(max(self.reached, self.first + (1 - self.first) * spent / available), 1.0)
         return self.reached
 
 

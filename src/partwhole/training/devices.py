@@ -23,6 +23,13 @@ def choose_device(name: str | torch.device) -> torch.device:
     raise InputError(f"There is no device {str(name)!r} here; choose one of {', '.join(available)}.")
 
 
+def check_precision(precision: str, device: torch.device) -> None:
+    if precision == "float16" and device.type == "cpu":
+        raise InputError("float16 is for GPUs; on a CPU use bfloat16 or float32.")
+    if precision == "bfloat16" and not has_bfloat16(device):
+        raise InputError(f"This {device} has no bfloat16 instructions, so it would be slower; use float32.")
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulating it is slower than float32."""
     if device.type == "cpu":

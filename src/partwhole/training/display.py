@@ -17,7 +17,9 @@ _EPOCH_SECONDS = 3.0  # a small set has a hundred quick epochs
 class Display:
     """A live bar on a terminal. Anywhere else, such as a log file, a line at intervals."""
 
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, silent: bool = False) -> None:
+        """`quiet` still shows warnings. `silent` is for a process whose warnings another one shows."""
+        quiet, self.silent = quiet or silent, silent
         self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self.live = self.console.is_terminal or self.console.is_jupyter
         self.bar = rich.Progress(
@@ -30,7 +32,7 @@ class Display:
             disable=quiet or not self.live,
         )
         self.task = self.bar.add_task("", total=1)
-        self.averages: list[float] = []
+        self.first, self.latest = 0.0, ""
 
     def __enter__(self) -> "Display":
         self.start = self.logged = time.monotonic()
@@ -49,10 +51,10 @@ class Display:
 
     def warn(self, message: str) -> None:
         """Shown even when progress is not."""
-        if self.console.quiet:
-            print(f"Warning: {message}", file=sys.stderr)
-        else:
+        if not self.console.quiet:
             self.say(f"Warning: {message}")
+        elif not self.silent:
+            print(f"Warning: {message}", file=sys.stderr)
 
     @contextlib.contextmanager
     def counting(self, doing: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -65,13 +67,17 @@ class Display:
             self._show(done / total, f"{doing}: {done:,} of {total:,}")
 
         yield advance
-        self.start = time.monotonic()
 
-    def step(self, epoch: int, progress: float, loss: float, accuracy: float | None) -> None:
-        latest = [loss] if accuracy is None else [loss, accuracy]
-        self.averages = [0.9 * old + 0.1 * new for old, new in zip(self.averages or latest, latest, strict=True)]
-        minutes, seconds = divmod(round((time.monotonic() - self.start) * (1 - progress) / max(progress, 1e-9)), 60)
-        self._show(progress, f"{progress:4.0%}  epoch {epoch}  {_scores(*self.averages)}  {minutes}:{seconds:02} left")
+    def begin(self, progress: float) -> None:
+        self.start, self.first = time.monotonic(), progress
+
+    def scores(self, loss: float, accuracy: float | None) -> None:
+        self.latest = _scores(loss, accuracy)
+
+    def step(self, epoch: int, progress: float) -> None:
+        left = (time.monotonic() - self.start) * (1 - progress) / max(progress - self.first, 1e-9)
+        minutes, seconds = divmod(round(left), 60)
+        self._show(progress, f"{progress:4.0%}  epoch {epoch}  {self.latest}  {minutes}:{seconds:02} left")
 
     def epoch(self, metrics: dict[str, Any], is_last: bool) -> None:
         if metrics["seconds"] < self.reported + _EPOCH_SECONDS and not is_last:

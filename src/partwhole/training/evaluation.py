@@ -23,6 +23,7 @@ from partwhole.training.display import Display
 from partwhole.training.intake import prepared, warn_of_copies
 from partwhole.training.island_report import PROBE_IMAGES, island_report, probe_report
 from partwhole.training.motion_report import motion_pictures, motion_report
+from partwhole.training.run_config import RunConfig
 from partwhole.training.run_pictures import error_pictures, island_sheet, worst_mistakes
 from partwhole.training.scoring import score, vitals
 
@@ -82,7 +83,7 @@ def evaluate(
             report, drawn = _of_classes(model, ready, display)
 
         pictures: list[str] = []
-        if out is not None or folder.parent != run_folder.SHIPPED:
+        if out is not None or not run_folder.is_borrowed(run):
             try:
                 run_folder.make_folder(folder := Path(out or folder).expanduser())
                 for file, content in drawn().items():
@@ -161,7 +162,7 @@ def _ready(model: Model, split: Split, name: str, display: Display) -> Split:
 
 
 def _choose(
-    config: run_folder.RunConfig, run: object, data: object, split: str | None, include: Include, labelled: bool
+    config: RunConfig, run: object, data: object, split: str | None, include: Include, labelled: bool
 ) -> tuple[DataSet, str, dict[str, Split]]:
     """The data, the name of the split to score, and the splits that were read."""
     training = config.training

@@ -1,6 +1,7 @@
 """From what the user gave to splits that a model can train on, with an account of what was found."""
 
 import dataclasses
+import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile, profile
 from partwhole.data.survey import Survey, survey
 from partwhole.errors import InputError
-from partwhole.models.base import Model
+from partwhole.models.base import MAX_SIDE, Model
 from partwhole.training import summary
 from partwhole.training.display import Display
-from partwhole.training.options import MAX_SIDE, Options
+from partwhole.training.options import Options
+from partwhole.training.team import Team
 
 KEPT_SIDE = 64
 _LEAST_SIDE = 8
@@ -36,8 +38,38 @@ class Intake:
     profile: Profile
     fingerprints: Tensor  # of the training images
 
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.fingerprints.numpy().tobytes() + self.train.labels.numpy().tobytes()).hexdigest()
 
-def take_in(data: object, options: Options, kind: type[Model], display: Display) -> Intake:
+
+@dataclass(frozen=True)
+class Rations:
+    """The shares of the images that there is time for. All processes take the same, and so does a resumed run."""
+
+    shares: dict[str, float]
+    team: Team
+    display: Display
+
+    def affordable(
+        self, splits: dict[str, Split], work: Callable[[Split], object], seconds: float, doing: str
+    ) -> dict[str, Split]:
+        """As much of each split as `work` gets through in `seconds`, going by a trial."""
+        trial = splits["train"].take(even_sample(splits["train"], _TRIAL_IMAGES))
+        work(trial.take(torch.tensor([0])))  # the first call is slow
+        start = time.monotonic()
+        work(trial)
+        (needed,) = self.team.highest((time.monotonic() - start) / len(trial) * sum(map(len, splits.values())))
+        if (share := self.shares.setdefault(doing.lower(), min(max(seconds, 10) / needed, 1))) >= 1:
+            return splits
+        self.display.warn(
+            f"{doing} all the images would take {needed / 60:.1f} minutes, so about {share:.0%} of them are used; "
+            "allow more minutes to use them all."
+        )
+        return {name: hold_out(split, 1 - share, seed=0)[0] for name, split in splits.items()}
+
+
+def take_in(data: object, options: Options, kind: type[Model], rations: Rations, display: Display) -> Intake:
     found = open_data(data, include=options.include, labelled=kind.needs_labels)
     for note in found.notes:
         display.warn(note)
@@ -55,7 +87,7 @@ def take_in(data: object, options: Options, kind: type[Model], display: Display)
 
     if options.minutes and isinstance(splits["train"].images, Loose):
         trial = Preprocessing().prepare
-        splits = affordable(splits, lambda few: trial(few, (3, 64, 64)), 15 * options.minutes, "Reading", display)
+        splits = rations.affordable(splits, lambda few: trial(few, (3, 64, 64)), 15 * options.minutes, "Reading")
     with display.counting("Looking at the images", len(splits["train"])) as advance:
         seen = survey(splits["train"], advance)
     display.say(summary.of_data(found, splits, seen))
@@ -111,24 +143,6 @@ def warn_of_copies(split: Split, name: str, known: Tensor, display: Display) -> 
             f"{len(copies):,} of {len(split):,} {name} images, such as {example}, are identical to training images; "
             "such duplicates flatter the score."
         )
-
-
-def affordable(
-    splits: dict[str, Split], work: Callable[[Split], object], seconds: float, doing: str, display: Display
-) -> dict[str, Split]:
-    """As much of each split as `work` gets through in `seconds`, going by a trial."""
-    trial = splits["train"].take(even_sample(splits["train"], _TRIAL_IMAGES))
-    work(trial.take(torch.tensor([0])))  # the first call is slow
-    start = time.monotonic()
-    work(trial)
-    needed = (time.monotonic() - start) / len(trial) * sum(map(len, splits.values()))
-    if (share := max(seconds, 10) / needed) >= 1:
-        return splits
-    display.warn(
-        f"{doing} all the images would take {needed / 60:.1f} minutes, so about {share:.0%} of them are used; "
-        "allow more minutes to use them all."
-    )
-    return {name: hold_out(split, 1 - share, seed=0)[0] for name, split in splits.items()}
 
 
 def _trainable(found: DataSet, needs_labels: bool) -> Split:

@@ -1,109 +1,98 @@
 """The training loop."""
 
-import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.errors import DivergedError
 from partwhole.models.base import Model
-from partwhole.models.recipes import Recipe
 from partwhole.training.budget import Budget
+from partwhole.training.checkpoint import Position
 from partwhole.training.display import Display
-from partwhole.training.metrics import are_right
-from partwhole.training.optimizers import create_optimizers, rate_factor
+from partwhole.training.keeper import Keeper
+from partwhole.training.randomness import derived
 from partwhole.training.scoring import measure
+from partwhole.training.stepper import Stepper
+from partwhole.training.team import Team
 
-_SNAPSHOT_STEPS = 20
+_LOOK_STEPS = 20  # between readings of the loss, each of which makes a GPU wait
+_TARGET_STEPS = 50  # between validations, when there is an accuracy to reach
 _PATIENCE = 0.3  # of a run, before a model is expected to make sense
 
 
 def fit(
-    model: Model,
+    stepper: Stepper,
     train: Split,
     validation: Split | None,
-    recipe: Recipe,
     budget: Budget,
-    *,
-    seed: int,
-    bfloat16: bool,
+    at: Position,
+    keeper: Keeper,
     display: Display,
-) -> Iterator[dict[str, Any]]:
-    """Train until the budget is spent, and yield the metrics of each epoch. The last may be a partial one.
+) -> None:
+    """Train from `at`, which moves along, until the budget is spent. The last epoch may be a partial one.
 
     If the loss stops being finite, the model goes back to weights whose loss was, and `DivergedError` is raised.
     """
-    device = model.device
-    generator = torch.Generator().manual_seed(seed)
-    optimizers = create_optimizers(model, recipe)
-    good_step, good_weights = 0, _snapshot(model)
-    step, progress, start, doubted = 0, 0.0, time.monotonic(), False
-    repeats = balanced_repeats(train, recipe.balance)
-    momenta = {norm: norm.momentum or 0 for norm in model.modules() if isinstance(norm, nn.BatchNorm2d)}
+    model, recipe, options, team = stepper.model, stepper.recipe, stepper.options, stepper.team
+    repeats, guard, tally = balanced_repeats(train, recipe.balance), _Guard(model, at.step), _Tally(team)
+    start, doubted = time.monotonic() - at.seconds, False
     model.train()
 
-    for epoch in itertools.count(1):
-        totals: Counter[str] = Counter()
-        seen = 0
-        for indices in shuffled_batches(repeats, recipe.batch_size, generator):
-            images, targets = (each.to(device) for each in model.lesson(train, indices))
-            images = recipe.augmentation(images, generator)
-            candidate = _snapshot(model) if step % _SNAPSHOT_STEPS == 0 else None
+    def look() -> None:
+        if means := tally.add_to(at):
+            guard.check(means["loss"], at.step)
+            display.scores(means["loss"], means.get("accuracy"))
+        at.seconds = time.monotonic() - start
 
-            # Their first statistics are arbitrary, and in a short run would never fade.
-            for norm, momentum in momenta.items():
-                norm.momentum = max(momentum, 1 / (step + 1))
+    def validate(split: Split) -> tuple[dict[str, float], str | None]:
+        team.align_statistics(model)
+        return measure(model, split, team)
 
-            with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-                terms, scores = model.examine(images, targets, progress)
-            loss = torch.stack(list(terms.values())).sum()
-            if not loss.isfinite() or (candidate is not None and not all_finite(candidate)):
-                raise _roll_back(model, good_weights, good_step, step)
-            if candidate is not None:
-                good_step, good_weights = step, candidate
+    while at.progress < 1:
+        order = torch.Generator().manual_seed(derived(options.seed, len(at.history)))
+        batches = shuffled_batches(repeats, recipe.batch_size, order)
+        while at.batch < len(batches) and at.progress < 1:
+            if is_looked_at := at.step % _LOOK_STEPS == 0:
+                guard.propose(at.step)
+            tally.add(stepper(train, batches[at.batch], at.step, at.progress), len(batches[at.batch]))
+            at.step, at.batch = at.step + 1, at.batch + 1
 
-            model.zero_grad()
-            loss.backward()
-            for optimizer in optimizers:
-                for group in optimizer.param_groups:
-                    group["lr"] = optimizer.defaults["lr"] * rate_factor(recipe, step, progress)
-                optimizer.step()
+            at.progress, is_due, signal = team.highest(budget.progress(at.step), keeper.is_due(), keeper.signal)
+            if options.until and validation and at.step % _TARGET_STEPS == 0:
+                at.progress = max(at.progress, float(validate(validation)[0]["accuracy"] >= options.until))
+            if is_looked_at or is_due or signal:
+                look()
+            if (is_due or signal) and at.progress < 1:
+                guard.check(team.highest(0 if all_finite(model.state_dict()) else math.inf)[0], at.step)
+                keeper.checkpoint(stepper, at, int(signal))
+            display.step(len(at.history) + 1, at.progress)
 
-            accuracy = {} if scores is None else {"accuracy": are_right(scores, targets).float().mean()}
-            values = {name: value.item() for name, value in {"loss": loss, **terms, **accuracy}.items()}
-            totals.update({name: value * len(images) for name, value in values.items()})
-            step, seen = step + 1, seen + len(images)
-            progress = budget.progress(step)
-            display.step(epoch, progress, values["loss"], values.get("accuracy"))
-            if progress >= 1:
-                break
-
+        look()
         # No later step may come to check the last update, so the last batch does without a validation split.
-        checked, doubt = measure(model, validation or train.take(indices))
-        if not math.isfinite(checked["loss"]) or not all_finite(model.state_dict()):
-            raise _roll_back(model, good_weights, good_step, step)
+        checked, doubt = validate(validation or train.take(batches[at.batch - 1]))
+        guard.check(checked["loss"] if all_finite(model.state_dict()) else math.inf, at.step)
+        seen = at.sums.pop("images")
         metrics = {
-            "epoch": round(epoch - 1 + seen / len(train), 3),
-            "step": step,
+            "epoch": round(len(at.history) + seen / len(train), 3),
+            "step": at.step,
+            "images": len(at.history) * len(train) + int(seen),
             "seconds": round(time.monotonic() - start, 2),
-            "learning_rate": optimizers[0].param_groups[0]["lr"],
-            **{f"train_{name}": total / seen for name, total in totals.items()},
+            "learning_rate": stepper.learning_rate,
+            **{f"train_{name}": total / seen for name, total in at.sums.items()},
             **({f"validation_{name}": value for name, value in checked.items()} if validation else {}),
         }
-        progress = budget.progress(step)
-        display.epoch(metrics, is_last=progress >= 1)
-        if doubt and (progress >= 1 or (progress >= _PATIENCE and not doubted)):
+        at.history, at.batch, at.sums = [*at.history, metrics], 0, {}
+        is_reached = options.until is not None and metrics["validation_accuracy"] >= options.until
+        (at.progress,) = team.highest(max(at.progress, budget.progress(at.step), float(is_reached)))
+        keeper.log(metrics)
+        display.epoch(metrics, is_last=at.progress >= 1)
+        if doubt and (at.progress >= 1 or (at.progress >= _PATIENCE and not doubted)):
             display.warn(doubt)
             doubted = True
-        yield metrics
-        if progress >= 1:
-            return
 
 
 def balanced_repeats(split: Split, balance: float) -> Tensor:
@@ -125,16 +114,49 @@ def shuffled_batches(repeats: Tensor, batch_size: int, generator: torch.Generato
 
 def all_finite(weights: dict[str, Tensor]) -> bool:
     """Batch normalisation's statistics can overflow while the training loss, which ignores them, stays finite."""
-    return all(tensor.isfinite().all() for tensor in weights.values())
+    return bool(torch.stack([tensor.isfinite().all() for tensor in weights.values()]).all())
 
 
-def _snapshot(model: Model) -> dict[str, Tensor]:
-    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
+class _Tally:
+    """Sums that stay on the device until they are read."""
+
+    def __init__(self, team: Team) -> None:
+        self.team, self.sums, self.images = team, dict[str, Tensor](), 0
+
+    def add(self, sums: dict[str, Tensor], images: int) -> None:
+        self.sums = {name: self.sums.get(name, 0) + total.float() for name, total in sums.items()}
+        self.images += images
+
+    def add_to(self, at: Position) -> dict[str, float]:
+        """Gives the means over all processes since the last reading."""
+        totals: Counter[str] = Counter()
+        for theirs in self.team.gathered({name: total.item() for name, total in self.sums.items()}):
+            totals.update(theirs)
+        for name, total in {**totals, "images": self.images}.items():
+            at.sums[name] = at.sums.get(name, 0) + total
+        means = {name: total / self.images for name, total in totals.items()}
+        self.sums, self.images = {}, 0
+        return means
 
 
-def _roll_back(model: Model, weights: dict[str, Tensor], good_step: int, step: int) -> DivergedError:
-    model.load_state_dict(weights)
-    return DivergedError(
-        f"The loss or the weights stopped being finite at step {step}, so the run keeps the weights of step "
-        f"{good_step}; try a lower learning rate."
-    )
+class _Guard:
+    """Keeps recent weights whose loss was finite."""
+
+    def __init__(self, model: Model, step: int) -> None:
+        self.model = model
+        self.propose(step)
+        self.good = self.proposed
+
+    def propose(self, step: int) -> None:
+        self.proposed = step, {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+
+    def check(self, loss: float, step: int) -> None:
+        """`loss` covers the proposed weights."""
+        if not math.isfinite(loss):
+            self.model.load_state_dict(self.good[1])
+            raise DivergedError(
+                f"The loss or the weights stopped being finite by step {step}, so the run keeps the weights of step "
+                f"{self.good[0]}; try a lower learning rate."
+            )
+        if self.proposed is not self.good and all_finite(self.proposed[1]):
+            self.good = self.proposed

@@ -15,10 +15,11 @@ from pydantic import BeforeValidator, Field
 from partwhole.data.augment import Augmentation
 from partwhole.data.preprocessing import Resize
 from partwhole.errors import InputError
-from partwhole.models.base import validated
+from partwhole.models.base import MAX_SIDE, validated
 from partwhole.models.recipes import Recipe
 
-MAX_SIDE = 2048
+_FLAGS = {"set": "model_options", "from": "start_from"}
+_INCIDENTAL = {"out", "device", "resume", "checkpoint_every", "tensorboard", "overwrite", "quiet"}
 
 
 def _sides(size: object) -> object:
@@ -28,6 +29,7 @@ def _sides(size: object) -> object:
     return [*sides, *sides] if len(sides) == 1 else sides
 
 
+Text = Annotated[str, BeforeValidator(lambda value: value if value is None else str(value))]
 Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=2, le=MAX_SIDE)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -43,13 +45,14 @@ class Options:
     out: Path | None = None
     epochs: Count | None = None
     minutes: Positive | None = None
+    until: Annotated[float, Field(gt=0, le=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     include: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
     validation: Annotated[float, Field(ge=0, lt=1)] | None = None
     size: Annotated[tuple[Side, Side], BeforeValidator(_sides)] | None = None
     channels: Annotated[int, Field(ge=1, le=4)] | None = None
     resize: Resize = "pad"
-    backbone: Annotated[str, BeforeValidator(str)] | None = None
+    backbone: Text | None = None
     routing: str | None = None
     batch_size: Count | None = None
     learning_rate: Positive | None = None
@@ -58,19 +61,30 @@ class Options:
     augment: bool = True
     augmentation: dict[str, Any] = field(default_factory=dict)
     model_options: dict[str, Any] = field(default_factory=dict)
-    device: Annotated[str, BeforeValidator(str)] = "auto"
-    precision: Literal["float32", "bfloat16"] = "float32"
+    device: Text = "auto"
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    accumulate: Count = 1
+    start_from: Text | None = None
+    resume: bool = False
+    checkpoint_every: Positive | None = None
+    tensorboard: bool = False
     overwrite: bool = False
     quiet: bool = False
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.minutes is not None:
             raise InputError("Both epochs and minutes are set; give only one of them.")
+        if self.resume and self.overwrite:
+            raise InputError("Both resume and overwrite are set; give only one of them.")
         validated(Augmentation, self.augmentation, "the augmentation")
 
-    def applied_to(self, recipe: Recipe) -> Recipe:
+    def decisive(self) -> dict[str, Any]:
+        """Those on which the weights depend, as JSON has them."""
+        return pydantic.TypeAdapter(Options).dump_python(self, mode="json", exclude=_INCIDENTAL)
+
+    def applied_to(self, recipe: Recipe, rate_share: float = 1.0) -> Recipe:
         given = {name: getattr(self, name) for name in ("epochs", "batch_size", "weight_decay", "balance")}
-        learning_rate = self.learning_rate or recipe.learning_rate
+        learning_rate = self.learning_rate or rate_share * recipe.learning_rate
         changes = (vars(recipe.augmentation) if self.augment else {}) | self.augmentation
         return dataclasses.replace(
             recipe,
@@ -106,7 +120,7 @@ def key_name(text: str) -> str:
 def _spelled(value: Any, path: Path) -> Any:
     if not isinstance(value, dict):
         return value
-    table = {"model_options" if key_name(key) == "set" else key_name(key): item for key, item in value.items()}
+    table = {_FLAGS.get(key_name(key), key_name(key)): item for key, item in value.items()}
     if len(table) < len(value):
         raise InputError(f"{path} spells one key in two ways among {', '.join(value)}; keep one of them.")
     return {key: _spelled(item, path) for key, item in table.items()}

@@ -1,32 +1,31 @@
 """A model on disk: its config and its weights. Reading one runs no pickle code."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from importlib import metadata
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import pydantic
+import filelock
 import safetensors.torch
 import torch
 
-from partwhole.data.preprocessing import Preprocessing
 from partwhole.errors import InputError
-from partwhole.models import model_class
-from partwhole.models.base import FROZEN, Familiar, Model, validated
-from partwhole.models.recipes import Recipe
+from partwhole.models import model_from
+from partwhole.models.base import FROZEN, Model
+from partwhole.training import hub
 from partwhole.training.devices import choose_device
+from partwhole.training.model_card import may_replace, model_card
+from partwhole.training.run_config import RunConfig
 
-FORMAT_VERSION = 1
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
-FINGERPRINTS = "fingerprints.safetensors"
+FINGERPRINTS, RESUME, CARD, BOARD = "fingerprints.safetensors", "resume.pt", "README.md", "tensorboard"
 SHIPPED = Path(__file__).parents[1] / "weights"
+_LOCK = ".lock"
 PICTURES = (
     "confusion.png",
     "fields.png",
@@ -41,53 +40,7 @@ PICTURES = (
     "settling.gif",
     "transformations.png",
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Training:
-    data: str  # empty for data from Python
-    include: tuple[str, ...] = ()
-    images: int | None = None  # in its training split, before any was held out
-    epochs: int | None
-    minutes: float | None
-    validation: float  # the share of training images that was held out
-    precision: str
-    recipe: Recipe
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunConfig:
-    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
-
-    format_version: int = FORMAT_VERSION
-    package_version: str = metadata.version("partwhole")
-    model: str
-    model_config: dict[str, Any]
-    classes: tuple[str, ...]
-    multi_label: bool = False
-    preprocessing: Preprocessing = Preprocessing()  # noqa: RUF009
-    familiar: Familiar | None = None
-    seed: int | None = None
-    training: Training | None = None
-
-    @classmethod
-    def of(cls, model: Model, **fields: Any) -> "RunConfig":
-        return cls(
-            model=model.name,
-            model_config=dataclasses.asdict(model.config),
-            classes=tuple(map(str, model.classes)),
-            multi_label=model.multi_label,
-            preprocessing=model.preprocessing,
-            familiar=model.familiar,
-            **fields,
-        )
-
-    def check_classes(self, count: int, owner: object) -> None:
-        if len(self.classes) != count or len(set(self.classes)) != count:
-            raise InputError(
-                f"{owner} has {len(self.classes)} class names, {len(set(self.classes))} of them distinct, for "
-                f"{count} classes; give each class a name of its own."
-            )
+_CONTENTS = (CONFIG, WEIGHTS, METRICS, FINGERPRINTS, FROZEN, BOARD, *PICTURES)
 
 
 def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -97,18 +50,43 @@ def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
         raise TypeError(f"Expected a model from create_model, but received a {type(model).__name__}.")
     config, folder = RunConfig.of(model), Path(folder).expanduser()
     config.check_classes(model.config.num_classes, "The model")
-    require_free(folder, overwrite)
+    with claimed(folder):
+        require_free(folder, overwrite)
+        (folder / RESUME).unlink(missing_ok=True)
+        start_afresh(folder, model, None)
+        write_run(folder, config, model, [])
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """One process writes to a run. The system frees the lock however that ends. Folders made in vain go again."""
+    made = list(itertools.takewhile(lambda each: not each.exists(), (folder, *folder.parents)))
     make_folder(folder)
-    write_constants(folder, model, None)
-    write_run(folder, config, model, [])
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another process is writing to {folder}; wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        with contextlib.suppress(OSError):
+            for each in made:
+                each.rmdir()
 
 
-def write_constants(folder: Path, model: Model, fingerprints: torch.Tensor | None) -> None:
-    """What stays the same throughout a run."""
+def start_afresh(folder: Path, model: Model, fingerprints: torch.Tensor | None) -> None:
+    """Remove an older run, its config first, and write what stays the same throughout the new one."""
+    for path in (folder / name for name in _CONTENTS):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
     model.store_frozen(folder)
-    if fingerprints is None:
-        (folder / FINGERPRINTS).unlink(missing_ok=True)
-    else:
+    if fingerprints is not None:
         write_file(folder / FINGERPRINTS, safetensors.torch.save({"train": fingerprints}))
 
 
@@ -123,8 +101,10 @@ def write_run(folder: Path, config: RunConfig, model: Model, history: list[dict[
     """Pictures that are there show other weights, and are removed."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.learner.state_dict().items()}
     write_file(folder / WEIGHTS, safetensors.torch.save(tensors))
-    write_file(folder / CONFIG, (json.dumps(dataclasses.asdict(config), indent=2) + "\n").encode())
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
+    write_file(folder / CONFIG, config.to_json().encode())
+    if may_replace(folder / CARD):
+        write_file(folder / CARD, model_card(config, model, history).encode(errors="replace"))
     for name in PICTURES:
         (folder / name).unlink(missing_ok=True)
 
@@ -144,9 +124,10 @@ def make_folder(folder: Path) -> None:
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
-    taken = [name for name in (WEIGHTS, CONFIG, METRICS, FINGERPRINTS, FROZEN, *PICTURES) if (folder / name).exists()]
+    taken = [name for name in (RESUME, *_CONTENTS) if (folder / name).exists()]
     if taken and not overwrite:
-        raise InputError(f"{folder} already holds {taken[0]}; choose another folder, or ask to overwrite it.")
+        verbs = "resume or overwrite" if RESUME in taken else "overwrite"
+        raise InputError(f"{folder} already holds {taken[0]}; choose another folder, or ask to {verbs} it.")
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -166,6 +147,9 @@ def write_file(path: Path, content: bytes) -> None:
 
 def locate(run: str | Path) -> Path:
     """A run's folder. A name such as `mnist` means the shipped weights, unless a run of that name is here."""
+    if isinstance(run, str) and run.startswith(hub.PREFIX):
+        read_config(hub.fetched(run, (CONFIG,)))  # before any weights are fetched
+        return hub.fetched(run, (CONFIG, WEIGHTS, FINGERPRINTS, f"{FROZEN}/*.json", f"{FROZEN}/*.safetensors"))
     shipped = {folder.name: folder for folder in sorted(SHIPPED.glob("*/"))}
     if (Path(run).expanduser() / CONFIG).is_file():
         return Path(run).expanduser()
@@ -177,28 +161,25 @@ def locate(run: str | Path) -> Path:
     )
 
 
+def is_borrowed(run: str | Path) -> bool:
+    """Whether its folder is the package's or the Hub's, and not one to write in."""
+    return str(run).startswith(hub.PREFIX) or locate(run).parent == SHIPPED
+
+
 def read_config(run: str | Path) -> RunConfig:
     path = locate(run) / CONFIG
     try:
-        fields = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({error}); restore it from a copy.") from error
-    version = fields.get("format_version") if isinstance(fields, dict) else None
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version!r}, and this partwhole reads version {FORMAT_VERSION}; "
-            "upgrade partwhole, or check that the folder is a run."
-        )
-    return validated(RunConfig, fields, str(path))
+        return RunConfig.from_json(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); restore it from a copy.") from error
 
 
 @torch.inference_mode(False)  # parsing takes gradients through the weights
 def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
     """The model of a run folder, in evaluation mode, with its class names in `classes`."""
     config, folder = read_config(run), locate(run)
-    kind = model_class(config.model)
     with torch.device("meta"):  # allocates nothing, whatever the config asks for, and draws no random numbers
-        model = kind.restored(validated(kind.config_class, config.model_config, str(folder / CONFIG)), folder)
+        model = model_from(config.model, config.model_config, str(folder / CONFIG), folder)
     config.check_classes(model.config.num_classes, folder / CONFIG)
     try:
         stored = safetensors.torch.load((folder / WEIGHTS).read_bytes())
@@ -215,6 +196,9 @@ def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
     model.learner.load_state_dict(
         {name: stored[name].to(expected[name].dtype, copy=True) for name in stored}, assign=True
     )
-    model.classes, model.multi_label = config.classes, config.multi_label
+    if spoiled := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
+        raise InputError(f"{spoiled[0]} in {folder / WEIGHTS} is not finite; restore the file from a copy.")
+    model.classes = config.classes
+    model.multi_label = model.learner.multi_label = config.multi_label
     model.preprocessing, model.familiar = config.preprocessing, config.familiar
     return model.to(choose_device(device)).eval()

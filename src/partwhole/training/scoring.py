@@ -18,6 +18,8 @@ from partwhole.parsing import ParseTree
 from partwhole.training.metrics import accuracies
 from partwhole.training.motion_report import motion_report
 from partwhole.training.randomness import seeded
+from partwhole.training.team import Team
+from partwhole.transfer import sent
 
 FAMILIAR_SAMPLE, _ENOUGH_HELD_OUT = 512, 100
 SETTLED_SAMPLE, _PARSED_SAMPLE = 128, 16
@@ -32,30 +34,33 @@ def batch_size(model: Model) -> int:
 def batches(model: Model, split: Split) -> Iterator[tuple[Tensor, Tensor]]:
     for first in range(0, len(split), size := batch_size(model)):
         images, labels = split.batch(slice(first, first + size))
-        yield images.to(model.device), labels.to(model.device)
+        yield sent(images, model.device), sent(labels, model.device)
 
 
 @torch.no_grad()
 def score(model: Model, split: Split, advance: Callable[[int], object] = int) -> tuple[Tensor, float]:
     """The scores (count, classes), and the mean loss."""
-    scores, loss, learner = [], 0.0, model.learner
+    scores, loss = [], 0.0
     with model.evaluating():
         for images, labels in batches(model, split):
-            output = learner(inputs := model.encode(images))
-            loss += len(labels) * float(sum(learner.loss_of(output, inputs, labels, 1.0).values()))
-            scores.append(output.scores.float().cpu())
+            terms, found = model.examine(images, labels, 1.0)
+            assert found is not None
+            loss += len(labels) * float(sum(terms.values()))
+            scores.append(found.float().cpu())
             advance(len(labels))
     return torch.cat(scores), loss / len(split)
 
 
-def measure(model: Model, split: Split) -> tuple[dict[str, float], str | None]:
+def measure(model: Model, split: Split, team: Team) -> tuple[dict[str, float], str | None]:
     """What training records of each epoch, and any reason to doubt the model."""
     if isinstance(model, Settles):
         return _measure_islands(model, split)
     if isinstance(model, Transforms):
         report = motion_report(model, split, most=FAMILIAR_SAMPLE)
         return {key: report[key] for key in ("loss", "error", "copy_error", "slope")}, None
-    scores, loss = score(model, split)
+    own = split.take(team.share(torch.arange(len(split))))
+    shares = [share for share in team.gathered(len(own) and score(model, own)) if share]
+    scores, loss = torch.cat([each for each, _ in shares]), sum(len(each) * mean for each, mean in shares) / len(split)
     return {"loss": loss, **accuracies(scores, split.labels)}, None
 
 

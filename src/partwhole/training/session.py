@@ -1,35 +1,36 @@
 """From data and options to a finished run folder."""
 
+import contextlib
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from partwhole.data import Split
-from partwhole.data.augment import Augmentation
-from partwhole.errors import InputError
-from partwhole.models import build_model, model_class
-from partwhole.models.abilities import Settles, Transforms
+from partwhole.errors import DivergedError, InputError
+from partwhole.models import model_class
+from partwhole.models.abilities import Settles
 from partwhole.models.base import Model, validated
-from partwhole.models.capsule_classifier import CapsuleConfig
-from partwhole.models.pretrained import Pretrained
-from partwhole.training import run_folder, summary
+from partwhole.models.recipes import Recipe
+from partwhole.training import fine_tuning, planning, run_folder, summary
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
-from partwhole.training.devices import choose_device, has_bfloat16
+from partwhole.training.checkpoint import Checkpoint, Position
+from partwhole.training.devices import check_precision
 from partwhole.training.display import Display
-from partwhole.training.intake import Intake, affordable, take_in
-from partwhole.training.loop import all_finite, fit
+from partwhole.training.intake import Intake, Rations, take_in
+from partwhole.training.interruption import held_back
+from partwhole.training.keeper import Keeper, summary_writer
+from partwhole.training.loop import fit
 from partwhole.training.options import Options
 from partwhole.training.randomness import seeded
+from partwhole.training.run_config import RunConfig, Training
 from partwhole.training.run_pictures import draw_run
 from partwhole.training.scoring import FAMILIAR_SAMPLE, SETTLED_SAMPLE, encoded, familiar_bounds
-
-_CHECKPOINT_SECONDS = 30.0
+from partwhole.training.stepper import Stepper
+from partwhole.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -42,136 +43,171 @@ class Run:
 def train(
     data: object,
     *,
-    model: str = "compact",
+    model: str | None = None,
     out: str | Path | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
-    seed: int = 0,
+    until: float | None = None,
+    seed: int | None = None,
     include: str | Sequence[str] = (),
     validation: float | None = None,
     size: int | tuple[int, int] | None = None,
     channels: int | None = None,
-    resize: str = "pad",
+    resize: str | None = None,
     backbone: str | Path | None = None,
     routing: str | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     weight_decay: float | None = None,
     balance: float | None = None,
-    augment: bool = True,
+    augment: bool | None = None,
     augmentation: Mapping[str, Any] | None = None,
     model_options: Mapping[str, Any] | None = None,
     device: str = "auto",
-    precision: str = "float32",
+    precision: str | None = None,
+    accumulate: int | None = None,
+    start_from: str | Path | None = None,
+    resume: bool = False,
+    checkpoint_every: float | None = None,
+    tensorboard: bool = False,
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Run:
     """Train a model, and leave a run folder. The test split is only checked for copies of training images.
 
     `data` is a name, a path, a pair of images and labels, a `torch.utils.data.Dataset`, or a dict of those by
-    split. The options are those of `partwhole train`, and what is left as None is chosen from the data.
+    split. The options are those of `partwhole train`, and what is left as None has its default, is chosen
+    from the data, or with `resume` is as the run began. Under `torchrun`, every process makes the same call.
     """
     given = {name: value for name, value in locals().items() if name != "data" and value is not None}
-    started = time.monotonic()
+    started, team = time.monotonic(), Team.join()
     options = validated(Options, given, "the training options")
-    name, model_options = _model_and_fields(options)
-    chosen_device = choose_device(options.device)
-    if options.precision == "bfloat16" and not has_bfloat16(chosen_device):
-        raise InputError(f"This {chosen_device} has no bfloat16 instructions, so it would be slower; use float32.")
+    if options.start_from and not options.resume:
+        options = validated(Options, fine_tuning.inherited_options(options.start_from, given), "the training options")
+    if options.tensorboard:
+        summary_writer()
+
+    with contextlib.ExitStack() as stack:
+        display = stack.enter_context(Display(options.quiet, silent=not team.is_writer))
+        folder, stored = team.by_writer(lambda: _opened(data, options, stack))
+        if stored:
+            options = planning.resumed_options(options, given, stored.config, folder)
+        elif options.start_from and options.resume:
+            options = validated(Options, fine_tuning.inherited_options(options.start_from, given), "the options")
+        return _session(data, options, folder, stored, started, team, display)
+
+
+def _opened(data: object, options: Options, stack: contextlib.ExitStack) -> tuple[Path, Checkpoint | None]:
+    """The run's folder, which is this process's until `stack` closes, and what there is to resume."""
     label = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "data"
-    folder = _unused_folder(f"{label}-{name}") if options.out is None else options.out.expanduser()
-    run_folder.require_free(folder, options.overwrite)
+    name = f"{label}-{planning.model_and_fields(options)[0]}"
+    folder = _default_folder(name, options.resume) if options.out is None else options.out.expanduser()
+    stack.enter_context(run_folder.claimed(folder))
+    if not (stored := Checkpoint.read(folder) if options.resume else None):
+        run_folder.require_free(folder, options.overwrite)
+    return folder, stored
 
-    with seeded(options.seed), Display(options.quiet) as display:
-        intake = take_in(data, options, model_class(name), display)
-        profile, classes = intake.profile, intake.found.classes
-        network = build_model(name, profile.image_shape, len(classes), model_options, profile).to(chosen_device)
-        network.classes, network.preprocessing = classes, intake.preprocessing
-        network.multi_label = network.learner.multi_label = profile.multi_label
-        recipe = options.applied_to(network.recipe(profile))
-        if network.learner is not network and recipe.augmentation != Augmentation():
-            raise InputError("A backbone sees each image once, so it cannot be augmented; leave the augmentation out.")
-        if isinstance(network, Transforms) and recipe.augmentation != Augmentation():
-            raise InputError(f"The {name} model moves its images itself; leave the augmentation out.")
-        with torch.random.fork_rng(devices=[]):  # refuses unfit data before anything is written
-            network.lesson(intake.train, torch.arange(1))
-        training = run_folder.Training(
-            data=intake.found.source,
-            include=options.include,
-            images=len(intake.found.train or ()),
-            epochs=None if options.minutes else recipe.epochs,
-            minutes=options.minutes,
-            validation=intake.held_share,
-            precision=options.precision,
-            recipe=recipe,
+
+def _session(
+    data: object,
+    options: Options,
+    folder: Path,
+    stored: Checkpoint | None,
+    started: float,
+    team: Team,
+    display: Display,
+) -> Run:
+    device, began = team.device(options.device), stored and stored.config.training
+    check_precision(options.precision, device)
+    rations = Rations(dict(began.rations) if began else {}, team, display)
+    with seeded(options.seed):
+        intake = take_in(data, options, model_class(planning.model_and_fields(options)[0]), rations, display)
+        if len(set(team.gathered(intake.digest))) > 1:
+            raise InputError("The processes have read different images; give each machine the same data.")
+        if stored:
+            team.by_writer(lambda: planning.check_same_data(stored.config, intake, folder))
+            if stored.state is None:
+                display.say(f"{folder} is finished, so there is nothing to resume.")
+                return Run(folder, team.by_writer(lambda: run_folder.load(folder)).to(device), stored.at.history)
+        model, recipe = planning.planned(options, intake, stored, folder, display)
+    display.say(summary.of_choices(model.to(device), recipe, options.minutes))
+    rest, held = _for_learner(model, intake, options, rations, display)
+    training = Training(
+        data=intake.found.source,
+        images=len(intake.found.train or ()),
+        digest=intake.digest,
+        validation=intake.held_share,
+        rations=rations.shares,
+        options=options.decisive(),
+        recipe=recipe,
+    )
+    config = RunConfig.of(model, seed=options.seed, training=training)
+
+    stepper, at = Stepper(model.learner, recipe, options, team), stored.at if stored else Position()
+    if stored and stored.state and at.step:
+        stepper.load_state_dict(stored.state)
+    if options.resume:
+        display.say(
+            f"Resuming at step {at.step:,}, {at.progress:.0%} of the way." if at.step else "Starting at step 0."
         )
-        config = run_folder.RunConfig.of(network, seed=options.seed, training=training)
-        run_folder.make_folder(folder)
-        display.say(summary.of_choices(network, recipe, options.minutes))
+    budget = _budget(model, recipe, rest, held, at, options.minutes, started)
 
-        rest, held = _for_learner(network, intake, options, display)
-        budget: Budget = StepBudget(recipe.epochs * math.ceil(len(rest) / recipe.batch_size))
-        if options.minutes:
-            seconds = 60 * options.minutes
-            closing_images = len(held or ()) + min(len(held or rest), FAMILIAR_SAMPLE)
-            closing_images = 4 * SETTLED_SAMPLE if isinstance(network, Settles) else closing_images
-            budget = TimeBudget(started + seconds, seconds, closing_images / recipe.batch_size)
-        bfloat16 = options.precision == "bfloat16"
-        epochs_run = fit(
-            network.learner, rest, held, recipe, budget, seed=options.seed, bfloat16=bfloat16, display=display
-        )
-        run_folder.write_constants(folder, network, intake.fingerprints)
-        history = _record(epochs_run, folder, config, network, display)
-
-    network.familiar = familiar_bounds(network.learner, rest, held)
-    run_folder.write_run(folder, replace(config, familiar=network.familiar), network, history)
-    draw_run(folder, network.eval(), intake.validation or intake.train, history)
-    return Run(folder, network, history)
+    with held_back() as interruption, contextlib.ExitStack() as stack:
+        own = folder if team.is_writer else None
+        keeper = Keeper(own, config, model, options.checkpoint_every, interruption, display)
+        team.by_writer(lambda: keeper.begin(stepper, at, intake.fingerprints))
+        if options.tensorboard and own:
+            stack.enter_context(keeper.on_tensorboard(at))
+        display.begin(at.progress)
+        try:
+            fit(stepper, rest, held, budget, at, keeper, display)
+        except DivergedError:
+            team.by_writer(lambda: run_folder.write_run(folder, config, model, at.history))
+            raise
+        model.familiar = familiar_bounds(model.learner.eval(), rest, held)
+        config = replace(config, familiar=model.familiar, training=replace(training, finished=True))
+        team.by_writer(lambda: _finish(folder, config, model.eval(), intake, at.history))
+    display.say(f"Saved the run in {folder}")
+    return Run(folder, model.eval(), at.history)
 
 
-def _model_and_fields(options: Options) -> tuple[str, dict[str, Any]]:
-    model_class(options.model)
-    fields = options.model_options | ({"routing": options.routing} if options.routing else {})
-    if options.routing and options.model_options.get("routing", options.routing) != options.routing:
-        raise InputError("The routing rule is set twice, in two ways; give only one of them.")
-    if "routing" in fields and not issubclass(model_class(options.model).config_class, CapsuleConfig):
-        raise InputError(f"The {options.model} model has no routing rule to choose; compact and capsnet do.")
-    if options.backbone is None:
-        return options.model, fields
-    if options.model not in (Options.model, Pretrained.name):
-        raise InputError(f"The {options.model} model has a stem of its own; leave out the model or the backbone.")
-    return Pretrained.name, {**fields, "backbone": options.backbone}
-
-
-def _for_learner(model: Model, intake: Intake, options: Options, display: Display) -> tuple[Split, Split | None]:
+def _for_learner(
+    model: Model, intake: Intake, options: Options, rations: Rations, display: Display
+) -> tuple[Split, Split | None]:
     if model.learner is model:
         return intake.train, intake.validation
     splits = {"train": intake.train} | ({"validation": intake.validation} if intake.validation else {})
     if options.minutes:
-        splits = affordable(splits, lambda few: encoded(model, few), 40 * options.minutes, "Encoding", display)
+        splits = rations.affordable(splits, lambda few: encoded(model, few), 40 * options.minutes, "Encoding")
     with display.counting("Caching the backbone's features", sum(map(len, splits.values()))) as advance:
         splits = {name: encoded(model, split, advance) for name, split in splits.items()}
     return splits["train"], splits.get("validation")
 
 
-def _record(
-    epochs: Iterator[dict[str, Any]], folder: Path, config: run_folder.RunConfig, model: Model, display: Display
-) -> list[dict[str, Any]]:
-    """Run the epochs, and keep the folder up to date however they end."""
-    history: list[dict[str, Any]] = []
-    saved = time.monotonic()
-    try:
-        for metrics in epochs:
-            history.append(metrics)
-            if time.monotonic() - saved >= _CHECKPOINT_SECONDS:
-                run_folder.write_run(folder, config, model, history)
-                saved = time.monotonic()
-    finally:
-        if all_finite(model.learner.state_dict()):  # only an interrupt can leave them otherwise
-            run_folder.write_run(folder, config, model, history)
-            display.say(f"Saved the run in {folder}")
-    return history
+def _budget(
+    model: Model, recipe: Recipe, train: Split, held: Split | None, at: Position, minutes: float | None, started: float
+) -> Budget:
+    if not minutes:
+        return StepBudget(recipe.epochs * math.ceil(len(train) / recipe.batch_size))
+    closing_images = len(held or ()) + min(len(held or train), FAMILIAR_SAMPLE)
+    closing_images = 4 * SETTLED_SAMPLE if isinstance(model, Settles) else closing_images
+    return TimeBudget(started, 60 * minutes, closing_images / recipe.batch_size, at.step, at.progress)
 
 
-def _unused_folder(name: str) -> Path:
-    return Path("runs", run_folder.unused_name(name, lambda candidate: Path("runs", candidate).exists()))
+def _finish(folder: Path, config: RunConfig, model: Model, intake: Intake, history: list[dict[str, Any]]) -> None:
+    """The checkpoint goes last, so a run that is killed here still resumes."""
+    run_folder.write_run(folder, config, model, history)
+    draw_run(folder, model, intake.validation or intake.train, history)
+    (folder / run_folder.RESUME).unlink()
+
+
+def _default_folder(name: str, resume: bool) -> Path:
+    """The first of the numbered names that is free, or to `resume`, the last that is taken."""
+    taken = []
+
+    def is_taken(candidate: str) -> bool:
+        taken.append(candidate)
+        return Path("runs", candidate).exists()
+
+    free = run_folder.unused_name(name, is_taken)
+    return Path("runs", taken[-2] if resume and len(taken) > 1 else free)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from partwhole.data.dataset import DataSet, SplitName
 from partwhole.data.formats import arrays
@@ -16,10 +18,12 @@ from partwhole.errors import InputError
 
 LAYOUT = "smallNORB files"
 CLASSES = ("animal", "human", "airplane", "truck", "car")
+_LIGHTINGS = 6
 _NAME = re.compile(r"((?:.*-)?(training|testing))-(dat|cat|info)\.mat(?:\.gz)?", re.IGNORECASE)
 _HEADERS: dict[str, tuple[int, int, np.dtype]] = {  # The magic number, the number of axes, and the type.
     "images": (0x1E3D4C55, 4, arrays.UINT8),
     "labels": (0x1E3D4C54, 1, np.dtype("<i4")),
+    "views": (0x1E3D4C54, 2, np.dtype("<i4")),
 }
 
 
@@ -38,7 +42,7 @@ def read(path: Path, splits: tuple[SplitName, ...]) -> DataSet:
                 "or give the path of one -dat.mat file."
             )
         if stems:
-            found[split] = _read_split(_find(path, folder, stems[0], "dat"), _find(path, folder, stems[0], "cat"))
+            found[split] = _read_split(*(_find(path, folder, stems[0], kind) for kind in ("dat", "cat", "info")))
     return assemble(str(path), LAYOUT, found, order=CLASSES)
 
 
@@ -46,16 +50,19 @@ def _names(path: Path) -> list[re.Match[str]]:
     return [name for entry in arrays.entries(path) if (name := _NAME.fullmatch(entry.name))]
 
 
-def _find(given: Path, folder: Path, stem: str, kind: str) -> Path:
+def _find(given: Path, folder: Path, stem: str, kind: str) -> Path | None:
     """The file that was given, or else the unzipped one before the gzipped one."""
     for name in (*_names(given), *_names(folder)):
         if (name[1].lower(), name[3].lower()) == (stem.lower(), kind):
             return folder / name[0]
+    if kind == "info":
+        return None
     content = "images" if kind == "dat" else "labels"
     raise InputError(f"{folder} has no {content} for {stem}; put {stem}-{kind}.mat, gzipped or not, in that folder.")
 
 
-def _read_split(images_path: Path, labels_path: Path) -> Labelled:
+def _read_split(images_path: Path | None, labels_path: Path | None, info_path: Path | None) -> Labelled:
+    assert images_path and labels_path
     labels = np.concatenate(list(_chunks(labels_path, "labels")))
     if len(unknown := labels[(labels < 0) | (labels >= len(CLASSES))]):
         raise InputError(
@@ -64,7 +71,21 @@ def _read_split(images_path: Path, labels_path: Path) -> Labelled:
         )
     images = spool(arrays.as_images(chunk, images_path) for chunk in _chunks(images_path, "images"))
     arrays.check_counts(images_path, len(images), labels_path, len(labels))
-    return Labelled(images, arrays.label_names(np.array(CLASSES)[labels], labels_path))
+    return Labelled(images, arrays.label_names(np.array(CLASSES)[labels], labels_path), views=_views(info_path, labels))
+
+
+def _views(path: Path | None, labels: np.ndarray) -> Tensor | None:
+    """A toy under another lighting counts as another object, so that two views differ only in viewpoint."""
+    if path is None:
+        return None
+    info = np.concatenate(list(_chunks(path, "views")))
+    if info.shape != (len(labels), 4):
+        raise InputError(
+            f"{path} is {info.shape}, and not four numbers for each of {len(labels):,} images; replace it."
+        )
+    instance, elevation, azimuth, lighting = torch.from_numpy(info.astype(np.int64)).T
+    objects = (instance * len(CLASSES) + torch.from_numpy(labels.astype(np.int64))) * _LIGHTINGS + lighting
+    return torch.stack([objects, 10 * azimuth, 30 + 5 * elevation], 1)
 
 
 def _chunks(path: Path, content: str) -> Iterator[np.ndarray]:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole._reference.attention import attention_by_pairs
 from partwhole.models.glom.config import Reach
-from partwhole.ops.attention import Neighbourhood
+from partwhole.ops.attention import Neighbourhood, unpacked
+from partwhole.ops.precision import widened, without_autocast
 
 
 class Columns:
@@ -20,9 +22,18 @@ class Columns:
 
     def __init__(self, mask: Tensor, frequencies: Tensor, reaches: Sequence[Reach]) -> None:
         self.mask, self.counts = mask, mask.sum((1, 2))
-        self.phases = phases(mask.nonzero()[:, 1:], frequencies).unbind()
-        self.inverses = [phase.conj().resolve_conj() for phase in self.phases]
         self.neighbourhoods = [Neighbourhood(mask, *reach) for reach in reaches]
+        self.prepare(frequencies)
+
+    def prepare(self, frequencies: Tensor) -> None:
+        self.phases = phases(self.mask.nonzero()[:, 1:], frequencies).unbind()
+        self.inverses = [phase.conj().resolve_conj() for phase in self.phases]
+
+    def packed(self, grid: Tensor) -> Tensor:
+        return grid[self.mask]
+
+    def unpacked(self, values: Tensor) -> Tensor:
+        return unpacked(values, self.mask)
 
     def shared(self, own: Tensor, level: int) -> Tensor:
         return turned(own, self.phases[level])
@@ -34,15 +45,49 @@ class Columns:
         return self.own(self.neighbourhoods[level].attend(self.shared(own, level), beta), level)
 
 
+class TracedColumns(Columns):
+    """For tracing: every cell is computed and then masked, in real numbers. Vectors keep their batch axis."""
+
+    def prepare(self, frequencies: Tensor) -> None:
+        places = torch.cartesian_prod(*(torch.arange(side, device=self.mask.device) for side in self.mask.shape[1:]))
+        angles = (places.to(frequencies)[:, :, None] * frequencies[:, None]).sum(2)
+        self.cosines, self.sines = angles.cos(), angles.sin()
+        self.are_near = [each.are_near() for each in self.neighbourhoods]
+
+    def packed(self, grid: Tensor) -> Tensor:
+        return grid.flatten(1, 2)
+
+    def unpacked(self, values: Tensor) -> Tensor:
+        return values.unflatten(1, self.mask.shape[1:]) * self.mask[..., None]
+
+    def shared(self, own: Tensor, level: int) -> Tensor:
+        return self._turned(own, self.cosines[level], self.sines[level])
+
+    def own(self, shared: Tensor, level: int) -> Tensor:
+        return self._turned(shared, self.cosines[level], -self.sines[level])
+
+    def attended(self, own: Tensor, level: int, beta: Tensor) -> Tensor:
+        shared = self.shared(own, level)
+        with without_autocast(own.device):
+            return self.own(attention_by_pairs(shared, beta, self.are_near[level], self.mask.flatten(1)), level)
+
+    @staticmethod
+    def _turned(vectors: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+        x, y = vectors.unflatten(-1, (-1, 2)).unbind(-1)
+        return torch.stack([x * cosines - y * sines, x * sines + y * cosines], -1).flatten(-2)
+
+
 def phases(positions: Tensor, frequencies: Tensor) -> Tensor:
     """The turns, as complex numbers (levels, count, dim / 2), at positions (count, 2)."""
-    with torch.autocast(frequencies.device.type, enabled=False):
-        angles = positions.to(frequencies) @ frequencies
+    wide = widened("frequencies", frequencies)
+    with without_autocast(wide.device):
+        angles = positions.to(wide) @ wide
     return torch.complex(angles.cos(), angles.sin())
 
 
 def turned(vectors: Tensor, phase: Tensor) -> Tensor:
-    return torch.view_as_real(torch.view_as_complex(vectors.contiguous().unflatten(-1, (-1, 2))) * phase).flatten(-2)
+    pairs = widened("vectors", vectors).contiguous().unflatten(-1, (-1, 2))
+    return torch.view_as_real(torch.view_as_complex(pairs) * phase).flatten(-2).to(vectors.dtype)
 
 
 def unit(vectors: Tensor) -> Tensor:
@@ -65,8 +110,8 @@ def as_pixels(grid: Tensor, patch: int, size: Sequence[int]) -> Tensor:
     return grid.repeat_interleave(patch, -2).repeat_interleave(patch, -1)[..., : size[0], : size[1]]
 
 
-def surroundings(patches: Tensor, mask: Tensor, sight: int) -> Tensor:
-    """For each column of `mask`, the patches within `sight` of it, in a row."""
+def surroundings(patches: Tensor, columns: Columns, sight: int) -> Tensor:
+    """For each column, the patches within `sight` of it, in a row."""
     side = 2 * sight + 1
     windows = functional.pad(patches, [sight] * 4).unfold(2, side, 1).unfold(3, side, 1)
-    return windows.permute(0, 2, 3, 1, 4, 5)[mask].flatten(1)
+    return columns.packed(windows.permute(0, 2, 3, 1, 4, 5)).flatten(-3)

@@ -16,13 +16,14 @@ from partwhole.errors import InputError
 from partwhole.models.abilities import Settling
 from partwhole.models.base import Model, ModelConfig
 from partwhole.models.glom import lessons, losses
-from partwhole.models.glom.columns import Columns, anywhere_in_patch, as_patches, as_pixels, surroundings
+from partwhole.models.glom.columns import Columns, TracedColumns, anywhere_in_patch, as_patches, as_pixels, surroundings
 from partwhole.models.glom.config import MAX_STEPS, GlomConfig, suited_fields
 from partwhole.models.glom.network import Network
 from partwhole.models.recipes import Recipe
-from partwhole.ops.attention import unpacked
+from partwhole.ops.attention import is_traced, unpacked
 from partwhole.parsing import ParseTree
 from partwhole.parsing.islands import island_tree
+from partwhole.transfer import beside
 
 _BATCH, _TRAINING_STEPS, _MOST_EPOCHS = 16, 4000, 300
 _JUDGED_STEPS = 2  # the last ones, on which the losses fall
@@ -36,7 +37,6 @@ _COLLAPSED, _COLLAPSED_AT_FIRST = 0.75, 0.97  # mean cosines in the columns' own
 class Glom(Model):
     name = "glom"
     config_class = GlomConfig
-    needs_labels = False
     takes_any_size = True  # every column has the same networks
 
     def __init__(self, config: GlomConfig) -> None:
@@ -91,12 +91,14 @@ class Glom(Model):
             raise InputError(f"The number of steps is {steps}; give a whole number from 1 to {MAX_STEPS:,}.")
         columns, seen = self._look(images, hidden)
         states = None if start is None else self._packed(start, columns)
-        owners, kept, changes = torch.repeat_interleave(columns.counts), [], list[Tensor]()
-        while len(changes) < steps and not (changes and bool((changes[-1] < tolerance).all())):
+        kept, changes = [], list[Tensor]()
+        for _ in range(steps):
             before, states = states, self.network(columns, seen, states).states
-            moves = (torch.stack(states) - (torch.stack(before) if before else 0)).detach().norm(dim=2).mean(0)
-            changes.append(moves.new_zeros(len(images)).index_add(0, owners, moves) / columns.counts.clamp_min(1))
+            moves = (torch.stack(states) - (torch.stack(before) if before else 0)).detach().norm(dim=-1, keepdim=True)
+            changes.append(columns.unpacked(moves.mean(0)).sum((1, 2, 3)) / columns.counts.clamp_min(1))
             kept += [self._unpacked(states, columns)] if history else []
+            if tolerance and (changes[-1] < tolerance).all():
+                break
         assert states is not None
         record = torch.stack(kept) if history else None
         return Settling(self._unpacked(states, columns), columns.mask, torch.stack(changes), record)
@@ -159,7 +161,8 @@ class Glom(Model):
         shown = mixture.images if config.grouping_weight else plain
         hidden = lessons.hidden_windows(mask := self._mask(shown))
         mask, hidden = lessons.thinned(mask, hidden, config.sampled).to(images.device), hidden.to(images.device)
-        columns, seen = network.columns(mask), self._read(shown := shown.to(images), hidden, mask)
+        columns = network.columns(mask)
+        seen = self._read(shown := beside(shown, images), hidden, columns)
 
         # Some batches start late, so that a settled state learns to stay so. More start from a state that has moved,
         # as a video's last frame has, so that a stale one learns to give way.
@@ -218,36 +221,36 @@ class Glom(Model):
 
     def _look(self, images: Tensor, hidden: Tensor | None) -> tuple[Columns, Tensor]:
         self.check_images(images)
-        size = (len(images), *images.shape[2:])
+        size = (images.shape[0], *images.shape[2:])
         hidden = images.new_zeros(size, dtype=torch.bool) if hidden is None else hidden
         if hidden.shape != size or hidden.dtype != torch.bool:
             raise ValueError(
                 f"Expected hidden as bool of shape {size}, but received {hidden.dtype} {tuple(hidden.shape)}."
             )
         hidden = anywhere_in_patch(hidden, self.config.patch)
-        mask = self._mask(images) | hidden
-        return self.network.columns(mask), self._read(images, hidden, mask)
+        columns = self.network.columns(self._mask(images) | hidden, TracedColumns if is_traced() else Columns)
+        return columns, self._read(images, hidden, columns)
 
     def _mask(self, images: Tensor) -> Tensor:
         config = self.config
         is_ground = ink_of(images, config.ground or (0,)) <= (-1 if config.ground is None else config.tolerance)
         return anywhere_in_patch(~is_ground, config.patch)
 
-    def _read(self, images: Tensor, hidden: Tensor, mask: Tensor) -> Tensor:
+    def _read(self, images: Tensor, hidden: Tensor, columns: Columns) -> Tensor:
         """The lowest level's bottom-up prediction, which no step changes. `hidden` marks columns."""
-        contrasts = images - images.new_tensor(self.config.ground or (0.5,)).view(-1, 1, 1)
+        contrasts = images - beside(self.config.ground or (0.5,), images).view(-1, 1, 1)
         patches = as_patches(contrasts, self.config.patch).masked_fill(hidden[:, None], 0)
         patches = torch.cat([patches, hidden[:, None]], 1)
-        return self.network.read(surroundings(patches, mask, self.config.sight)).to(self.network.log_weights.dtype)
+        return self.network.read(surroundings(patches, columns, self.config.sight)).to(self.network.log_weights.dtype)
 
     def _packed(self, states: Tensor, columns: Columns) -> list[Tensor]:
         expected = (len(columns.mask), self.config.levels, *columns.mask.shape[1:], self.config.dim)
         if states.shape != expected:
             raise ValueError(f"Expected states of shape {expected}, but received {tuple(states.shape)}.")
-        return [columns.own(states[:, level][columns.mask], level) for level in range(self.config.levels)]
+        return [columns.own(columns.packed(states[:, level]), level) for level in range(self.config.levels)]
 
     def _unpacked(self, states: list[Tensor], columns: Columns) -> Tensor:
-        return torch.stack([unpacked(columns.shared(own, k), columns.mask) for k, own in enumerate(states)], 1)
+        return torch.stack([columns.unpacked(columns.shared(own, k)) for k, own in enumerate(states)], 1)
 
     def _doubt(self, image: Tensor, states: Tensor, mask: Tensor) -> str | None:
         """Why one image's `states` (levels, rows, columns, dim) should not be trusted, whatever their islands."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from partwhole.models.glom.columns import Columns, unit
 from partwhole.models.glom.config import GlomConfig
+from partwhole.transfer import beside
 
 _FIRST_BETA = 4.0
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -48,8 +49,8 @@ class Network(nn.Module):
         learned = self.paced_frequencies * (_PACE_OF_FREQUENCIES * self.config.location)
         return torch.cat([learned, torch.zeros_like(learned[:1])]) if self.config.has_scene else learned
 
-    def columns(self, mask: Tensor) -> Columns:
-        return Columns(mask, self.frequencies, self.config.reaches)
+    def columns(self, mask: Tensor, kind: type[Columns] = Columns) -> Columns:
+        return kind(mask, self.frequencies, self.config.reaches)
 
     def forward(self, columns: Columns, seen: Tensor, states: Sequence[Tensor] | None) -> Update:
         """One step. `seen` is `read`'s prediction of the lowest level. Without `states` there is only bottom-up.
@@ -76,7 +77,7 @@ class Network(nn.Module):
         gain = 2 / math.sqrt(config.dim)  # a network's outputs start near unit size each, and not in all
         switches = [gain * config.bottom_up, gain * config.top_down, config.persistence, config.lateral]
         learned = (_PACE_OF_LOGARITHMS * self.log_weights[level]).exp()
-        bottom_up, top_down, persistence, lateral = learned * learned.new_tensor(switches)
+        bottom_up, top_down, persistence, lateral = learned * beside(switches, learned)
 
         total = (bottom_up * from_below).addcmul(states[level], persistence)
         if config.top_down and level + 1 < config.levels:

@@ -6,10 +6,11 @@ from partwhole.studies.glom.convergence import convergence
 from partwhole.studies.glom.generalisation import generalisation
 from partwhole.studies.glom.readout import readout
 from partwhole.studies.glom.variants import ablation, collapse
-from partwhole.studies.runner import Study
+from partwhole.studies.runner import Study, by_name
 
-GLOM = Study(
+STUDY = Study(
+    "glom",
     "Are GLOM's islands the parts and wholes, and what makes them so?",
     (4, 20),
-    {each.__name__: each for each in (readout, causes, convergence, collapse, generalisation, accounting, ablation)},
+    by_name(readout, causes, convergence, collapse, generalisation, accounting, ablation),
 )

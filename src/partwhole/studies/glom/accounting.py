@@ -9,7 +9,8 @@ from torch import Tensor
 from partwhole.models.glom.columns import Columns, unit
 from partwhole.models.glom.network import Network
 from partwhole.studies.glom import subjects
-from partwhole.studies.runner import Lab, Table
+from partwhole.studies.runner import Lab
+from partwhole.studies.tables import Table
 
 _BATCH = 16
 

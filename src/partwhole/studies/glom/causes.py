@@ -11,7 +11,8 @@ from partwhole.data.glyphs import KINDS, PARTS, Placed, Vocabulary
 from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import phases, turned, unit
 from partwhole.studies.glom import subjects
-from partwhole.studies.runner import Lab, Table
+from partwhole.studies.runner import Lab
+from partwhole.studies.tables import Table
 
 _SHOWN, _STEPS = 6, 4
 

@@ -12,7 +12,8 @@ from partwhole import pictures
 from partwhole.data.glyphs import PARTS, Vocabulary
 from partwhole.models.glom import Glom
 from partwhole.studies.glom import baselines, subjects
-from partwhole.studies.runner import Lab, Table
+from partwhole.studies.runner import Lab
+from partwhole.studies.tables import Table
 
 _STEPS = (1, 2, 3, 4, 8, 16, 32)
 _TOLERANCES = (0.0, 0.01, 0.05, 0.2)

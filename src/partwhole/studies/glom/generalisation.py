@@ -15,7 +15,8 @@ from partwhole.models.glom import Glom
 from partwhole.parsing import ParseTree
 from partwhole.parsing.scores import Matches, matches
 from partwhole.studies.glom import baselines, subjects
-from partwhole.studies.runner import Lab, Table
+from partwhole.studies.runner import Lab
+from partwhole.studies.tables import Table
 
 _FRAMES = 8
 

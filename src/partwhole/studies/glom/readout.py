@@ -14,7 +14,8 @@ from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import phases, turned
 from partwhole.studies.glom import baselines, subjects
 from partwhole.studies.glom.slot_attention import trained_slots
-from partwhole.studies.runner import Lab, Table
+from partwhole.studies.runner import Lab
+from partwhole.studies.tables import Table
 from partwhole.training.island_report import island_report
 
 _SHOWN = 6

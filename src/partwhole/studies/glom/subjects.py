@@ -20,12 +20,12 @@ def training_glyphs(lab: Lab, count: int = TRAINING_SCENES) -> Tensor:
     return make_glyph_scenes(lab.scaled(count, 32), wholes=2, seed=_TRAINING_SEED + lab.seed).images
 
 
-def glyph_model(lab: Lab, name: str = "glom", scenes: int = TRAINING_SCENES, **fields: Any) -> tuple[Glom, float]:
+def glyph_model(lab: Lab, scenes: int = TRAINING_SCENES, **fields: Any) -> tuple[Glom, float]:
     """After one pass over scenes of two wholes, and how many seconds that took."""
     options = {"model": "glom", "epochs": 1, "validation": 0, "model_options": fields}
-    model, seconds = lab.trained(name, lambda: training_glyphs(lab, scenes), **options)
+    model, last = lab.trained(f"glyphs-{scenes}", lambda: training_glyphs(lab, scenes), **options)
     assert isinstance(model, Glom)
-    return model, seconds
+    return model, last["seconds"]
 
 
 def figure_model(lab: Lab) -> Glom:

@@ -7,7 +7,8 @@ import torch
 from partwhole import pictures
 from partwhole.data.scene_sets import with_hidden_part, with_masks
 from partwhole.studies.glom import subjects
-from partwhole.studies.runner import Lab, Table
+from partwhole.studies.runner import Lab
+from partwhole.studies.tables import Table
 from partwhole.training.island_report import island_report
 
 _SCENES, _SHOWN = 8_000, 6
@@ -45,8 +46,7 @@ def _compared(lab: Lab, name: str, variants: dict[str, dict[str, Any]]) -> Table
     scenes, to_fill = subjects.glyphs(lab), with_hidden_part(subjects.glyphs(lab, wholes=2))
     images, table, rows = subjects.floats(lab, scenes), {}, {}
     for title, fields in variants.items():
-        folder = "-".join(["short", *(f"{key}={value}" for key, value in fields.items())])
-        model = subjects.glyph_model(lab, folder, _SCENES, **fields)[0]
+        model = subjects.glyph_model(lab, _SCENES, **fields)[0]
         report = island_report(model, with_masks(scenes))
         with torch.no_grad():
             states, mask, *_ = model(images[:32])

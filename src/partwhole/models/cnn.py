@@ -1,0 +1,139 @@
+"""The baselines: a convolutional network, alone and behind a spatial transformer."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import pydantic
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from partwhole.data.augment import Augmentation
+from partwhole.data.profile import Profile
+from partwhole.models import recipes
+from partwhole.models.abilities import Classification
+from partwhole.models.base import ModelConfig, Size
+from partwhole.models.classifier import Classifier, cross_entropy
+from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_recipe, suited_stem
+from partwhole.nn.convolution import ChannelNorm, FastConv2d
+from partwhole.ops.capsules import class_mask
+
+_PAPER_CHANNELS, _PAPER_WIDTHS = (256, 256, 128), (328, 192)
+_LOCATOR_SIDE = 20
+_LOCATOR_PACE = 0.03  # at Adam's pace the image is thrown out of the frame, and no gradient brings it back
+
+
+@dataclass(frozen=True, kw_only=True)
+class CnnConfig(StemConfig):
+    size: Literal["small", "paper"] = "small"  # the paper's network takes none of the other sizes
+    channels: Size = 32  # of the convolution in the place of the primary capsules
+    width: Size = 160  # of the dense layer in the place of the class capsules
+    dense_dropout: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
+
+
+class Cnn(Classifier):
+    """`compact` with plain layers of as many weights in place of its capsules, or the baseline of Sabour et al."""
+
+    name = "cnn"
+    config_class = CnnConfig
+
+    def __init__(self, config: CnnConfig) -> None:
+        super().__init__(config)
+        self.stem, self.hidden = _paper(config) if config.size == "paper" else _small(config)
+        self.dropout = nn.Dropout(config.dense_dropout)
+        self.classifier = nn.Linear(_PAPER_WIDTHS[-1] if config.size == "paper" else config.width, config.num_classes)
+
+    @classmethod
+    def most_pixels(cls, images: int) -> int:
+        return most_pixels(images)
+
+    @classmethod
+    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+        sizes = {"channels": 8 * primary_types(base, profile), "width": min(16 * base.num_classes, 4096)}
+        is_paper = getattr(base, "size", None) == "paper"
+        return suited_stem(base, profile) | sizes | ({"dense_dropout": 0.5} if is_paper else {})
+
+    def recipe(self, profile: Profile) -> recipes.Recipe:
+        if isinstance(self.stem, Stem):
+            return stem_recipe(profile, self.stem.work + 10 * sum(p.numel() for p in self.hidden.parameters()))
+        plain = {"learning_rate": 1e-3, "weight_decay": 0.0, "muon_rate": 0.0, "schedule": "exponential"}
+        epochs = recipes.epochs_for(profile, views=15 * profile.images)
+        return replace(stem_recipe(profile, 1), **plain, epochs=epochs, augmentation=Augmentation(shift=2))  # type: ignore[arg-type]
+
+    def features(self, images: Tensor) -> Tensor:
+        """The last hidden layer, (batch, width)."""
+        self.check_images(images)
+        return self.hidden(self.stem(self.config.normalised(images)))
+
+    def forward(self, images: Tensor) -> Classification:
+        """A score is a softmax's probability, or a sigmoid's where an image may have several labels."""
+        return Classification(self._scores(self._logits(images)))
+
+    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+        logits = self._logits(images)
+        if not self.multi_label:
+            return {"cross_entropy": cross_entropy(logits, targets)}, self._scores(logits)
+        present = class_mask(targets, *logits.shape).float()
+        total = functional.binary_cross_entropy_with_logits(logits.float(), present, reduction="sum")
+        return {"cross_entropy": total / max(logits.shape[0], 1)}, self._scores(logits)
+
+    def _logits(self, images: Tensor) -> Tensor:
+        return self.classifier(self.dropout(self.features(images)))
+
+    def _scores(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.multi_label else logits.softmax(1)
+
+
+class Stn(Cnn):
+    """`cnn` behind a learned affine warp (Jaderberg et al. 2015), which undoes the pose that capsules keep."""
+
+    name = "stn"
+
+    def __init__(self, config: CnnConfig) -> None:
+        super().__init__(config)
+        layers: list[nn.Module] = []
+        for inputs, outputs, stride in ((config.image_shape[0], 16, 2), (16, 32, 2)):
+            layers += [FastConv2d(inputs, outputs, 5, stride, 2, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+        last = nn.Linear(32, 6)
+        self.locator = nn.Sequential(
+            *layers, nn.Flatten(), nn.Linear(32 * (_LOCATOR_SIDE // 4) ** 2, 32), nn.ReLU(), last
+        )
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+
+    def hidden_weights(self) -> list[Tensor]:
+        return [weight for weight in super().hidden_weights() if weight is not self.locator[0].weight]
+
+    def warp(self, images: Tensor) -> Tensor:
+        """The images as the network behind the transformer sees them."""
+        self.check_images(images)
+        small = functional.interpolate(self.config.normalised(images), (_LOCATOR_SIDE,) * 2, mode="bilinear")
+        changes = (_LOCATOR_PACE * self.locator(small).to(images.dtype)).tanh().unflatten(1, (2, 3))
+        y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in images.shape[2:])
+        points = torch.stack(torch.broadcast_tensors(x, y[:, None], x.new_ones(())), 2).to(images)
+        return sampled(images, points[..., :2] + (changes[:, None, None] * points[:, :, None]).sum(4))
+
+    def features(self, images: Tensor) -> Tensor:
+        return super().features(self.warp(images))
+
+
+def sampled(images: Tensor, points: Tensor) -> Tensor:
+    """Bilinear samples at `points` (batch, height, width, 2), whose x and y run from -1 to 1."""
+    return functional.grid_sample(images, points, padding_mode="border", align_corners=False)
+
+
+def _small(config: CnnConfig) -> tuple[nn.Module, nn.Module]:
+    stem = Stem(config)
+    convolution = FastConv2d(stem.channels, config.channels, stem.kernel, 1, stem.padding, bias=False)
+    dense = nn.Linear(config.channels * math.prod(convolution.output_size(*stem.size)), config.width)
+    return stem, nn.Sequential(convolution, ChannelNorm(config.channels), nn.ReLU(), nn.Flatten(), dense, nn.ReLU())
+
+
+def _paper(config: CnnConfig) -> tuple[nn.Module, nn.Module]:
+    channels, *size = config.image_shape
+    pairs = itertools.pairwise((channels, *_PAPER_CHANNELS))
+    stem = nn.Sequential(*(FastConv2d(*pair, 5, padding=2, rectify=True) for pair in pairs))
+    pairs = itertools.pairwise((_PAPER_CHANNELS[-1] * math.prod(size), *_PAPER_WIDTHS))
+    return stem, nn.Sequential(nn.Flatten(), *(layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU())))

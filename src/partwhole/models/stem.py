@@ -1,0 +1,111 @@
+"""The convolutions that `compact` and its baselines share, and how they are sized and trained."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pydantic
+import torch
+from torch import Tensor, nn
+
+from partwhole.data.profile import Profile
+from partwhole.models import recipes
+from partwhole.models.base import ModelConfig, Size
+from partwhole.models.classifier import ClassifierConfig
+from partwhole.nn.convolution import FastConv2d
+
+Stage = Annotated[tuple[Size, ...], pydantic.Field(min_length=1, max_length=64)]
+
+_MOST_CELLS = 9  # along an axis of the stem's output; a longer one is halved
+_FEW_IMAGES = 100  # of a class, which the stem would learn by heart
+_WORK = 20e12  # in a whole run: about seven minutes on two cores
+_WORK_PER_FEATURE = 450  # the multiplications that take as long as normalising one number, and moving it about
+
+
+@dataclass(frozen=True, kw_only=True)
+class StemConfig(ClassifierConfig):
+    stages: Annotated[tuple[Stage, ...], pydantic.Field(min_length=1, max_length=16)]  # each convolution's channels
+    stride: Annotated[int, pydantic.Field(ge=1, le=5)] = 2  # of the first convolution, along a long axis
+    pooled: bool = False  # whether the next layer reads the whole image, and not one cell each
+    dropout: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0  # of the stem's output
+
+
+class Anywhere(nn.Module):
+    """Each feature's mean and its peak over the image: how much of it there is, and whether any."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([features.mean((2, 3), keepdim=True), features.amax((2, 3), keepdim=True)], 1)
+
+
+class Stem(nn.Sequential):
+    """Gives `channels` features on a grid of `size`, for a layer with the window `kernel` and `padding`."""
+
+    def __init__(self, config: StemConfig) -> None:
+        channels, height, width = config.image_shape
+        stride = tuple(config.stride if length > 2 * _MOST_CELLS else 1 for length in (height, width))
+        layers: list[nn.Module] = []
+        work = 0
+        for number, stage in enumerate(config.stages):
+            if number:
+                # Pooling ahead of the normalisation and the ReLU leaves them a quarter of the work.
+                window = (1 + (height > _MOST_CELLS), 1 + (width > _MOST_CELLS))
+                layers.insert(-2, nn.MaxPool2d(window, ceil_mode=True))
+                height, width = math.ceil(height / window[0]), math.ceil(width / window[1])
+            for outputs in stage:
+                geometry = (3, 1, 1) if layers else (5, stride, 2)
+                convolution = FastConv2d(channels, outputs, *geometry, bias=False)
+                layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+                channels, (height, width) = outputs, convolution.output_size(height, width)
+                work += height * width * (convolution.weight.numel() + outputs * _WORK_PER_FEATURE)
+        if config.pooled:
+            layers.append(Anywhere())
+            channels, height, width = 2 * channels, 1, 1
+        super().__init__(*layers, nn.Dropout(config.dropout))
+        self.channels, self.size, self.work = channels, (height, width), work
+        self.kernel, self.padding = (1, (0, 0)) if config.pooled else (3, (int(height < 5), int(width < 5)))
+
+
+def most_pixels(images: int) -> int:
+    """A small set leaves time for more detail, which small defects need."""
+    return min(max(20_000_000 // images, 128 * 128), 192 * 192)
+
+
+def suited_stem(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+    halvings = math.ceil(math.log2(max(base.image_shape[1:]) / _MOST_CELLS))
+    if halvings > 4 and profile and not (profile.aligned or profile.drawings):
+        halvings -= 1  # pooling does not mind a finer grid
+    fields: dict[str, Any]
+    if halvings <= 2 and (profile is None or profile.drawings):
+        fields = {"stages": ((32, 48), (96, 96))}  # strokes lose nothing to a stride
+    elif halvings <= 2:
+        fields = {"stages": ((32,), (48,), (96, 96)), "stride": 1}
+    else:
+        widths = (32, 48) if halvings == 3 else (*[16] * (halvings - 3), 32, 64)
+        fields = {"stages": (*[(width,) for width in widths], (96, 96))}
+    if profile is not None:
+        fields |= {"mean": profile.mean, "std": profile.std}
+    if profile is None or profile.drawings:
+        return fields
+    dropout = 0.2 if profile.aligned else 0.3 if min(profile.counts) < _FEW_IMAGES else 0.0
+    return fields | {"normalisation": "set", "pooled": not profile.aligned, "dropout": dropout}
+
+
+def primary_types(base: ModelConfig, profile: Profile | None) -> int:
+    """One pooled cell needs more capsules than each cell of a grid."""
+    if profile is None or profile.drawings or profile.aligned:
+        return 4
+    return 16 if base.num_classes <= 50 else 32
+
+
+def stem_recipe(profile: Profile, work: int) -> recipes.Recipe:
+    """`work` is the multiplications for an image."""
+    return recipes.Recipe(
+        epochs=recipes.epochs_for(profile, views=_WORK / work),
+        batch_size=recipes.batch_size_for(profile),
+        learning_rate=1e-2,
+        weight_decay=0.02,
+        muon_rate=0.04,
+        schedule="triangular",
+        augmentation=recipes.augmentation_for(profile),
+        balance=recipes.balance_for(profile),
+    )

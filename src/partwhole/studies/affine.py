@@ -1,0 +1,66 @@
+"""From translated digits to affine ones (Sabour et al. 2017, section 5.2)."""
+
+import functools
+
+from partwhole.data import DataSet, Split, digits, flat_motion, open_data
+from partwhole.data.dataset import SplitName
+from partwhole.data.motions import moved
+from partwhole.errors import InputError
+from partwhole.studies.contenders import (
+    CONTENDERS,
+    DIGITS,
+    accuracy,
+    baseline,
+    classifier,
+    sample,
+    scored_digits,
+    training_set,
+)
+from partwhole.studies.runner import Lab, Study, by_name
+from partwhole.studies.tables import Table
+
+_SPLITS: tuple[SplitName, ...] = ("train", "validation")
+_MATCHED = 0.99  # the accuracy on translated digits at which each training stops
+_COPIES = 3  # of each digit, at most
+_MODELS = CONTENDERS | {"Spatial transformer": baseline("stn")}
+
+
+def transfer(lab: Lab) -> dict[str, Table]:
+    @functools.cache
+    def translated() -> DataSet:
+        train, held = (sample(some := digits.source_digits(name), lab.scaled(len(some), 40)) for name in _SPLITS)
+        train = digits.affine_mnist(train, lab.seed, distorted=False, copies=_COPIES)
+        return training_set(train, DIGITS, digits.affine_mnist(held, lab.seed, distorted=False))
+
+    tests = {"translated, %": digits.affine_mnist(scored_digits(lab), 100, distorted=False), "affine, %": _affine(lab)}
+    upright, labels = scored_digits(lab, 1000).batch(slice(None))
+    upright, table, turned = digits.centred(upright), Table(), Table()
+    mirrors = {"mirrored, %": Split(upright.flip(3), labels), "upside down, %": Split(upright.flip(2), labels)}
+    turns = {
+        str(degrees): Split(moved(upright, flat_motion(rotation=degrees).expand(len(labels), 3, 3)), labels)
+        for degrees in (0, 15, 30, 45, 60, 90, 120, 150, 180)
+    }
+    for name, options in _MODELS.items():
+        model, cost = classifier(lab, "translated", translated, epochs=1, until=_MATCHED, augment=False, **options)
+        table[name] = {column: accuracy(model, split) for column, split in (tests | mirrors).items()} | cost
+        turned[name] = {degrees: accuracy(model, split) for degrees, split in turns.items()}
+    return {"affNIST" if lab.data else "Affine MNIST": table, "Accuracy in %, against degrees of rotation": turned}
+
+
+def _affine(lab: Lab) -> Split:
+    if lab.data is None:
+        return digits.affine_mnist(scored_digits(lab), 101, distorted=True)
+    found = open_data(lab.data)
+    split = found.test or found.validation or found.train
+    if split is None or found.classes != DIGITS or getattr(split.images, "shape", ())[1:] != (1, 40, 40):
+        raise InputError(f"{lab.data} does not hold all ten digits at 40×40; give {STUDY.takes}.")
+    return sample(split, lab.scaled(len(split), 40))
+
+
+STUDY = Study(
+    "affine",
+    "Trained on translated digits, how does a model do on affine ones?",
+    (2, 6),
+    by_name(transfer),
+    takes="affNIST's folder, or its test.mat",
+)

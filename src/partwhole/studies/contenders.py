@@ -1,0 +1,95 @@
+"""The models that studies compare, and how they are scored."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from sklearn.metrics import roc_auc_score
+from torch import Tensor
+
+from partwhole.data import DataSet, Split, digits, hold_out, open_data
+from partwhole.data.dataset import even_sample
+from partwhole.errors import InputError
+from partwhole.models.classifier import Classifier
+from partwhole.studies.runner import Lab
+from partwhole.training.scoring import batches
+
+Options = dict[str, Any]  # of `train`
+
+CAPSULES, UNIFORM, CNN = "Capsules", "Capsules, uniform couplings", "CNN"
+DIGITS = tuple("0123456789")
+
+
+def capsules(**fields: Any) -> Options:
+    return {"model_options": fields}
+
+
+def baseline(model: str = "cnn", **fields: Any) -> Options:
+    return {"model": model, "model_options": fields}
+
+
+CONTENDERS = {CAPSULES: capsules(), UNIFORM: capsules(routing="uniform"), CNN: baseline()}
+
+
+def classifier(lab: Lab, name: str, data: Callable[[], object], **options: Any) -> tuple[Classifier, dict[str, float]]:
+    """A trained model, and the columns that say what it cost."""
+    model, last = lab.trained(name, data, **options)
+    assert isinstance(model, Classifier)
+    weights = sum(weight.numel() for key, weight in model.learner.named_parameters() if not key.startswith("decoder"))
+    return model, {"weights": weights, "images seen": last["images"]}
+
+
+def digit_model(lab: Lab, options: Options) -> tuple[Classifier, dict[str, float]]:
+    """After one pass over MNIST."""
+
+    def data() -> DataSet:
+        return training_set(sample(every := digits.mnist("train"), lab.scaled(len(every), 40)), DIGITS)
+
+    return classifier(lab, "mnist", data, epochs=1, validation=0, **options)
+
+
+def scored_digits(lab: Lab, count: int = 10_000) -> Split:
+    return sample(digits.mnist("test"), lab.scaled(count, 40))
+
+
+def training_set(train: Split, classes: tuple[str, ...], validation: Split | None = None) -> DataSet:
+    return DataSet("", classes, train, None, validation)
+
+
+def users_splits(lab: Lab, own: str) -> tuple[DataSet, Split]:
+    """The user's data or else the study's `own`, and the split to score it on: its test split, or else a third."""
+    found = open_data(lab.data or own)
+    rest, scored = (found.train, found.test) if found.test or not found.train else hold_out(found.train, 1 / 3, seed=0)
+    if not rest or not scored or not rest.has_labels or rest.is_multi_label:
+        raise InputError(f"{found.source} needs images to train on, with one label each; give other data.")
+    return training_set(rest, found.classes), scored
+
+
+def sample(split: Split, count: int) -> Split:
+    return split if count >= len(split) else split.take(even_sample(split, count))
+
+
+def ready(model: Classifier, split: Split) -> Split:
+    """As the model takes it."""
+    readable, errors = model.preprocessing.prepare(split, model.config.image_shape)
+    if errors or readable is None:
+        raise errors[0]
+    return readable
+
+
+def scores_of(model: Classifier, split: Split) -> Tensor:
+    return torch.cat([model.classify(images).cpu() for images, _ in batches(model, ready(model, split))])
+
+
+def accuracy(model: Classifier, split: Split) -> float:
+    """In percent."""
+    return percent(scores_of(model, split).argmax(1) == split.labels)
+
+
+def percent(are_right: Tensor) -> float:
+    return 100 * float(are_right.double().mean())
+
+
+def auroc(higher: Tensor, lower: Tensor) -> float:
+    """The chance that one of the first values is above one of the second."""
+    return float(roc_auc_score([1] * len(higher) + [0] * len(lower), torch.cat([higher, lower]).cpu()))

@@ -1,0 +1,84 @@
+"""Learning from few images, and with few weights."""
+
+import functools
+import math
+
+import torch
+
+from partwhole.data import DataSet, Split
+from partwhole.data.survey import survey
+from partwhole.studies.contenders import (
+    CAPSULES,
+    CNN,
+    CONTENDERS,
+    UNIFORM,
+    Options,
+    accuracy,
+    baseline,
+    capsules,
+    classifier,
+    sample,
+    training_set,
+    users_splits,
+)
+from partwhole.studies.runner import Lab, Study, by_name
+from partwhole.studies.tables import Table
+
+_SHOTS = (1, 10, 100, 1000)
+_STEPS, _BATCH, _SCORED = 300, 32, 5000
+_WIDTHS = (4, 12, 32)  # of the stem's first convolution
+_MOST_PIXELS = 64 * 64
+
+
+def _accuracy(lab: Lab, found: DataSet, scored: Split, shots: int, options: Options) -> tuple[float, dict[str, float]]:
+    """Every training takes about the same number of steps."""
+    assert found.train is not None
+    shuffled = found.train.take(torch.randperm(len(found.train), generator=torch.Generator().manual_seed(lab.seed)))
+    few = sample(shuffled, shots * len(found.classes))
+    epochs = math.ceil(lab.scaled(_STEPS, 2) / math.ceil(len(few) / _BATCH))
+    size = survey(few).size_within(_MOST_PIXELS)
+    data, fixed = functools.partial(training_set, few, found.classes), {"batch_size": _BATCH, "validation": 0}
+    model, cost = classifier(lab, f"{lab.named('mnist')}-{shots}", data, epochs=epochs, size=size, **fixed, **options)
+    return accuracy(model, sample(scored, lab.scaled(_SCORED, 40))), cost
+
+
+def _affordable(lab: Lab, found: DataSet) -> list[int]:
+    assert found.train is not None
+    least = min(int(found.train.counts(len(found.classes)).min()), lab.scaled(_SHOTS[-1], 1))
+    return [shots for shots in _SHOTS if shots <= max(least, 1)]
+
+
+def images(lab: Lab) -> dict[str, Table]:
+    found, scored = users_splits(lab, "mnist")
+    table = {
+        name: {str(shots): _accuracy(lab, found, scored, shots, options)[0] for shots in _affordable(lab, found)}
+        for name, options in CONTENDERS.items()
+    }
+    return {"Accuracy in %, against training images of each class": table}
+
+
+def weights(lab: Lab) -> dict[str, Table]:
+    """Each CNN is within a few percent of the capsules' count, which heads its column."""
+    (found, scored), table = users_splits(lab, "mnist"), Table()
+    for width in _WIDTHS:
+        stem = {"stages": [[width, width * 3 // 2], [3 * width, 3 * width]], "stride": 2, "pooled": False}
+        types, dim, column = math.ceil(width / 8), min(width, 16), None
+        models = {
+            CAPSULES: capsules(**stem, primary_types=types, class_dim=dim),
+            UNIFORM: capsules(**stem, primary_types=types, class_dim=dim, routing="uniform"),
+            CNN: baseline("cnn", **stem, channels=8 * types, width=dim * len(found.classes)),
+        }
+        for name, options in models.items():
+            right, cost = _accuracy(lab, found, scored, _affordable(lab, found)[-1], options)
+            column = column or str(cost["weights"])
+            table.setdefault(name, {})[column] = right
+    return {"Accuracy in %, against the number of weights": table}
+
+
+STUDY = Study(
+    "few-shot",
+    "Do capsules need fewer images, or fewer weights?",
+    (1, 3),
+    by_name(images, weights),
+    takes="any labelled images that train takes",
+)

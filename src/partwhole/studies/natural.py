@@ -1,0 +1,79 @@
+"""Photographs, whose backgrounds no capsule explains (Sabour et al. 2017, section 7)."""
+
+import functools
+from typing import cast
+
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+from partwhole.data import Split
+from partwhole.models.classifier import Classifier
+from partwhole.studies.contenders import (
+    CAPSULES,
+    CNN,
+    CONTENDERS,
+    accuracy,
+    capsules,
+    classifier,
+    percent,
+    ready,
+    sample,
+    training_set,
+    users_splits,
+)
+from partwhole.studies.runner import Lab, Study, by_name
+from partwhole.studies.tables import Table
+from partwhole.training.scoring import encoded
+
+BACKBONE = "facebook/dinov2-small"
+_EPOCHS = 4
+_FEW, _FEW_SCORED, _SIDE = 500, 1000, 112  # the backbone's training and test images, and the side at which it sees them
+_MODELS = {CAPSULES: capsules(), "Capsules, none of the above": capsules(none_of_the_above=True)} | CONTENDERS
+
+
+def scratch(lab: Lab) -> dict[str, Table]:
+    (found, scored), table = users_splits(lab, "cifar10"), Table()
+    assert found.train is not None
+    train, scored = (sample(split, lab.scaled(len(split), 40)) for split in (found.train, scored))
+    for name, options in _MODELS.items():
+        data = functools.partial(training_set, train, found.classes)
+        model, cost = classifier(lab, lab.named("cifar10"), data, epochs=_EPOCHS, validation=0, **options)
+        table[name] = {"accuracy, %": accuracy(model, scored), **cost}
+    return {"From scratch": table}
+
+
+def backbone(lab: Lab) -> dict[str, Table]:
+    """The baseline is a linear layer on the same features."""
+    (found, scored), table = users_splits(lab, "cifar10"), Table()
+    assert found.train is not None
+    train, scored = sample(found.train, lab.scaled(_FEW, 40)), sample(scored, lab.scaled(_FEW_SCORED, 40))
+    features: Split | None = None
+    for name, options in ((name, options) for name, options in _MODELS.items() if name != CNN):
+        fields = options["model_options"] | {"backbone": BACKBONE, "backbone_side": _SIDE}
+        data, chosen = functools.partial(training_set, train, found.classes), {"model": "pretrained", "validation": 0}
+        epochs = lab.scaled(20, 1)
+        model, cost = classifier(lab, lab.named("cifar10"), data, **chosen, epochs=epochs, model_options=fields)
+        features = features or encoded(model, ready(model, scored))
+        scores = cast(Classifier, model.learner).classify(features.batch(slice(None))[0].to(lab.device))
+        table[name] = {"accuracy, %": percent(scores.argmax(1).cpu() == scored.labels), **cost}
+    assert features is not None
+    linear = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    linear.fit(_pooled(encoded(model, ready(model, train))), train.labels)
+    said = torch.from_numpy(linear.predict(_pooled(features)))
+    return {"On a frozen backbone": table | {"Linear layer": {"accuracy, %": percent(said == scored.labels)}}}
+
+
+def _pooled(features: Split) -> Tensor:
+    return features.batch(slice(None))[0].mean((2, 3))
+
+
+STUDY = Study(
+    "natural",
+    "Do capsules hold up on photographs?",
+    (3, 16),
+    by_name(scratch, backbone),
+    takes="SVHN's folder, or any labelled images that train takes",
+)

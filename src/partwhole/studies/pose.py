@@ -1,0 +1,83 @@
+"""Equivariance: a capsule's direction should follow its object's pose, and its length should not."""
+
+from collections.abc import Callable
+
+import torch
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+from torch import Tensor
+from torch.nn import functional
+
+from partwhole.data import flat_motion
+from partwhole.data.motions import moved
+from partwhole.models.classifier import Classifier
+from partwhole.models.cnn import Cnn
+from partwhole.studies.contenders import CONTENDERS, digit_model, scored_digits
+from partwhole.studies.runner import Lab, Study, by_name
+from partwhole.studies.tables import Table
+
+_DIGITS, _DIM = 400, 16
+_AMOUNTS = (0.0, -1.0, -0.5, 0.5, 1.0)
+
+
+def _moved(images: Tensor, **motion: object) -> Tensor:
+    return moved(images, flat_motion(**motion).expand(len(images), 3, 3))  # type: ignore[arg-type]
+
+
+def _thickened(images: Tensor, amount: float) -> Tensor:
+    sign = 1 if amount > 0 else -1
+    return images.lerp(sign * functional.max_pool2d(sign * images, 3, 1, 1), abs(amount) / 2)
+
+
+CHANGES: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "across": lambda images, amount: _moved(images, shift=(2 * amount, 0)),
+    "down": lambda images, amount: _moved(images, shift=(0, 2 * amount)),
+    "angle": lambda images, amount: _moved(images, rotation=20 * amount),
+    "scale": lambda images, amount: _moved(images, scale=1.2**amount),
+    "stroke": _thickened,
+}
+
+
+@torch.no_grad()
+def _outputs(model: Classifier, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The true class's score and direction. A CNN's direction is that of its last hidden layer."""
+    (scores, capsules), own = model(images.to(model.device)), (torch.arange(len(labels)), labels)
+    vectors = model.features(images.to(model.device)) if isinstance(model, Cnn) else capsules[own]
+    return scores[own].cpu(), functional.normalize(vectors).cpu()
+
+
+def explained(directions: Tensor, labels: Tensor) -> float:
+    """R² of a linear read-out of the amount from the change in `directions` (amounts, digits, dim).
+
+    Each class has its own, on 16 principal components, fitted to half of the digits and scored on the others.
+    """
+    amounts, errors = torch.tensor(_AMOUNTS[1:]), []
+    for label in labels.unique():
+        halves = (directions[1:] - directions[0])[:, labels == label].transpose(0, 1).tensor_split(2)
+        (fitted, wanted), (scored, true) = ((half.flatten(0, 1), amounts.repeat(len(half))) for half in halves)
+        components = PCA(min(_DIM, *fitted.shape), svd_solver="full").fit(fitted)
+        reader = Ridge(1e-3).fit(components.transform(fitted), wanted)
+        errors.append(torch.from_numpy(reader.predict(components.transform(scored))) - true)
+    return 1 - float(torch.cat(errors).square().mean() / amounts.square().mean())
+
+
+def tracking(lab: Lab) -> dict[str, Table]:
+    images, labels = scored_digits(lab, _DIGITS).batch(slice(None))
+    read, turned, stretched = Table(), Table(), Table()
+    for name, options in CONTENDERS.items():
+        model = digit_model(lab, options)[0]
+        for kind, change in CHANGES.items():
+            outputs = (_outputs(model, change(images, amount), labels) for amount in _AMOUNTS)
+            lengths, directions = map(torch.stack, zip(*outputs, strict=True))
+            angles = (directions[1:] * directions[0]).sum(2).clamp(-1, 1).acos().rad2deg()
+            read.setdefault(name, {})[kind] = explained(directions, labels)
+            turned.setdefault(name, {})[kind] = float(angles.mean())
+            stretched.setdefault(name, {})[kind] = float((lengths[1:] - lengths[0]).abs().mean())
+    return {
+        "R² of reading the change from the direction": read,
+        "Degrees that the direction turns": turned,
+        "Change of the length, or of the CNN's score": stretched,
+    }
+
+
+STUDY = Study("pose", "Do capsules' directions follow the pose while their lengths stay?", (1, 1), by_name(tracking))

@@ -1,0 +1,101 @@
+"""Damaged and adversarial digits, and whether a reconstruction gives them away (Frosst, Sabour and Hinton 2018)."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from partwhole import pictures
+from partwhole.models.abilities import Appraises
+from partwhole.models.classifier import Classifier
+from partwhole.studies.contenders import CONTENDERS, auroc, digit_model, percent, scored_digits
+from partwhole.studies.runner import Lab, Study, by_name
+from partwhole.studies.tables import Table
+from partwhole.training.randomness import seeded
+
+_SCORED = 500
+_NOISE, _PATCH, _SCRAPS, _SCRAP = 0.3, 10, 4, 6
+_BUDGET, _STEPS, _CANDIDATES = 0.1, 20, 8  # of the attacks: the largest change to a pixel, PGD's steps, pixels tried
+
+
+def _square(images: Tensor, side: int) -> Tensor:
+    """A mask of one square in each image, anywhere."""
+    places = torch.arange(images.shape[2]) - torch.randint(images.shape[2] - side + 1, (2, len(images), 1, 1))
+    rows, columns = ((places >= 0) & (places < side)).to(images.device)
+    return rows[..., None] & columns[:, :, None]
+
+
+def _cluttered(images: Tensor) -> Tensor:
+    """With scraps of other digits."""
+    scraps = [images.roll((k + 1, 9 * k, 14), (0, 2, 3)) * _square(images, _SCRAP) for k in range(3 * _SCRAPS)]
+    return torch.stack([images, *scraps]).amax(0)
+
+
+DAMAGE: dict[str, Callable[[Tensor], Tensor]] = {
+    "noise": lambda images: (images + _NOISE * torch.randn(images.shape).to(images)).clamp(0, 1),
+    "occlusion": lambda images: images * ~_square(images, _PATCH),
+    "clutter": _cluttered,
+    "white border": lambda images: functional.pad(images[..., 2:-2, 2:-2], [2] * 4, value=1),
+    "wide margin": lambda images: functional.interpolate(
+        functional.pad(images, [7] * 4), images.shape[2:], mode="area"
+    ),
+}
+
+
+def _lead(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+    """Of the true class over its best rival. In logarithms, or a saturated score would hide its gradient."""
+    logs = model(images).scores.clamp_min(1e-30).log()
+    return logs.gather(1, labels[:, None])[:, 0] - logs.scatter(1, labels[:, None], -math.inf).amax(1)
+
+
+def _gradient(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+    images = images.detach().requires_grad_()
+    return torch.autograd.grad(_lead(model, images, labels).sum(), images)[0]
+
+
+def descended(model: Classifier, images: Tensor, labels: Tensor, steps: int) -> Tensor:
+    """FGSM for one step, and PGD for more."""
+    changed = images
+    for _ in range(steps):
+        changed = changed - min(2.5 / steps, 1) * _BUDGET * _gradient(model, changed, labels).sign()
+        changed = changed.clamp(images - _BUDGET, images + _BUDGET).clamp(0, 1)
+    return changed
+
+
+def one_pixel(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+    """The worst of the few pixels that the gradient suggests, set to black or white."""
+    gradient, flat = _gradient(model, images, labels).flatten(1), images.flatten(1)
+    extremes = (gradient < 0).to(flat)
+    pixels = (gradient * (flat - extremes)).topk(_CANDIDATES).indices.T[..., None]
+    tries = torch.stack([flat.scatter(1, pixel, extremes.gather(1, pixel)).view_as(images) for pixel in pixels])
+    with torch.no_grad():
+        worst = torch.stack([_lead(model, each, labels) for each in tries]).argmin(0)
+    return tries[worst, torch.arange(len(images))]
+
+
+def changes(lab: Lab) -> dict[str, Table]:
+    clean, labels = (each.to(lab.device) for each in scored_digits(lab, _SCORED).batch(slice(None)))
+    with seeded(0):
+        damaged = {kind: change(clean) for kind, change in DAMAGE.items()}
+    accuracies, detection = Table(), Table()
+    for name, options in CONTENDERS.items():
+        model = digit_model(lab, options)[0].requires_grad_(False)
+        changed = damaged | {"one pixel": one_pixel(model, clean, labels)}
+        changed |= {"FGSM": descended(model, clean, labels, 1), "PGD": descended(model, clean, labels, _STEPS)}
+        scores = {kind: model.classify(images) for kind, images in ({"clean": clean} | changed).items()}
+        accuracies[name] = {kind: percent(each.argmax(1) == labels) for kind, each in scores.items()}
+        detection[f"{name}: low score"] = {
+            kind: auroc(scores["clean"].amax(1), scores[kind].amax(1)) for kind in changed
+        }
+        if isinstance(model, Appraises):
+            usual = model.appraise(clean)[1]
+            detection[f"{name}: reconstruction"] = {
+                kind: auroc(model.appraise(images)[1], usual) for kind, images in changed.items()
+            }
+    lab.keep("examples.png", pictures.image_rows({kind: images[:10].cpu() for kind, images in changed.items()}))
+    return {"Accuracy in %": accuracies, "AUROC of telling changed images from clean ones": detection}
+
+
+STUDY = Study("robustness", "Do damage and attacks mislead a model, and can it tell?", (1, 2), by_name(changes))

@@ -1,0 +1,62 @@
+"""Viewpoints that training never showed (Hinton, Sabour and Frosst 2018, table 2)."""
+
+import functools
+from collections.abc import Callable
+
+from torch import Tensor
+
+from partwhole.data import SOLID_CLASSES, DataSet, Split, make_solids, open_data
+from partwhole.errors import InputError
+from partwhole.studies.contenders import CONTENDERS, Options, baseline, classifier, percent, scores_of, training_set
+from partwhole.studies.runner import Lab, Study, by_name
+from partwhole.studies.tables import Table
+
+_TOYS, _FIRST_TEST_TOY, _TEST_TOYS = 20, 32, 8  # of each class
+_EPOCHS = 5
+_FAMILIAR: dict[str, Callable[[Tensor], Tensor]] = {
+    "azimuths": lambda views: (views[:, 1] >= 300) | (views[:, 1] <= 40),
+    "elevations": lambda views: views[:, 2] <= 40,
+}
+
+
+@functools.lru_cache(1)
+def _solids(toys: int, test_toys: int) -> DataSet:
+    train, test = (
+        make_solids(some).split() for some in (range(toys), range(_FIRST_TEST_TOY, _FIRST_TEST_TOY + test_toys))
+    )
+    return DataSet("solids", SOLID_CLASSES, train, test)
+
+
+def _compared(lab: Lab, models: dict[str, Options]) -> dict[str, Table]:
+    found = open_data(lab.data) if lab.data else _solids(lab.scaled(_TOYS, 1), lab.scaled(_TEST_TOYS, 1))
+    train, test, tables = found.train, found.test, dict[str, Table]()
+    if not train or not test or train.views is None or test.views is None:
+        raise InputError(f"{lab.data} lacks a training or test split with known views; give {STUDY.takes}.")
+    # A mirror would show the other side's azimuths.
+    fixed = {"size": 32, "validation": 0, "augment": False, "augmentation": {"shift": 2}}
+    for kind, is_familiar in _FAMILIAR.items():
+        seen: Split = train.take(is_familiar(train.views).nonzero()[:, 0])
+        data, name = functools.partial(training_set, seen, found.classes), f"{lab.named('solids')}-{kind}"
+        for row, options in models.items():
+            model, cost = classifier(lab, name, data, epochs=lab.scaled(_EPOCHS, 1), **fixed, **options)
+            is_wrong, known = scores_of(model, test).argmax(1) != test.labels, is_familiar(test.views)
+            errors = {"familiar error, %": percent(is_wrong[known]), "unseen error, %": percent(is_wrong[~known])}
+            tables.setdefault(f"Unseen {kind}", {})[row] = errors | cost
+    return tables
+
+
+def vectors(lab: Lab) -> dict[str, Table]:
+    return _compared(lab, CONTENDERS)
+
+
+def matrices(lab: Lab) -> dict[str, Table]:
+    return _compared(lab, {"Matrix capsules": baseline("matrix")})
+
+
+STUDY = Study(
+    "viewpoint",
+    "Does a model know a solid from azimuths and elevations that it never saw?",
+    (1, 9),
+    by_name(vectors, matrices),
+    takes="smallNORB's folder, with its -dat, -cat and -info files",
+)

@@ -1,0 +1,68 @@
+"""A new model that starts from a stored one's weights."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from partwhole.data.labels import class_key
+from partwhole.errors import InputError
+from partwhole.models import model_from
+from partwhole.models.base import Model
+from partwhole.training import run_folder
+from partwhole.training.display import Display
+
+RATE_SHARE = 0.3  # of the recipe's learning rate
+
+
+def inherited_options(run: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored model's kind and input, under the options that were `given`."""
+    source = run_folder.load(run)
+    if given.get("model", source.name) != source.name or "backbone" in given:
+        raise InputError(f"{run} is a {source.name} model, and stays one; leave out the model and the backbone.")
+    channels, *size = source.config.image_shape
+    return {"model": source.name, "size": size, "channels": channels, "resize": source.preprocessing.resize, **given}
+
+
+def started_from(
+    run: str, image_shape: Sequence[int], classes: Sequence[str], changes: Mapping[str, Any], display: Display
+) -> Model:
+    """A class that both have keeps its own weights. Those of a new class, or of another shape, start afresh."""
+    source, folder = run_folder.load(run), run_folder.locate(run)
+    fields = dataclasses.asdict(source.config) | {"image_shape": image_shape}
+    if len(classes) != len(source.classes):
+        fields.pop("weight_scale", None)  # which follows the number of classes
+    fields |= changes
+    model = model_from(source.name, fields | {"num_classes": len(classes)}, f"the {source.name} model", folder)
+    with torch.device("meta"):  # shows which axes count the classes
+        wider = model_from(source.name, fields | {"num_classes": len(classes) + 1}, "the model", folder)
+
+    known = {class_key(name): place for place, name in enumerate(source.classes)}
+    places = {new: known[class_key(name)] for new, name in enumerate(classes) if class_key(name) in known}
+    old, grown, fresh = source.learner.state_dict(), wider.learner.state_dict(), []
+    for name, tensor in model.learner.state_dict().items():
+        axes = [axis for axis, length in enumerate(tensor.shape) if grown[name].shape[axis] != length]
+        if name not in old:
+            pairs = [(tensor, torch.empty(0))]
+        elif axes:
+            own, theirs = _by_class(tensor, axes[0], len(classes)), _by_class(old[name], axes[0], len(known))
+            pairs = [(own[new], theirs[place]) for new, place in places.items()]
+        else:
+            pairs = [(tensor, old[name])]
+        for target, stored in pairs:
+            if target.shape == stored.shape:
+                target.copy_(stored)
+            else:
+                fresh.append(name)
+    if fresh:
+        display.warn(f"{len(set(fresh))} tensors, such as {fresh[0]}, have no like in {run}, and start afresh.")
+    display.say(
+        f"Starting from {run}" + (f", which knows {len(places)} of the {len(classes)} classes." if classes else ".")
+    )
+    return model
+
+
+def _by_class(tensor: Tensor, axis: int, classes: int) -> Tensor:
+    return tensor.unflatten(axis, (classes, -1)).movedim(axis, 0)

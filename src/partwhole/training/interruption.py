@@ -1,0 +1,44 @@
+"""Holding Ctrl-C and SIGTERM back until the run is safe."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_ECHO_SECONDS = 2.0  # `torchrun` passes on a Ctrl-C that the terminal has already sent
+
+
+@dataclass
+class Interruption:
+    signal: int = 0  # none yet
+    since: float = 0.0
+
+
+@contextlib.contextmanager
+def held_back() -> Iterator[Interruption]:
+    """A signal within the block takes effect when it ends. A second one does at once."""
+    pending = Interruption()
+
+    def release(number: int) -> None:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        if number:
+            signal.raise_signal(number)
+
+    def note(number: int, frame: object) -> None:
+        if not pending.signal:
+            pending.signal, pending.since = number, time.monotonic()
+        elif time.monotonic() - pending.since > _ECHO_SECONDS:
+            release(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    handlers = {number: handler for number, handler in handlers.items() if handler not in (None, signal.SIG_IGN)}
+    for number in handlers:
+        signal.signal(number, note)
+    try:
+        yield pending
+    finally:
+        release(pending.signal)

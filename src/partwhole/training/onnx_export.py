@@ -1,0 +1,129 @@
+"""A model as an ONNX file."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from partwhole.data import flat_motion
+from partwhole.errors import InputError, needs_extra
+from partwhole.models.abilities import Settles, Transforms
+from partwhole.models.base import Model
+from partwhole.training import run_folder
+from partwhole.training.randomness import seeded
+from partwhole.training.run_config import RunConfig
+
+TOLERANCE = 1e-4
+_OPSET = 20
+_MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
+
+
+def export(run: str | Path | Model, out: str | Path) -> dict[str, Any]:
+    """Write ONNX with a free batch size. Gives its `inputs`, its `outputs`, and the largest `difference` from PyTorch.
+
+    The difference is measured in ONNX Runtime, on other batch sizes than the traced one; without that it is None.
+    """
+    path = Path(out).expanduser()
+    if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
+        raise InputError(f"{path} exists and is no ONNX file; give a name such as model.onnx.")
+    with needs_extra("export", "Exporting"):
+        import onnx
+        import onnxscript  # noqa: F401
+    model = run if isinstance(run, Model) else run_folder.load(run)
+    if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
+        raise InputError("The weights are over ONNX's limit of 2 GB for one file; export a smaller model.")
+    run_folder.make_folder(path.parent)
+
+    with model.evaluating(), torch.no_grad(), seeded(0):
+        graph, traced = _Graph(model), _examples(model, 2)
+        names, batch = list(graph.named(*traced.values())), torch.export.Dim("batch")
+        with _hushed():
+            program = torch.onnx.export(
+                graph,
+                tuple(traced.values()),
+                input_names=list(traced),
+                output_names=names,
+                dynamic_shapes=[{0: batch} for _ in traced],
+                opset_version=_OPSET,
+                verbose=False,
+            )
+        assert program is not None
+        proto = program.model_proto
+        for item in (proto.graph, *proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output):
+            del item.metadata_props[:]  # stack traces, with the paths of this machine
+        onnx.helper.set_model_props(proto, _metadata(model))
+        content = proto.SerializeToString()
+        difference = _difference(graph, content) if importlib.util.find_spec("onnxruntime") else None
+    if difference is not None and not difference <= 10 * TOLERANCE:
+        raise InputError(f"ONNX Runtime and PyTorch differ by {difference:.2g}, so nothing is written; upgrade both.")
+    run_folder.write_file(path, content)
+    return {"path": str(path), "inputs": list(traced), "outputs": names, "difference": difference}
+
+
+class _Graph(nn.Module):
+    """The model, with nothing but tensors for outputs."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.training = model, False
+
+    def named(self, images: Tensor, motions: Tensor | None = None) -> dict[str, Tensor]:
+        if isinstance(self.model, Transforms):
+            return {"transformed": self.model(images, motions)}
+        if isinstance(self.model, Settles):
+            return {"states": self.model(images).states}
+        return {name: tensor for name, tensor in self.model(images)._asdict().items() if tensor is not None}
+
+    def forward(self, images: Tensor, motions: Tensor | None = None) -> tuple[Tensor, ...]:
+        return tuple(self.named(images, motions).values())
+
+
+def _examples(model: Model, count: int) -> dict[str, Tensor]:
+    """Blots of noise on black, so that a model that skips its ground has some to skip."""
+    shape = (count, *model.config.image_shape)
+    inputs = {"images": torch.rand(shape) * (torch.rand(count, 1, *shape[2:]) < 0.3)}
+    if isinstance(model, Transforms):
+        inputs["motions"] = torch.stack([flat_motion((k, -1), 10 * k) for k in range(count)])
+    return {name: tensor.to(model.device) for name, tensor in inputs.items()}
+
+
+def _metadata(model: Model) -> dict[str, str]:
+    config = dataclasses.asdict(RunConfig.of(model))
+    config["preprocessing"] |= {"image_shape": model.config.image_shape, "range": [0, 1]}
+    values = {name: json.dumps(config[name]) for name in ("classes", "multi_label", "preprocessing", "familiar")}
+    return {"model": model.name, "package_version": config["package_version"], **values}
+
+
+def _difference(graph: _Graph, content: bytes) -> float:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
+    session, differences = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]), []
+    for inputs in (_examples(graph.model, count) for count in (1, 3)):
+        found = session.run(None, {name: tensor.cpu().numpy() for name, tensor in inputs.items()})
+        for theirs, ours in zip(found, graph(*inputs.values()), strict=True):
+            differences.append(
+                (torch.from_numpy(theirs) - ours.cpu()).abs().max() / ours.abs().max().cpu().clamp_min(1)
+            )
+    return float(torch.stack(differences).max())
+
+
+@contextlib.contextmanager
+def _hushed() -> Iterator[None]:
+    """The exporter warns of packages and names that have nothing to do with these models."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,84 @@
+"""A run's config.json."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+import pydantic
+
+from partwhole.data.preprocessing import Preprocessing
+from partwhole.errors import InputError
+from partwhole.models.base import Familiar, Model, validated
+from partwhole.models.recipes import Recipe
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    data: str  # empty for data from Python
+    images: int | None = None  # in its training split, before any was held out
+    digest: str = ""  # of the pixels and labels that were used
+    validation: float  # the share of training images that was held out
+    rations: dict[str, float] = field(default_factory=dict)  # the shares of the images that there was time for
+    options: dict[str, Any]  # those that decide the result
+    recipe: Recipe
+    finished: bool = False
+
+    @property
+    def include(self) -> tuple[str, ...]:
+        return tuple(self.options.get("include", ()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    package_version: str = metadata.version("partwhole")
+    model: str
+    model_config: dict[str, Any]
+    classes: tuple[str, ...]
+    multi_label: bool = False
+    preprocessing: Preprocessing = Preprocessing()  # noqa: RUF009
+    familiar: Familiar | None = None
+    seed: int | None = None
+    training: Training | None = None
+
+    @classmethod
+    def of(cls, model: Model, **fields: Any) -> "RunConfig":
+        return cls(
+            model=model.name,
+            model_config=dataclasses.asdict(model.config),
+            classes=tuple(map(str, model.classes)),
+            multi_label=model.multi_label,
+            preprocessing=model.preprocessing,
+            familiar=model.familiar,
+            **fields,
+        )
+
+    @classmethod
+    def from_json(cls, text: str | bytes, owner: object) -> "RunConfig":
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{owner} cannot be read ({error}); restore it from a copy.") from error
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{owner} has format version {version!r}, and this partwhole reads version {FORMAT_VERSION}; "
+                "upgrade partwhole, or check that the folder is a run."
+            )
+        return validated(cls, fields, str(owner))
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), indent=2) + "\n"
+
+    def check_classes(self, count: int, owner: object) -> None:
+        if len(self.classes) != count or len(set(self.classes)) != count:
+            raise InputError(
+                f"{owner} has {len(self.classes)} class names, {len(set(self.classes))} of them distinct, for "
+                f"{count} classes; give each class a name of its own."
+            )

@@ -1,0 +1,21 @@
+"""Moving numbers to a device without waiting for it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A plain copy to a GPU waits for all that is queued there. One from pinned memory joins the queue."""
+    if tensor.device.type != "cpu":
+        return tensor.to(device, dtype)
+    if device.type == "cuda" and not torch.compiler.is_compiling():
+        tensor = tensor.pin_memory()
+    return tensor.to(device, dtype, non_blocking=device.type != "mps")  # MPS may read it after it is freed
+
+
+def beside(values: Tensor | Sequence[float], other: Tensor) -> Tensor:
+    """`values` on the device and in the type of `other`."""
+    tensor = values if isinstance(values, Tensor) else torch.tensor(values, dtype=other.dtype, device="cpu")
+    return sent(tensor, other.device, other.dtype)

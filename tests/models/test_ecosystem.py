@@ -1,0 +1,116 @@
+"""Every model and layer under PyTorch's tools, against its values on the reference."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from helpers import assert_close
+from torch import nn
+
+import partwhole
+from partwhole import nn as layers
+
+LAYERS = {
+    "vectors": lambda: nn.Sequential(layers.PrimaryCapsules(1, 2, 4, 9, 5), layers.RoutedCapsules(18, 4, 3, 5)),
+    "attention": lambda: nn.Sequential(nn.Flatten(1, 2), layers.RoutedCapsules(20, 20, 3, 5, routing="attention")),
+    "early exit": lambda: nn.Sequential(
+        nn.Flatten(1, 2), layers.RoutedCapsules(20, 20, 3, 5, 4, routing=layers.EarlyExit(0.17), none_of_the_above=True)
+    ),
+    "windows": lambda: nn.Sequential(nn.Unflatten(3, (5, 4)), layers.ConvCapsules(5, 4, 2, 3, 3, 2, 1)),
+    "matrices": lambda: nn.Sequential(layers.PrimaryMatrixCapsules(1, 1), layers.MatrixCapsules(1, 2, 5, 5)),
+    "decoder": lambda: nn.Sequential(nn.Flatten(1, 2), layers.MaskedDecoder(20, 20, (1, 4, 4), (8,))),
+}
+
+
+def first(output):
+    return output if isinstance(output, torch.Tensor) else output[0]
+
+
+def images_of(count):
+    generator = torch.Generator().manual_seed(count)
+    return torch.rand(count, 1, 20, 20, generator=generator) * (torch.rand(count, 1, 20, 20, generator=generator) < 0.3)
+
+
+def objective(output):
+    return (first(output) * torch.linspace(-1, 2, first(output).shape[-1])).square().sum()
+
+
+def trainable(module):
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+
+
+def plain_grads(module, run=None, order=1):
+    weights = list(trainable(module).values())
+    total = objective((run or module)(images_of(3)))
+    for left in reversed(range(order)):
+        grads = torch.autograd.grad(total, weights, create_graph=bool(left), materialize_grads=True)
+        total = sum(grad.square().sum() for grad in grads)
+    return [torch.cat([grad.flatten() for grad in grads])]
+
+
+def compiled(module, is_plain):
+    torch.compiler.reset()
+    run = module if is_plain else torch.compile(module, backend="aot_eager", fullgraph=True)
+    return [first(run(images_of(3))), *plain_grads(module, run)]
+
+
+def exported(module, is_plain):
+    shapes = [{0: torch.export.Dim.DYNAMIC}]
+    run = module if is_plain else torch.export.export(module, (images_of(2),), dynamic_shapes=shapes).module()
+    return [first(run(images_of(5)))]
+
+
+def per_sample_grads(module, is_plain):
+    """Summed, they are the batch's."""
+    if is_plain:
+        return plain_grads(module)
+    grad = torch.func.grad(lambda weights, image: objective(torch.func.functional_call(module, weights, image[None])))
+    grads = torch.func.vmap(grad, (None, 0))(trainable(module), images_of(3))
+    return [torch.cat([each.sum(0).flatten() for each in grads.values()])]
+
+
+def second_derivative(module, is_plain):
+    return plain_grads(module, order=2)
+
+
+def copied(module, is_plain):
+    module(images_of(1))
+    twins = (module, module) if is_plain else (copy.deepcopy(module), pickle.loads(pickle.dumps(module)))
+    return [first(twin(images_of(3))) for twin in twins]
+
+
+def autocast(module, is_plain):
+    with torch.autocast("cpu", torch.bfloat16, enabled=not is_plain):
+        return [first(module(images_of(3)))]
+
+
+def check(module, use):
+    with partwhole.backend("reference"):
+        exact = use(module.eval(), True)
+    assert_close(use(module, False), exact, 0.1 if use is autocast else 1e-3)
+
+
+USES = pytest.mark.parametrize("use", [compiled, exported, per_sample_grads, second_derivative, copied, autocast])
+
+
+@USES
+def test_models(tiny, use):
+    model = partwhole.create_model(tiny[0], image_shape=(1, 20, 20), num_classes=3, **tiny[1])
+    with torch.no_grad():
+        for weight in trainable(model).values():
+            weight += 0.05 * torch.randn_like(weight)  # some start at zero, which would hide a fault
+    check(model, use)
+
+
+@USES
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers(name, use):
+    check(LAYERS[name](), use)
+
+
+def test_the_default_compiler_gives_the_references_values():
+    layer = LAYERS["vectors"]()
+    torch.compiler.reset()
+    with torch.no_grad():
+        assert_close([torch.compile(layer, fullgraph=True)(images_of(3))], [layer(images_of(3))])

@@ -1,0 +1,58 @@
+import importlib.util
+import json
+import sys
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import partwhole
+from partwhole.training import onnx_export
+
+OUTPUTS = {"glom": ["states"], "transforming-autoencoder": ["transformed"]} | dict.fromkeys(
+    ("cnn", "stn", "glimpse"), ["scores"]
+)
+
+
+def test_every_model_runs_in_onnx_runtime_at_any_batch_size(tiny, tmp_path):
+    model = partwhole.create_model(tiny[0], image_shape=(1, 20, 24), num_classes=3, **tiny[1])
+    model.classes = ("ant", "<b>", "çat")
+    report = partwhole.export(model, tmp_path / "new/model.onnx")
+    assert report["difference"] < 1e-4 and model.training
+    session = onnxruntime.InferenceSession(report["path"])
+    assert [each.name for each in session.get_outputs()] == OUTPUTS.get(model.name, ["scores", "capsules"])
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == list(model.classes)
+    assert json.loads(metadata["preprocessing"])["image_shape"] == [1, 20, 24]
+    assert b"site-packages" not in (tmp_path / "new/model.onnx").read_bytes()
+
+    inputs = [torch.rand(11, 1, 20, 24) ** 8, torch.eye(3) + 0.1 * torch.rand(11, 3, 3)][: len(session.get_inputs())]
+    inputs[0][0] = 0
+    found = session.run(None, {each.name: x.numpy() for each, x in zip(session.get_inputs(), inputs, strict=True)})
+    with torch.no_grad():
+        expected = model.eval()(*inputs)
+    for theirs, ours in zip(found, [expected] if isinstance(expected, torch.Tensor) else expected, strict=False):
+        torch.testing.assert_close(torch.from_numpy(theirs), ours, atol=1e-4, rtol=0)
+
+
+def test_a_file_that_disagrees_is_not_written_and_one_that_cannot_be_checked_says_so(tmp_path, monkeypatch):
+    model = partwhole.create_model("transforming-autoencoder", capsules=1)
+    monkeypatch.setattr(onnx_export, "_difference", lambda *arguments: float("nan"))
+    with pytest.raises(partwhole.InputError, match="differ"):
+        partwhole.export(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *rest: None if name == "onnxruntime" else find(name, *rest)
+    )
+    assert partwhole.export(model, tmp_path / "model.onnx")["difference"] is None
+    onnx.checker.check_model(tmp_path / "model.onnx")
+
+
+def test_another_kind_of_file_is_kept_and_a_missing_extra_is_named(run, monkeypatch, tmp_path):
+    with pytest.raises(partwhole.InputError, match="no ONNX file"):
+        partwhole.export(run.folder, run.folder / "config.json")
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(partwhole.InputError, match="the export extra"):
+        partwhole.export(run.folder, tmp_path / "model.onnx")
