@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CPP := $(wildcard csrc/*)
+PAGE := src/partwhole/explorer/page
+PRETTIER := npx --yes prettier@3.6.2 --print-width 120 --log-level warn
+TSC := npx --yes --package typescript@5.9.3 tsc
 
 .PHONY: demo test format install
 
@@ -16,12 +19,19 @@ test: install
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+ifeq ($(shell command -v npx),)
+	@echo "Skipping the checks of the explorer's JavaScript, which need Node.js."
+else
+	$(PRETTIER) --check $(PAGE)
+	$(TSC) --project .
+endif
 	$(BIN)/pytest
 
 format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(CPP)
+	$(PRETTIER) --write $(PAGE)
 
 install: .venv/installed
 

@@ -10,9 +10,8 @@ import torch
 import partwhole
 from partwhole.training import onnx_export
 
-OUTPUTS = {"glom": ["states"], "transforming-autoencoder": ["transformed"]} | dict.fromkeys(
-    ("cnn", "stn", "glimpse"), ["scores"]
-)
+OUTPUTS = {"glom": ["states"], "transforming-autoencoder": ["transformed"]}
+OUTPUTS |= {name: ["scores"] for name in ("cnn", "stn", "glimpse")}
 
 
 def test_every_model_runs_in_onnx_runtime_at_any_batch_size(tiny, tmp_path):

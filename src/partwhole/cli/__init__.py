@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import partwhole
-from partwhole.cli import evaluate, export, images, machine, study, train, transform
+from partwhole.cli import evaluate, explore, export, images, machine, study, train, transform
 from partwhole.cli.printing import complain
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for _command in (
     images.predict,
     images.parse,
     transform.transform,
+    explore.explore,
     export.export,
     study.study,
     machine.bench,

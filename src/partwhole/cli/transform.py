@@ -32,7 +32,7 @@ def transform(
 
     from partwhole import pictures
     from partwhole.data.images import glance
-    from partwhole.data.motions import flat_motion, trained_ranges, view_motion
+    from partwhole.data.motions import MOTIONS, motion_of, trained_ranges
     from partwhole.models import require
     from partwhole.models.abilities import Transforms
     from partwhole.training.run_folder import write_file
@@ -48,7 +48,7 @@ def transform(
         "azimuth": azimuth,
         "elevation": elevation,
     }
-    known = {"shift": list(given)[:2], "affine": list(given)[:4], "viewpoint": list(given)[4:]}[model.config.motion]
+    known = MOTIONS[model.config.motion]
     ranges = trained_ranges(min(model.config.image_shape[1:]))
     for name, value in given.items():
         if value and (name not in known or not abs(value) <= _LARGEST):
@@ -72,11 +72,7 @@ def transform(
     if oddity:
         complain(f"{shown(str(image))} {oddity}.", "Warning")
 
-    motion = (
-        view_motion(azimuth, elevation, from_elevation)
-        if "azimuth" in known
-        else flat_motion((right, down), rotation, scale)
-    )
+    motion = motion_of(model.config.motion, given | {"from_elevation": from_elevation})
     with torch.no_grad():
         presences, poses = model.recognise((torch.cat(pixels.chunk(2, 2)) if is_side_by_side else pixels)[None])
         chosen = slice(None) if capsule is None else slice(capsule, capsule + 1)

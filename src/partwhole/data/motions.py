@@ -5,6 +5,7 @@ rotation in the camera's axes.
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,11 @@ from torch.nn import functional
 from partwhole.data.dataset import Split
 from partwhole.data.solids import camera
 
+MOTIONS = {
+    "shift": ("right", "down"),
+    "affine": ("right", "down", "rotation", "scale"),
+    "viewpoint": ("azimuth", "elevation"),
+}
 _SHIFT = 1 / 14  # of the image's side, for each image of a pair: two pixels on digits
 _DEGREES, _STRETCH, _SHEAR = 30.0, 0.15, 0.15
 _AZIMUTH, _ELEVATION = 60, 20  # the largest changes, in degrees
@@ -49,6 +55,16 @@ def view_motion(azimuth: float = 0, elevation: float = 0, start: float = 50) -> 
     """The camera moves round and up by so many degrees, from the elevation `start`."""
     before, after = camera(torch.tensor([0, azimuth]), torch.tensor([start, start + elevation]))
     return after @ before.T
+
+
+def motion_of(kind: str, amounts: Mapping[str, float]) -> Tensor:
+    """From amounts that are named as in `MOTIONS[kind]`. Each that is missing is zero."""
+    right, down, rotation, scale, azimuth, elevation = (
+        amounts.get(name, 0) for name in (*MOTIONS["affine"], *MOTIONS["viewpoint"])
+    )
+    if kind == "viewpoint":
+        return view_motion(azimuth, elevation, amounts.get("from_elevation", 50))
+    return flat_motion((right, down), rotation, 1 + scale)
 
 
 def moved(images: Tensor, motions: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from partwhole.data.figures import open_figures
 from partwhole.data.files import Include
 from partwhole.data.formats import python
 from partwhole.data.formats.choice import open_file, open_folder, refuse_include
-from partwhole.data.published import PUBLISHED, open_cifar10, open_published
+from partwhole.data.published import PUBLISHED, data_folder, missing_files, open_cifar10, open_published
 from partwhole.data.scene_sets import SCENE_SETS, open_scenes
 from partwhole.data.solids import open_solids
 from partwhole.errors import InputError
@@ -27,6 +27,14 @@ _OPENERS: dict[str, Callable[[tuple[SplitName, ...]], DataSet]] = {
     **{name: partial(open_scenes, name) for name in SCENE_SETS},
 }
 KNOWN_NAMES = tuple(_OPENERS)
+
+
+def needs_download(source: str) -> bool:
+    """Whether it names a published set that is not on this machine, or one that is made from such a set."""
+    name = "mnist" if source in ("multi-mnist", "affine-mnist", "digit-pairs") else source
+    if name in PUBLISHED:
+        return bool(missing_files(name))
+    return name == "cifar10" and not (data_folder() / name).exists()
 
 
 def open_data(

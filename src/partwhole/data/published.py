@@ -80,16 +80,16 @@ def data_folder() -> Path:
     return Path(root).expanduser().absolute()
 
 
+def missing_files(name: str) -> list[tuple[SplitName, Content]]:
+    roles = [(split, content) for split, checksums in PUBLISHED[name].sha256.items() for content in checksums]
+    return [role for role in roles if not find_idx(data_folder() / name, *role)]
+
+
 def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
     """Read `splits` from `$PARTWHOLE_DATA/name`, after downloading the set if they are not there."""
     published = PUBLISHED[name]
     folder = data_folder() / name
-    missing = [
-        (split, content)
-        for split, checksums in published.sha256.items()
-        for content in checksums
-        if not find_idx(folder, split, content)
-    ]
+    missing = missing_files(name)
     if any(split in splits for split, _ in missing):
         # The whole set at once, so that a later evaluation works offline.
         _download_all(name, folder, missing)

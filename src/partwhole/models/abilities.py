@@ -20,6 +20,17 @@ class Inspection(NamedTuple):
     iterations: Tensor | None = None  # (batch,): of the classes' routing, where that varies
 
 
+class Routing(NamedTuple):
+    """Of one image, into the classes."""
+
+    names: list[str]  # of the parts
+    presences: Tensor  # (parts,)
+    votes: Tensor  # (parts, classes, dim)
+    couplings: Tensor  # (iterations, parts, classes)
+    wholes: Tensor  # (iterations, classes, dim)
+    scores: Tensor  # (iterations, classes)
+
+
 class Recognition(NamedTuple):
     presences: Tensor  # (batch, capsules), from 0 to 1
     poses: Tensor  # (batch, capsules, 3, columns)
@@ -53,6 +64,15 @@ class Appraises(Protocol):
 class Inspects(Protocol):
     def inspect(self, images: Tensor) -> Inspection:
         """What goes on inside, in evaluation mode and without gradients."""
+
+
+@runtime_checkable
+class Routes(Protocol):
+    def routing(self, image: Tensor) -> Routing:
+        """Each iteration of the last layer's routing, for one image (channels, height, width)."""
+
+    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+        """(parts, height, width), with a peak of 1: the pixels that make each of those parts present."""
 
 
 @runtime_checkable

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from partwhole import ops
 from partwhole.data.profile import Profile
-from partwhole.models.abilities import Classification, Inspection, decisions
+from partwhole.models.abilities import Classification, Inspection, Routing, decisions
 from partwhole.models.base import ModelConfig, Size, Weight
 from partwhole.models.capsule_parse import gradient_evidence, parse_capsules
 from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, Positive, cross_entropy
@@ -171,7 +171,28 @@ class CapsuleClassifier(Classifier):
             raise ValueError(f"Expected max_parts to be at least 1, but received {max_parts}.")
         with self.evaluating(), torch.inference_mode(False), torch.no_grad():
             children, evidence = self.parts(image.unsqueeze(0)), functools.partial(self._evidence, image)
-            return parse_capsules(children, self.routed, self.classes, self._part_name, evidence, threshold, max_parts)
+            tree = parse_capsules(children, self.routed, self.classes, self._part_name, evidence, threshold, max_parts)
+        return replace(tree, image=image.detach().cpu())
+
+    def routing(self, image: Tensor) -> Routing:
+        with self.evaluating(), torch.no_grad():
+            children, steps = self.parts(image[None]), list[tuple[Tensor, Tensor]]()
+            for count in range(1, self.routed.iterations + 1):
+                parents, couplings, _ = self.routed.route(children, True, count)
+                assert couplings is not None
+                if steps and torch.equal(parents[0], steps[-1][1]):
+                    break  # the rule has stopped, or does not iterate
+                steps.append((couplings[0], parents[0]))
+            votes, (couplings, wholes) = (
+                ops.votes(children, self.routed.matrices())[0],
+                map(torch.stack, zip(*steps, strict=True)),
+            )
+        names = list(map(self._part_name, range(len(votes))))
+        return Routing(names, children[0].norm(dim=1), votes, couplings, wholes, wholes.norm(dim=2))
+
+    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+        with self.evaluating(), torch.no_grad():
+            return self._evidence(image, parts, self.parts(image[None])[0, parts])
 
     def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
         return gradient_evidence(image, self.parts, parts, directions)

@@ -1,7 +1,8 @@
 """Matrix capsules with EM routing (Hinton, Sabour and Frosst 2018)."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -13,8 +14,9 @@ from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.models import recipes
-from partwhole.models.abilities import Classification, Inspection
+from partwhole.models.abilities import Classification, Inspection, Routing
 from partwhole.models.base import ModelConfig, Size
+from partwhole.models.capsule_parse import gradient_evidence
 from partwhole.models.classifier import Classifier
 from partwhole.nn import MatrixCapsules, MatrixGrid, PrimaryMatrixCapsules
 from partwhole.nn.convolution import FastConv2d
@@ -102,7 +104,26 @@ class Matrix(Classifier):
         ]
         scores = layers[-1].presences.flatten()
         wholes = scores.argsort(descending=True)[: max(1, int((scores > threshold).sum())) if self.multi_label else 1]
-        return layered_tree(layers, edges, wholes, self.classes, image.shape[1:], (_KERNEL, _STRIDE), max_parts)
+        tree = layered_tree(layers, edges, wholes, self.classes, image.shape[1:], (_KERNEL, _STRIDE), max_parts)
+        return replace(tree, image=image.detach().cpu())
+
+    def routing(self, image: Tensor) -> Routing:
+        with self.evaluating(), torch.no_grad():
+            children, last = self._grids(image[None])[0][-2], self._routed()[-1]
+            grids, shares = zip(*(last.route(children, True, k + 1) for k in range(last.iterations)), strict=True)
+            weight, offsets = last.matrices(*children.activations.shape[1:3])
+            votes = (children.poses.flatten(0, 3)[:, None] @ weight + offsets[:, None]).flatten(2)
+        cells = itertools.product(*map(range, children.activations.shape[1:]))
+        names = [f"type {kind} at {row},{column}" for row, column, kind in cells]
+        poses, scores = (torch.cat(each).flatten(1, 3) for each in zip(*grids, strict=True))
+        return Routing(names, children.activations.flatten(), votes, torch.cat(shares)[:, 0], poses.flatten(2), scores)
+
+    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+        def presences(images: Tensor) -> Tensor:
+            return self._grids(images)[0][-2].activations.flatten(1)[..., None]
+
+        with self.evaluating():
+            return gradient_evidence(image, presences, parts, image.new_ones(len(parts), 1))
 
     def _routed(self) -> list[Any]:
         return list(self.layers)

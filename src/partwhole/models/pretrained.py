@@ -14,7 +14,7 @@ from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.models import recipes
-from partwhole.models.abilities import Classification, Inspection
+from partwhole.models.abilities import Classification, Inspection, Routing
 from partwhole.models.backbone import Backbone, pixel_statistics
 from partwhole.models.base import FROZEN, Model, Size, Weight
 from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, Widths
@@ -125,7 +125,14 @@ class Pretrained(Classifier):
         """A part's region is its cell."""
         self.check_image(image)
         self.head.classes = self.classes
-        return self.head.parse(self.encode(image.unsqueeze(0))[0], threshold=threshold, max_parts=max_parts)
+        tree = self.head.parse(self.encode(image[None])[0], threshold=threshold, max_parts=max_parts)
+        return replace(tree, image=image.detach().cpu())
+
+    def routing(self, image: Tensor) -> Routing:
+        return self.head.routing(self.encode(image[None])[0])
+
+    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+        return self.head._evidence(image, parts, parts)
 
 
 class _Head(CapsuleClassifier):

@@ -105,18 +105,18 @@ class RoutedCapsules(nn.Module):
             return self.weight
         return (self.weight / self.positions if self.average else self.weight).repeat(self.positions, 1, 1, 1)
 
-    def route(self, children: Tensor, with_couplings: bool = False) -> ops.Routed:
-        """All that the rule reports."""
+    def route(self, children: Tensor, with_couplings: bool = False, iterations: int | None = None) -> ops.Routed:
+        """All that the rule reports, by default after the layer's own number of iterations."""
         weight = functional.pad(self.matrices(), (0, 0, 0, 0, 0, 1)) if self.none_of_the_above else self.matrices()
-        found = self.rule(children, weight, self.iterations, with_couplings)
-        parents, couplings, iterations = ops.Routed(found) if isinstance(found, Tensor) else ops.Routed(*found)
+        found = self.rule(children, weight, iterations or self.iterations, with_couplings)
+        parents, couplings, used = ops.Routed(found) if isinstance(found, Tensor) else ops.Routed(*found)
         batch, (n_in, n_out, d_out, _) = children.shape[0], weight.shape
         shapes = tuple(parents.shape), None if couplings is None else tuple(couplings.shape)
         expected = (batch, n_out, d_out), (batch, n_in, n_out) if with_couplings or shapes[1] else None
         if shapes != expected:
             raise ValueError(f"Expected the rule's parents and couplings to be {expected}, but received {shapes}.")
         kept = slice(self.weight.shape[1])
-        return ops.Routed(parents[:, kept], None if couplings is None else couplings[:, :, kept], iterations)
+        return ops.Routed(parents[:, kept], None if couplings is None else couplings[:, :, kept], used)
 
     @overload
     def forward(self, children: Tensor, *, return_couplings: Literal[False] = ...) -> Tensor: ...

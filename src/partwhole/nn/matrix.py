@@ -59,10 +59,22 @@ class MatrixCapsules(nn.Module):
         children = torch.arange(rows * columns * self.in_types, device=self.weight.device).view(1, rows, columns, -1)
         return windows_of(children, kernel, self.stride)[0]
 
+    def matrices(self, rows: int, columns: int) -> tuple[Tensor, Tensor | None]:
+        """Each slot's (slots, out_types, 4, 4), and for class capsules what is added to its votes (slots, 4, 4)."""
+        if self.kernel_size is not None:
+            return self.weight, None
+        sides = (torch.arange(side, device=self.weight.device).to(self.weight) for side in (rows, columns))
+        places = torch.cartesian_prod(*((side + 0.5) / side.shape[0] for side in sides))
+        # Coordinate addition, to the top of the vote's last column.
+        offsets = nn.functional.pad(places.repeat_interleave(self.in_types, 0)[..., None], (3, 0, 0, 2))
+        return self.weight.repeat(rows * columns, 1, 1, 1), offsets
+
     def forward(self, children: MatrixGrid) -> MatrixGrid:
         return self.route(children)[0]
 
-    def route(self, children: MatrixGrid, with_assignments: bool = False) -> tuple[MatrixGrid, Tensor | None]:
+    def route(
+        self, children: MatrixGrid, with_assignments: bool = False, iterations: int | None = None
+    ) -> tuple[MatrixGrid, Tensor | None]:
         """Also the assignments (batch, positions, slots, out_types), if they are asked for."""
         shapes = tuple(children.poses.shape), tuple(children.activations.shape)
         if shapes[1][3:] != (self.in_types,) or shapes[0] != (*shapes[1], 4, 4):
@@ -71,17 +83,10 @@ class MatrixCapsules(nn.Module):
                 f"received {shapes[0]} and {shapes[1]}."
             )
         _, rows, columns, _ = children.activations.shape
-        weight: Tensor = self.weight
-        windows, offsets = self.windows(rows, columns), None
-        if self.kernel_size is None:  # coordinate addition, to the top of the vote's last column
-            places = torch.cartesian_prod(
-                *((torch.arange(n, device=weight.device).to(weight) + 0.5) / n for n in (rows, columns))
-            )
-            offsets = nn.functional.pad(places.repeat_interleave(self.in_types, 0)[..., None], (3, 0, 0, 2))
-            weight = weight.repeat(rows * columns, 1, 1, 1)
+        windows, (weight, offsets) = self.windows(rows, columns), self.matrices(rows, columns)
         poses, activations, assignments = ops.em_routing(
             *(children.poses.flatten(1, 3), children.activations.flatten(1), weight),
-            *(self.beta_u, _BETA_A_SCALE * self.beta_a, self.iterations),
+            *(self.beta_u, _BETA_A_SCALE * self.beta_a, iterations or self.iterations),
             windows=windows.flatten(0, 1),
             offsets=offsets,
             return_assignments=with_assignments,

@@ -49,6 +49,7 @@ class ParseTree:
     nodes: tuple[Node, ...]
     levels: tuple[Level, ...]
     warning: str | None = None  # why it should not be trusted
+    image: Tensor | None = field(default=None, repr=False)  # that was parsed
 
     @property
     def roots(self) -> list[Node]:
@@ -66,6 +67,11 @@ class ParseTree:
             "levels": [{"name": level.name, "labels": level.labels.tolist()} for level in self.levels],
             "warning": self.warning,
         }
+
+    def _repr_png_(self) -> bytes | None:
+        from partwhole import pictures
+
+        return None if self.image is None else pictures.any_tree(self.image, self)
 
     def __str__(self) -> str:
         return "\n".join(line for root in self.roots for line in self._outline(root))

@@ -6,9 +6,10 @@ from partwhole.pictures.errors import confusion, mistakes
 from partwhole.pictures.islands import island_sheet, island_tree, settling
 from partwhole.pictures.motions import generative_fields, image_rows, pose_tracking
 from partwhole.pictures.sheets import perturbations, plain, reconstructions
-from partwhole.pictures.tree import parse_tree
+from partwhole.pictures.tree import any_tree, parse_tree
 
 __all__ = [
+    "any_tree",
     "by_step",
     "charts",
     "confusion",

@@ -96,6 +96,13 @@ def evaluate(
     return {**counts, **report, "pictures": pictures}
 
 
+def default_split(run: str | Path, model: Model, most: int, display: Display) -> tuple[str, Split]:
+    """The name of the split that `evaluate` would score, and at most so many of its images, ready for the model."""
+    found, name, splits = _choose(run_folder.read_config(run), run, None, None, (), model.needs_labels)
+    split = _relabelled(splits[name], found, model, run) if model.needs_labels else splits[name]
+    return name, _ready(model, split.take(even_sample(split, most).sort().values), name, display)
+
+
 def _of_classes(model: Model, split: Split, display: Display) -> Findings:
     with display.counting("Scoring", len(split)) as advance:
         scores, loss = score(model, split, advance)

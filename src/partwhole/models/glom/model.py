@@ -145,7 +145,8 @@ class Glom(Model):
             places = mask.flatten().cumsum(0).view_as(mask).where(mask, 0) - 1
             places = as_pixels(places, config.patch, image.shape[1:]).cpu()
             tree = island_tree(states[:, mask].float().cpu(), places, config.level_names, threshold)
-            trees.append(dataclasses.replace(tree, warning=self._doubt(image, states, mask) or tree.warning))
+            warning = self._doubt(image, states, mask) or tree.warning
+            trees.append(dataclasses.replace(tree, warning=warning, image=image.detach().cpu()))
         return trees
 
     def loss(self, images: Tensor, targets: Tensor | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:

@@ -1,0 +1,28 @@
+"""`explore`."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from partwhole.cli.printing import DeviceOption, complain
+
+
+def explore(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN]...", help="The run to open, and any to compare it with. Shipped weights follow."),
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="On 127.0.0.1. By default any that is free.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    device: DeviceOption = "auto",
+) -> None:
+    """Open a local page on which a model's routing, poses and parses are live."""
+    from partwhole.explorer import serve
+
+    def announce(address: str) -> None:
+        print(address, flush=True)
+        complain("press Ctrl-C to stop.", "Serving the explorer")
+
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(runs or (), port, device, browser, announce)
