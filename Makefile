@@ -5,7 +5,7 @@ PAGE := src/partwhole/explorer/page
 PRETTIER := npx --yes prettier@3.6.2 --print-width 120 --log-level warn
 TSC := npx --yes --package typescript@5.9.3 tsc
 
-.PHONY: demo test format install
+.PHONY: demo test gpu format install
 
 demo: install
 	$(BIN)/partwhole train figures --minutes 1 --out runs/demo --overwrite
@@ -26,6 +26,12 @@ else
 	$(TSC) --project .
 endif
 	$(BIN)/pytest
+
+# Installs nothing, so it needs no network. BIN is the folder of a Python that has a CUDA build of PyTorch.
+gpu:
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no CUDA device")'
+	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python -m partwhole bench gpu
 
 format: install
 	$(BIN)/ruff check --fix-only .

@@ -50,3 +50,18 @@ def test_the_model_workloads_do_their_work():
     with register_optimizer_step_post_hook(lambda optimizer, *_: updates.append(len(optimizer.state))):
         workloads.training("capsnet", 1)()
     assert updates == [11]  # every weight and bias got a gradient
+
+
+def test_the_gpu_rows_hold_triton_against_both_references(monkeypatch):
+    pytest.importorskip("triton")
+    normal, compiled = workloads._normal, []
+    smaller = {1152: 2, 128: 2, 1024: 3, 32: 2}
+    monkeypatch.setattr(workloads, "_normal", lambda *all: normal(*([smaller.get(n, n) for n in one] for one in all)))
+    monkeypatch.setattr(torch, "compile", lambda op, dynamic: compiled.append(op) or op)
+    monkeypatch.setattr(suite, "milliseconds", lambda *steps: [1.0, 3.0, 2.0])
+    monkeypatch.setattr(suite, "peak_extra_gpu_megabytes", lambda step: 1.0)
+    rows = list(suite.BENCHMARKS["gpu"]("cuda" if torch.cuda.is_available() else "cpu"))
+    assert [(row["against"], row["ratio"]) for row in rows[:2]] == [("eager", 3), ("compiled", 2)] and len(
+        compiled
+    ) == 3
+    assert all(0 < row["value"] < 1e-4 and row["value"] != row["baseline"] for row in rows[3::4])

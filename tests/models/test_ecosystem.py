@@ -42,7 +42,7 @@ def trainable(module):
 
 def plain_grads(module, run=None, order=1):
     weights = list(trainable(module).values())
-    total = objective((run or module)(images_of(3)))
+    total = objective((module if run is None else run)(images_of(3)))
     for left in reversed(range(order)):
         grads = torch.autograd.grad(total, weights, create_graph=bool(left), materialize_grads=True)
         total = sum(grad.square().sum() for grad in grads)

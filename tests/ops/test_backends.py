@@ -96,12 +96,6 @@ def test_a_compiled_function_notices_a_named_back_end():
         pool.submit(in_a_new_thread).result()
 
 
-def test_a_back_end_without_the_kernel_raises():
-    op, weight = routing()
-    with partwhole.backend("triton"), pytest.raises(partwhole.BackendError, match="triton"):
-        op(weight)
-
-
 def test_the_choice_nests_and_belongs_to_one_thread():
     op, weight = routing()
 

@@ -61,25 +61,29 @@ def _load_failure(name: str) -> str | None:
 
 def obstacle(*tensors: Tensor) -> str | None:
     """Why a kernel cannot take these tensors, or None if it can."""
+    elsewhere = [f"a tensor is on {tensor.device}, not the CPU" for tensor in tensors if tensor.device.type != "cpu"]
+    return elsewhere[0] if elsewhere else memory_obstacle(*tensors) or load_failure()
+
+
+def memory_obstacle(*tensors: Tensor) -> str | None:
+    """Why no kernel, on any device, can read these tensors as plain memory."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():  # type: ignore[attr-defined]
         return "the call is being compiled, traced or exported"
     if torch._C._are_functorch_transforms_active():
         return "the call is inside a torch.func transform"
     for tensor in tensors:
-        if tensor.device.type != "cpu":
-            return f"a tensor is on {tensor.device}, not the CPU"
         if tensor.dtype != torch.float32:
             return f"the kernels compute in float32, and a tensor is {tensor.dtype}"
         if type(tensor) not in (Tensor, torch.nn.Parameter) or not torch._C._has_storage(tensor):
             return "a tensor is a subclass or a wrapper, not plain memory"
         if forward_ad.unpack_dual(tensor).tangent is not None:
             return "the kernels have no forward-mode derivative"
-    return load_failure()
+    return None
 
 
-def backward_obstacle(*grads: Tensor) -> str | None:
+def backward_obstacle(*grads: Tensor, of: Callable[..., str | None] = obstacle) -> str | None:
     """Why a kernel cannot do a backward pass for these incoming gradients, or None if it can."""
-    return "the kernels have no second derivative" if torch.is_grad_enabled() else obstacle(*grads)
+    return "the kernels have no second derivative" if torch.is_grad_enabled() else of(*grads)
 
 
 def memory(tensor: Tensor | None) -> Tensor | None:

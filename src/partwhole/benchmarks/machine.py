@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from partwhole._kernels import native
+from partwhole._kernels import gpu, native
 from partwhole.data.published import data_folder
 from partwhole.training.devices import available_devices, has_bfloat16
 
@@ -23,7 +23,9 @@ def describe_machine() -> dict[str, Any]:
         "kernels": f"reference, since {failure}" if failure else f"native ({native.instruction_set()})",
         "instruction_sets": list(native.supported_instruction_sets()),
         "devices": devices,
+        "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
         "gpu_kernels": "reference",
+        "triton_kernels": gpu.load_failure() or 'unmeasured on a GPU, so used only within partwhole.backend("triton")',
         "bfloat16": [name for name in devices if has_bfloat16(torch.device(name))],
         "data_folder": str(data_folder()),
     }

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 Step = Callable[[], object]
@@ -29,7 +30,16 @@ def milliseconds(*steps: Step) -> list[float]:
 def _seconds(step: Step) -> float:
     start = time.perf_counter()
     step()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+def peak_extra_gpu_megabytes(step: Step) -> float:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    step()
+    return (torch.cuda.max_memory_allocated() - before) / 1e6
 
 
 def peak_extra_megabytes(step: Step) -> float:

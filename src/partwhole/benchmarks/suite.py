@@ -11,9 +11,15 @@ from typing import Any
 
 import torch
 
-from partwhole._kernels import native
+from partwhole._kernels import gpu, native
 from partwhole.benchmarks import workloads
-from partwhole.benchmarks.measuring import Step, milliseconds, peak_extra_megabytes, relative_error
+from partwhole.benchmarks.measuring import (
+    Step,
+    milliseconds,
+    peak_extra_gpu_megabytes,
+    peak_extra_megabytes,
+    relative_error,
+)
 from partwhole.errors import InputError
 from partwhole.ops.backends import backend
 from partwhole.training.devices import has_bfloat16
@@ -111,7 +117,26 @@ def _error() -> Iterator[Row]:
         yield _row(f"{case} against float64", "relative error", ours, "reference", theirs)
 
 
-BENCHMARKS = {
+def _gpu(device: str = "cuda") -> Iterator[Row]:
+    """The Triton kernels, against the reference as it is and under `torch.compile`."""
+    for case, workload in {
+        "routing, batch 128": workloads.routing,
+        "routing, batch 1,024": functools.partial(workloads.routing, 1024),
+        "neighbourhood attention": workloads.attention,
+    }.items():
+        ours, eager, compiled = (
+            backend(name)(workload(site=workloads.Site(device, is_compiled)))
+            for name, is_compiled in (("triton", False), ("reference", False), ("reference", True))
+        )
+        times = milliseconds(ours, eager, compiled)
+        yield _row(case, "ms", times[0], "eager", times[1])
+        yield _row(case, "ms", times[0], "compiled", times[2])
+        yield _row(case, "MB", peak_extra_gpu_megabytes(ours), "eager", peak_extra_gpu_megabytes(eager))
+        exact = backend("reference")(workload(dtype=torch.float64, site=workloads.Site(device)))()
+        yield _row(case, "relative error", relative_error(ours(), exact), "eager", relative_error(eager(), exact))
+
+
+BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "training": _training,
     "inference": _inference,
     "routing": _routing,
@@ -122,14 +147,17 @@ BENCHMARKS = {
     "error": _error,
     "batch-1": _single,
     "scaling": _scaling,
+    "gpu": _gpu,
 }
 
 
 def run_benchmarks(names: Sequence[str]) -> Iterator[Row]:
     """Each row compares `value` with `baseline`. A `ratio` above one is in the kernels' favour."""
+    names = names or [name for name in BENCHMARKS if name != "gpu"]
     if unknown := [name for name in names if name not in BENCHMARKS]:
         raise InputError(f"There is no benchmark {unknown[0]!r}; choose one of {', '.join(BENCHMARKS)}.")
-    if failure := native.load_failure():
+    gpu_failure = gpu.load_failure() if torch.cuda.is_available() else "PyTorch finds no CUDA device"
+    if failure := gpu_failure if "gpu" in names else native.load_failure():
         raise InputError(f"There is nothing to compare, since {failure}.")
     for name in names:
         command = [sys.executable, "-P", "-m", "partwhole.benchmarks", name]

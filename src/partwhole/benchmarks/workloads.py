@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,14 @@ from partwhole.nn.routing import rule_named
 from partwhole.ops.convolution import conv2d
 
 Derivatives = Callable[[], Sequence[Tensor]]
+
+
+class Site(NamedTuple):
+    device: str = "cpu"
+    is_compiled: bool = False
+
+
+_CPU = Site()
 
 
 def training(name: str, batch: int = 128, bfloat16: bool = False) -> Step:
@@ -37,11 +46,11 @@ def inference(name: str, batch: int = 128) -> Step:
 
 
 def routing(
-    batch: int = 128, children: int = 1152, dtype: torch.dtype = torch.float32, rule: str = "dynamic"
+    batch: int = 128, children: int = 1152, dtype: torch.dtype = torch.float32, rule: str = "dynamic", site: Site = _CPU
 ) -> Derivatives:
     poses, weight, grad = _normal((batch, children, 8), (children, 10, 16, 8), (batch, 10, 16))
     route, inputs = rule_named(rule), [ops.squash(poses), 0.05 * weight]
-    return _forward_and_backward(lambda u, w: route(u, w, 3, False).parents, inputs, grad, dtype)
+    return _forward_and_backward(lambda u, w: route(u, w, 3, False).parents, inputs, grad, dtype, site)
 
 
 def em_routing(dtype: torch.dtype = torch.float32) -> Derivatives:
@@ -54,11 +63,11 @@ def em_routing(dtype: torch.dtype = torch.float32) -> Derivatives:
     )
 
 
-def attention(dtype: torch.dtype = torch.float32) -> Derivatives:
+def attention(dtype: torch.dtype = torch.float32, site: Site = _CPU) -> Derivatives:
     """Unmasked 32×32 columns of 64 numbers, at batch 16 and radius 3."""
     states, grad = _normal((16, 32, 32, 64), (16, 32, 32, 64))
     inputs = [torch.nn.functional.normalize(states, dim=3), torch.tensor(5.0)]
-    return _forward_and_backward(lambda s, beta: ops.neighbourhood_attention(s, 3, beta), inputs, grad, dtype)
+    return _forward_and_backward(lambda s, beta: ops.neighbourhood_attention(s, 3, beta), inputs, grad, dtype, site)
 
 
 def convolution(batch: int = 128, dtype: torch.dtype = torch.float32) -> Derivatives:
@@ -73,9 +82,10 @@ def _normal(*shapes: tuple[int, ...]) -> list[Tensor]:
 
 
 def _forward_and_backward(
-    op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor, dtype: torch.dtype
+    op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor, dtype: torch.dtype, site: Site = _CPU
 ) -> Derivatives:
-    inputs, grad = [tensor.to(dtype).requires_grad_() for tensor in inputs], grad.to(dtype)
+    inputs, grad = [tensor.to(site.device, dtype).requires_grad_() for tensor in inputs], grad.to(site.device, dtype)
+    op = torch.compile(op, dynamic=False) if site.is_compiled else op
 
     def step() -> list[Tensor]:
         output = op(*inputs)

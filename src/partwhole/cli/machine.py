@@ -7,19 +7,19 @@ import typer
 
 from partwhole.cli.printing import JsonFlag, print_fields, print_json
 
-_NAMES = "training, inference, routing, rules, matrix, attention, memory, error, batch-1 or scaling. By default all."
+_NAMES = "training, inference, routing, rules, matrix, attention, memory, error, batch-1 and scaling; or gpu."
 
 
 def bench(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help=_NAMES)] = None, as_json: JsonFlag = False
 ) -> None:
     """Measure the kernels against plain PyTorch."""
-    from partwhole.benchmarks import BENCHMARKS, run_benchmarks
+    from partwhole.benchmarks import run_benchmarks
     from partwhole.benchmarks.machine import describe_machine
 
     machine = describe_machine()
     rows = []
-    for row in run_benchmarks(list(BENCHMARKS) if name is None else [name]):
+    for row in run_benchmarks([] if name is None else [name]):
         rows.append(row)
         value, baseline = (
             f"{row[key]:,.1f}" if row[key] >= 0.1 else f"{row[key]:.1e}" for key in ("value", "baseline")
@@ -32,7 +32,8 @@ def bench(
     if as_json:
         print_json({"machine": machine, "results": rows})
     else:
-        print(f"{machine['processor']}, {machine['threads']} threads, {machine['kernels']}, torch {machine['torch']}")
+        processors = ", ".join([*machine["gpus"], machine["processor"]])
+        print(f"{processors}, {machine['threads']} threads, {machine['kernels']}, torch {machine['torch']}")
 
 
 def doctor(as_json: JsonFlag = False) -> None:

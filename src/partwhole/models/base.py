@@ -69,6 +69,7 @@ class Model(nn.Module):
     config_class: ClassVar[type[ModelConfig]]
     needs_labels: ClassVar[bool] = False
     takes_any_size: ClassVar[bool] = False
+    mixes_on_cpu: ClassVar[bool] = False  # whether `loss` works on its images there, and would fetch them back
 
     def __init__(self, config: Any) -> None:
         super().__init__()

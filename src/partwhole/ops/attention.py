@@ -11,8 +11,10 @@ from partwhole import _reference
 from partwhole._kernels.attention import NeighbourhoodAttention, neighbour_tables
 from partwhole.ops import backends
 from partwhole.ops.precision import widened, without_autocast
+from partwhole.transfer import beside, sent
 
 MAX_RADIUS = 256
+_OP = "neighbourhood_attention"
 
 
 def neighbourhood_attention(
@@ -45,17 +47,35 @@ def neighbourhood_attention(
             f"{tuple(mask.shape)}."
         )
     wide = widened("states", states)
-    beta = torch.as_tensor(beta, dtype=wide.dtype, device=wide.device)
+    beta = beside(beta, wide) if isinstance(beta, Tensor) else wide.new_full((), beta)
     if beta.ndim:
         raise ValueError(f"Expected beta to be a scalar, but received shape {tuple(beta.shape)}.")
     present = states.new_ones(states.shape[:3], dtype=torch.bool) if mask is None else mask
     near = Neighbourhood(present, radius, spacing, gap)
-    if not backends.runs_native("neighbourhood_attention", wide, beta):
+    if backends.runs_triton(_OP, wide, beta):
+        rows = torch.arange(present.numel(), device=wide.device).view_as(present).where(present, -1)
+        return near.by_triton(wide.flatten(0, 2), beta, rows).view(states.shape).to(states.dtype)
+    if not backends.runs_native(_OP, wide, beta):
         with without_autocast(wide.device):
             return _reference.neighbourhood_attention(wide, beta, near.offsets, near.mask).to(states.dtype)
+    packing = Packing(present, wide.device)
     if mask is None:
-        return near.attend(wide.flatten(0, 2), beta).view(states.shape).to(states.dtype)
-    return unpacked(near.attend(wide[mask], beta), mask).to(states.dtype)
+        return near.attend(wide.flatten(0, 2), beta, packing).view(states.shape).to(states.dtype)
+    return packing.unpacked(near.attend(packing.packed(wide), beta, packing)).to(states.dtype)
+
+
+class Packing:
+    """From a grid to the rows `grid[mask]` and back, on `device`. Given a mask on the CPU, it never waits for a GPU."""
+
+    def __init__(self, mask: Tensor, device: torch.device) -> None:
+        self.shape, self.places = mask.shape, sent(mask.nonzero().T.contiguous(), device).unbind()
+
+    def packed(self, grid: Tensor) -> Tensor:
+        return grid[self.places]
+
+    def unpacked(self, rows: Tensor) -> Tensor:
+        """With zeros where the mask is false."""
+        return rows.new_zeros(*self.shape, *rows.shape[1:]).index_put(self.places, rows)
 
 
 class Neighbourhood:
@@ -70,15 +90,27 @@ class Neighbourhood:
         if gap not in range(radius):
             raise ValueError(f"Expected gap to be a whole number below the radius {radius}, but received {gap!r}.")
         self.mask = mask
-        self.offsets = (_offsets if is_traced() else _known_offsets)(
+        self.offsets = (_offsets if backends.is_traced() else _known_offsets)(
             min(radius, max(*mask.shape[1:], gap + 1)), spacing, int(gap)
         )
 
-    def attend(self, columns: Tensor, beta: Tensor) -> Tensor:
+    def attend(self, columns: Tensor, beta: Tensor, packing: Packing) -> Tensor:
+        def by_reference(columns: Tensor, beta: Tensor) -> Tensor:
+            with without_autocast(columns.device):
+                grid = _reference.neighbourhood_attention(packing.unpacked(columns), beta, self.offsets, self.mask)
+            return packing.packed(grid)
+
         wide = widened("columns", columns)
-        if not backends.runs_native("neighbourhood_attention", wide, beta):
-            return self._by_reference(wide, beta)
-        return NeighbourhoodAttention.apply(wide, beta, self._tables, self._by_reference, backends.is_bound())
+        if backends.runs_triton(_OP, wide, beta):
+            return self.by_triton(wide, beta, self._rows)
+        if not backends.runs_native(_OP, wide, beta):
+            return by_reference(wide, beta)
+        return NeighbourhoodAttention.apply(wide, beta, self._tables, by_reference, backends.is_bound())
+
+    def by_triton(self, columns: Tensor, beta: Tensor, rows: Tensor) -> Tensor:
+        from partwhole._kernels.gpu import attention
+
+        return attention.NeighbourhoodAttention.apply(columns.contiguous(), beta, rows.contiguous(), self.offsets)
 
     def are_near(self) -> Tensor:
         """bool (cells, cells), over the whole grid."""
@@ -96,21 +128,9 @@ class Neighbourhood:
     def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
         return neighbour_tables(self.mask, self.offsets)
 
-    def _by_reference(self, columns: Tensor, beta: Tensor) -> Tensor:
-        with without_autocast(columns.device):
-            return _reference.neighbourhood_attention(unpacked(columns, self.mask), beta, self.offsets, self.mask)[
-                self.mask
-            ]
-
-
-def is_traced() -> bool:
-    """Whether the call is compiled, exported or transformed, where no shape may depend on a tensor's values."""
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-
-
-def unpacked(columns: Tensor, mask: Tensor) -> Tensor:
-    """Packed columns (count, ...) back on their grid, with zeros where `mask` is false."""
-    return columns.new_zeros(*mask.shape, *columns.shape[1:]).index_put((mask,), columns)
+    @functools.cached_property
+    def _rows(self) -> Tensor:
+        return self.mask.flatten().cumsum(0).view_as(self.mask) * self.mask - 1
 
 
 def _offsets(radius: int, spacing: int, gap: int) -> tuple[tuple[int, int], ...]:

@@ -4,9 +4,10 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
-from partwhole._kernels import native
+from partwhole._kernels import gpu, native
 from partwhole.errors import BackendError
 
 _NAMES = ("auto", "reference", "native", "triton")
@@ -24,7 +25,7 @@ _choice = _Choice()
 def backend(name: str) -> Iterator[None]:
     """Choose how ops run in this thread, inside a `with` block.
 
-    "auto", the default, takes the fastest that applies. "reference" runs every op in plain PyTorch.
+    "auto", the default, takes the native kernels on a CPU and otherwise "reference", which is plain PyTorch.
     "native" and "triton" bind routing and attention, which then raise `BackendError` where they cannot serve.
     Activation checkpointing reruns a function during backward, so put the block inside that function.
     """
@@ -47,10 +48,22 @@ def may_run_native(*tensors: Tensor) -> bool:
 
 
 def runs_native(op: str, *tensors: Tensor) -> bool:
-    """`may_run_native` for an op that a named back end binds."""
+    """`may_run_native` for an op that a named back end binds. Ask `runs_triton` first, if the op has that kernel."""
     if not is_bound():
         return may_run_native(*tensors)
     obstacle = native.obstacle(*tensors) if _choice.name == "native" else "it has no kernel for it"
     if obstacle:
         raise BackendError.because(_choice.name, op, obstacle)
     return True
+
+
+def runs_triton(op: str, *tensors: Tensor) -> bool:
+    """Only when asked for by name, until the kernels have passed on a real GPU."""
+    if _choice.name == "triton" and (obstacle := gpu.obstacle(*tensors)):
+        raise BackendError.because("triton", op, obstacle)
+    return _choice.name == "triton"
+
+
+def is_traced() -> bool:
+    """Whether the call is compiled, exported or transformed, where no shape may depend on a tensor's values."""
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()

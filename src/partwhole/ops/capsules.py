@@ -60,15 +60,24 @@ def early_exit_routing(children: Tensor, weight: Tensor, iterations: int = 3, to
     """`dynamic_routing`, in which a sample stops once its couplings settle.
 
     They have settled when an iteration moves under `tolerance` of the children's outputs to other parents, on average.
-    A sample that goes on starts again, so this is faster only while most stop after two iterations.
+    A sample that goes on starts again, so this is faster only while most stop after two iterations. In a trace or on
+    a GPU the values are the same, but every sample is computed to the end, since asking which have stopped would wait.
     """
     check_iterations(iterations)
     parents, couplings = dynamic_routing(children, weight, min(iterations, 2), return_couplings=True)
     used = torch.full(children.shape[:1], min(iterations, 2), device=children.device)
-    active = torch.arange(len(children), device=children.device)
+    active, is_going = torch.arange(children.shape[0], device=children.device), torch.ones_like(used, dtype=torch.bool)
     before, latest = couplings.new_full((), 1 / weight.shape[1]), couplings.detach()
     for count in range(3, iterations + 1):
         is_moving = (latest - before).abs_().sum((1, 2)) > 2 * tolerance * children.shape[1]
+        if backends.is_traced() or children.device.type != "cpu":
+            longer, theirs = dynamic_routing(children, weight, count, return_couplings=True)
+            is_going, before, latest = is_going & is_moving, latest, theirs.detach()
+            parents, couplings = (
+                new.where(is_going[:, None, None], old) for new, old in [(longer, parents), (theirs, couplings)]
+            )
+            used = used + is_going
+            continue
         if not len(active := active[is_moving]):
             break
         # The kernel keeps no state between calls, so the samples that go on start again.
@@ -113,14 +122,19 @@ def _routed(
     children, weight = widened("children", children), widened("weight", weight)
     if dtype == torch.float64:
         children, weight = children.double(), weight.double()
-    if backends.runs_native("dynamic_routing" if iterations else "attention_routing", children, weight):
+    if backends.runs_triton(op := "dynamic_routing" if iterations else "attention_routing", children, weight):
+        from partwhole._kernels.gpu.routing import routing
+
+        with without_autocast(children.device):
+            parents, couplings = routing(children.contiguous(), weight.contiguous(), iterations, with_couplings)
+    elif backends.runs_native(op, children, weight):
         parents, couplings = DynamicRouting.apply(
             children.contiguous(), weight.contiguous(), iterations, with_couplings, backends.is_bound()
         )
     else:
         with without_autocast(children.device):
             parents, couplings = _reference.routing(children, weight, iterations)
-    return parents.to(dtype), couplings.to(dtype).contiguous() if with_couplings else None
+    return parents.to(dtype), couplings.to(dtype).contiguous() if with_couplings and couplings is not None else None
 
 
 def margin_loss(

@@ -61,7 +61,9 @@ class Stepper:
         targets = (
             Pairs(*(sent(each, device) for each in targets)) if isinstance(targets, Pairs) else sent(targets, device)
         )
-        images = self.recipe.augmentation(sent(images, device), torch.default_generator)
+        images = self.recipe.augmentation(
+            images if self.model.mixes_on_cpu else sent(images, device), torch.default_generator
+        )
         with _autocast(device, self.options.precision):
             terms, scores = self.examiner(images, targets, progress)
         accuracy = {} if scores is None else {"accuracy": are_right(scores, targets).float().mean()}

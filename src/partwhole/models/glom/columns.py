@@ -13,27 +13,30 @@ from torch.nn import functional
 
 from partwhole._reference.attention import attention_by_pairs
 from partwhole.models.glom.config import Reach
-from partwhole.ops.attention import Neighbourhood, unpacked
+from partwhole.ops.attention import Neighbourhood, Packing
 from partwhole.ops.precision import widened, without_autocast
+from partwhole.transfer import sent
 
 
 class Columns:
     """`mask` (batch, rows, columns) says where there is one. `frequencies` is (levels, 2, dim / 2)."""
 
     def __init__(self, mask: Tensor, frequencies: Tensor, reaches: Sequence[Reach]) -> None:
-        self.mask, self.counts = mask, mask.sum((1, 2))
-        self.neighbourhoods = [Neighbourhood(mask, *reach) for reach in reaches]
-        self.prepare(frequencies)
+        self.mask = sent(mask, frequencies.device)
+        self.counts = self.mask.sum((1, 2))
+        self.neighbourhoods = [Neighbourhood(self.mask, *reach) for reach in reaches]
+        self.prepare(mask, frequencies)
 
-    def prepare(self, frequencies: Tensor) -> None:
-        self.phases = phases(self.mask.nonzero()[:, 1:], frequencies).unbind()
+    def prepare(self, mask: Tensor, frequencies: Tensor) -> None:
+        self.packing = Packing(mask, frequencies.device)
+        self.phases = phases(torch.stack(self.packing.places[1:], 1), frequencies).unbind()
         self.inverses = [phase.conj().resolve_conj() for phase in self.phases]
 
     def packed(self, grid: Tensor) -> Tensor:
-        return grid[self.mask]
+        return self.packing.packed(grid)
 
     def unpacked(self, values: Tensor) -> Tensor:
-        return unpacked(values, self.mask)
+        return self.packing.unpacked(values)
 
     def shared(self, own: Tensor, level: int) -> Tensor:
         return turned(own, self.phases[level])
@@ -42,14 +45,14 @@ class Columns:
         return turned(shared, self.inverses[level])
 
     def attended(self, own: Tensor, level: int, beta: Tensor) -> Tensor:
-        return self.own(self.neighbourhoods[level].attend(self.shared(own, level), beta), level)
+        return self.own(self.neighbourhoods[level].attend(self.shared(own, level), beta, self.packing), level)
 
 
 class TracedColumns(Columns):
     """For tracing: every cell is computed and then masked, in real numbers. Vectors keep their batch axis."""
 
-    def prepare(self, frequencies: Tensor) -> None:
-        places = torch.cartesian_prod(*(torch.arange(side, device=self.mask.device) for side in self.mask.shape[1:]))
+    def prepare(self, mask: Tensor, frequencies: Tensor) -> None:
+        places = torch.cartesian_prod(*(torch.arange(side, device=mask.device) for side in mask.shape[1:]))
         angles = (places.to(frequencies)[:, :, None] * frequencies[:, None]).sum(2)
         self.cosines, self.sines = angles.cos(), angles.sin()
         self.are_near = [each.are_near() for each in self.neighbourhoods]

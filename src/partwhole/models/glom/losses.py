@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.models.glom.columns import unit
-from partwhole.ops.attention import unpacked
+from partwhole.ops.attention import Packing
 
 _SHARPNESS = 10.0  # log-odds for each unit of cosine
 
@@ -18,17 +18,20 @@ def consensus(predictions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
 
 
 class Pairs:
-    """The pairs of columns within each image whose `ids` are known (not 0), and which of them are alike."""
+    """The pairs of columns within each image whose `ids` are known (not 0), and which of them are alike.
+
+    `counts`, each image's number of columns, is on the CPU.
+    """
 
     def __init__(self, ids: Tensor, counts: Tensor) -> None:
-        self.slots = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-        ids = unpacked(ids, self.slots)
+        self.slots = Packing(torch.arange(int(counts.max()), device="cpu") < counts[:, None], ids.device)
+        ids = self.slots.unpacked(ids)
         is_known, is_alike = (ids[:, :, None] != 0) & (ids[:, None] != 0), ids[:, :, None] == ids[:, None]
         self.alike, self.unlike = (is_known & is_alike).float(), (is_known & ~is_alike).float()
 
     def grouping(self, shared: Tensor, threshold: float, chance: float, tightening: float) -> Tensor:
         """Ours: two columns are alike if they are one island, and otherwise with the probability `chance`."""
-        vectors = unpacked(shared, self.slots)
+        vectors = self.slots.unpacked(shared)
         cosines = (vectors @ vectors.mT).to(shared.dtype)
         one_island = (_SHARPNESS * (cosines - threshold)).sigmoid()
         likelihood = (one_island * (1 - chance) + (chance + 1e-6)).log() * self.alike
@@ -38,10 +41,10 @@ class Pairs:
         return -likelihood.sum() / self.alike.sum().clamp_min(1)
 
 
-def one_scene(shared: Tensor, counts: Tensor) -> Tensor:
+def one_scene(shared: Tensor, packing: Packing) -> Tensor:
     """Each column must pick its own image's mean vector from those of the batch."""
-    owners = torch.repeat_interleave(counts)
-    means = unit(shared.new_zeros(len(counts), shared.shape[1]).index_add(0, owners, shared))
+    owners = packing.places[0]
+    means = unit(shared.new_zeros(packing.shape[0], shared.shape[1]).index_add(0, owners, shared))
     return _mean(functional.cross_entropy(_SHARPNESS * shared @ means.T, owners, reduction="none"))
 
 

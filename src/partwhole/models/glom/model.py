@@ -20,10 +20,11 @@ from partwhole.models.glom.columns import Columns, TracedColumns, anywhere_in_pa
 from partwhole.models.glom.config import MAX_STEPS, GlomConfig, suited_fields
 from partwhole.models.glom.network import Network
 from partwhole.models.recipes import Recipe
-from partwhole.ops.attention import is_traced, unpacked
+from partwhole.ops.attention import Packing
+from partwhole.ops.backends import is_traced
 from partwhole.parsing import ParseTree
 from partwhole.parsing.islands import island_tree
-from partwhole.transfer import beside
+from partwhole.transfer import beside, sent
 
 _BATCH, _TRAINING_STEPS, _MOST_EPOCHS = 16, 4000, 300
 _JUDGED_STEPS = 2  # the last ones, on which the losses fall
@@ -38,6 +39,7 @@ class Glom(Model):
     name = "glom"
     config_class = GlomConfig
     takes_any_size = True  # every column has the same networks
+    mixes_on_cpu = True
 
     def __init__(self, config: GlomConfig) -> None:
         super().__init__(config)
@@ -91,7 +93,8 @@ class Glom(Model):
             raise InputError(f"The number of steps is {steps}; give a whole number from 1 to {MAX_STEPS:,}.")
         columns, seen = self._look(images, hidden)
         states = None if start is None else self._packed(start, columns)
-        kept, changes = [], list[Tensor]()
+        kept: list[Tensor] = []
+        changes: list[Tensor] = []
         for _ in range(steps):
             before, states = states, self.network(columns, seen, states).states
             moves = (torch.stack(states) - (torch.stack(before) if before else 0)).detach().norm(dim=-1, keepdim=True)
@@ -116,15 +119,15 @@ class Glom(Model):
     def fill(self, images: Tensor, hidden: Tensor, *, steps: int | None = None) -> Tensor:
         """The images with their `hidden` pixels (batch, height, width) as the lowest level draws them."""
         settling = self.settle(images, steps=steps, hidden=hidden)
-        parts = self._packed(settling.states, self.network.columns(settling.mask))[0]
-        drawn = unpacked(self.network.predict(self.network.draw, parts).sigmoid(), settling.mask).permute(0, 3, 1, 2)
+        parts = self._packed(settling.states, columns := self.network.columns(settling.mask))[0]
+        drawn = columns.unpacked(self.network.predict(self.network.draw, parts).sigmoid()).permute(0, 3, 1, 2)
         drawn = functional.pixel_shuffle(drawn, self.config.patch)[..., : images.shape[2], : images.shape[3]]
         return drawn.where(hidden[:, None], images)
 
     def describe(self, settling: Settling) -> Tensor:
         """Features (batch, count) for a probe: each level's mean vector in each cell of a coarse grid."""
-        own = torch.cat(self._packed(settling.states, self.network.columns(settling.mask)), 1)
-        return functional.adaptive_avg_pool2d(unpacked(own, settling.mask).permute(0, 3, 1, 2), _PROBE_CELLS).flatten(1)
+        own = torch.cat(self._packed(settling.states, columns := self.network.columns(settling.mask)), 1)
+        return functional.adaptive_avg_pool2d(columns.unpacked(own).permute(0, 3, 1, 2), _PROBE_CELLS).flatten(1)
 
     def parse(
         self, image: Tensor, *, steps: int | None = None, tolerance: float = 0.0, threshold: float | None = None
@@ -161,9 +164,8 @@ class Glom(Model):
         )
         shown = mixture.images if config.grouping_weight else plain
         hidden = lessons.hidden_windows(mask := self._mask(shown))
-        mask, hidden = lessons.thinned(mask, hidden, config.sampled).to(images.device), hidden.to(images.device)
-        columns = network.columns(mask)
-        seen = self._read(shown := beside(shown, images), hidden, columns)
+        columns = network.columns(mask := lessons.thinned(mask, hidden, config.sampled))
+        seen = self._read(shown := beside(shown, network.log_weights), sent(hidden, self.device), columns)
 
         # Some batches start late, so that a settled state learns to stay so. More start from a state that has moved,
         # as a video's last frame has, so that a stale one learns to give way.
@@ -174,7 +176,7 @@ class Glom(Model):
                     states = network(columns, seen, states).states
             if states and luck >= ramp * _LEAD_SHARE:
                 move = torch.randint(-config.motion, config.motion + 1, (2,)).tolist()
-                states = [unpacked(own, mask).roll(move, (1, 2))[mask] for own in states]
+                states = [columns.packed(columns.unpacked(own).roll(move, (1, 2))) for own in states]
         updates = []
         for _ in range(config.traced_steps):
             updates.append(network(columns, seen, states))
@@ -185,11 +187,12 @@ class Glom(Model):
         def grouping() -> Tensor:
             ids = [mixture.pieces if name == "parts" else mixture.sources for name in config.level_names]
             # Early on every cosine is low, and forgiving that would leave no gradient.
-            return self._grouping(judged, columns, ids, ~hidden, config.chance * min(4 * progress, 1))
+            return self._grouping(judged, columns, ids, mask, ~hidden, config.chance * min(4 * progress, 1))
 
         def reconstruction() -> Tensor:
-            pixels = as_patches(shown, config.patch).permute(0, 2, 3, 1)[mask & hidden]
-            logits = [network.predict(network.draw, levels[0][hidden[mask]]) for levels in judged]
+            unseen = Packing(hidden[mask], self.device)
+            pixels = unseen.packed(columns.packed(as_patches(shown, config.patch).permute(0, 2, 3, 1)))
+            logits = [network.predict(network.draw, unseen.packed(levels[0])) for levels in judged]
             return losses.reconstruction(torch.cat(logits), pixels.repeat(len(logits), 1))
 
         terms = {
@@ -203,18 +206,25 @@ class Glom(Model):
         return {name: weight * terms[name]() for name, weight in weights.items() if weight}
 
     def _grouping(
-        self, judged: list[list[Tensor]], columns: Columns, ids: list[Tensor], is_shown: Tensor, chance: float
+        self,
+        judged: list[list[Tensor]],
+        columns: Columns,
+        ids: list[Tensor],
+        mask: Tensor,
+        is_shown: Tensor,
+        chance: float,
     ) -> Tensor:
+        """The `ids` and both masks are on the CPU."""
         config, terms = self.config, []
         for level, name in enumerate(config.level_names):
             vectors = [columns.shared(states[level], level) for states in judged]
             if name == "scene":
-                terms.append(losses.one_scene(vectors[-1], columns.counts))
+                terms.append(losses.one_scene(vectors[-1], columns.packing))
                 continue
             # A patch goes with whichever of its pixels has the highest id, if any is known.
-            patches = as_patches(ids[level][:, None], config.patch).to(is_shown.device)
+            patches = as_patches(ids[level][:, None], config.patch)
             known = patches.gather(1, patches.abs().argmax(1, keepdim=True))[:, 0] * is_shown
-            pairs = losses.Pairs(known[columns.mask], columns.counts)
+            pairs = losses.Pairs(sent(known[mask], self.device), mask.sum((1, 2)))
             terms += [
                 pairs.grouping(shared, config.threshold, chance, config.tightening) / len(vectors) for shared in vectors
             ]

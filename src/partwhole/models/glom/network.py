@@ -57,7 +57,8 @@ class Network(nn.Module):
 
         Levels go from the bottom, each seeing the new state below it, so that news rises in one step.
         """
-        new, predictions = list[Tensor](), list[tuple[Tensor, Tensor]]()
+        new: list[Tensor] = []
+        predictions: list[tuple[Tensor, Tensor]] = []
         for level, name in enumerate(self.config.level_names):
             from_below = seen
             if level:  # the scene only reads, or its loss would pull the wholes together
