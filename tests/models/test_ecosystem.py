@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import assert_close
+from helpers import assert_close, shaken
 from torch import nn
 
 import partwhole
@@ -96,11 +96,7 @@ USES = pytest.mark.parametrize("use", [compiled, exported, per_sample_grads, sec
 
 @USES
 def test_models(tiny, use):
-    model = partwhole.create_model(tiny[0], image_shape=(1, 20, 20), num_classes=3, **tiny[1])
-    with torch.no_grad():
-        for weight in trainable(model).values():
-            weight += 0.05 * torch.randn_like(weight)  # some start at zero, which would hide a fault
-    check(model, use)
+    check(shaken(partwhole.create_model(tiny[0], image_shape=(1, 20, 20), num_classes=3, **tiny[1])), use)
 
 
 @USES

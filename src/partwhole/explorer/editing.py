@@ -13,7 +13,7 @@ def edited(given: Input) -> Tensor:
     image = given.image.tensor()
     ground = border(image).median(1).values.view(-1, 1, 1)
     motion = flat_motion((given.right, given.down), given.rotation, given.scale)
-    motion = motion @ torch.tensor([[1, -given.shear, 0], [0, 1, 0], [0, 0, 1]])
+    motion = motion @ torch.tensor([[1, -given.shear, 0], [0, 1, 0], [0, 0, 1.0]])
     if not torch.equal(motion, torch.eye(3)):
         image = moved(image[None], motion[None])[0]
     if given.second:

@@ -90,10 +90,8 @@ def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
             question = Question.model_validate_json(await _body(request))
         except pydantic.ValidationError as error:
             raise InputError(f"The request is not understood ({error.errors()[0]['msg']}); reload the page.") from None
-        models = (exhibit(number).model for number in (request.path_params["run"], question.other))
-        return _json(
-            await asyncio.wrap_future(worker.submit(views.answer, request.path_params["view"], *models, question))
-        )  # type: ignore[call-arg,arg-type]
+        name, (own, other) = request.path_params["view"], map(exhibit, (request.path_params["run"], question.other))
+        return _json(await asyncio.wrap_future(worker.submit(views.answer, name, own.model, other.model, question)))
 
     routes = [
         Route("/api/runs", catalogue),
@@ -116,13 +114,10 @@ class _OwnPageOnly:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         host = headers.get("host", "")
-        is_own = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host) and headers.get("origin") in (
-            None,
-            f"http://{host}",
-        )
-        await (self.app if is_own else _json({"error": "Only the explorer's own page is served."}, 403))(
-            scope, receive, send
-        )
+        is_local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host)
+        is_own = is_local and headers.get("origin") in (None, f"http://{host}")
+        answer = self.app if is_own else _json({"error": "Only the explorer's own page is served."}, 403)
+        await answer(scope, receive, send)
 
 
 async def _body(request: Request) -> bytes:

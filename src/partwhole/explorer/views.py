@@ -1,5 +1,6 @@
 """What each view shows of an image. A model gets the views whose abilities it has."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.nn import functional
 from partwhole.data.motions import MOTIONS, motion_of, trained_ranges
 from partwhole.errors import InputError
 from partwhole.explorer.editing import edited
-from partwhole.explorer.messages import Question
+from partwhole.explorer.messages import Input, Question
 from partwhole.models.abilities import THRESHOLD, Classifies, Parses, Reconstructs, Routes, Settles, Transforms
 from partwhole.models.base import Model
 from partwhole.training.scoring import appraised
@@ -18,7 +19,7 @@ from partwhole.training.scoring import appraised
 Answer = dict[str, Any]
 
 _CLASSES, _WHOLES, _PARTS, _LIT_PARTS, _CAPSULES = 10, 4, 30, 8, 25  # the most that are shown
-_SWEEP = 13
+_SWEEP = 19
 
 
 def changes(model: Model) -> dict[str, tuple[float, float]]:
@@ -104,9 +105,7 @@ def routing(model: Any, image: Tensor, question: Question) -> Answer:
 def pose(model: Any, image: Tensor, question: Question) -> Answer:
     (values,), capsules = model(image[None])
     whole = int(values.argmax()) if question.whole is None else min(question.whole, len(values) - 1)
-    amounts = torch.linspace(*changes(model)[question.sweep], _SWEEP).tolist()
-    swept = torch.stack([edited(question.input.model_copy(update={question.sweep: each})) for each in amounts])
-    path = model(swept.to(image))
+    amounts, path = _swept(model, question.input.model_copy(update={question.sweep: 0}), question.sweep)
     answer = {
         "classes": _classes(model, values, values.argsort(descending=True)[:_CLASSES].sort().values),
         "name": model.classes[whole],
@@ -121,6 +120,13 @@ def pose(model: Any, image: Tensor, question: Question) -> Answer:
         both[1, whole, : len(offsets)] += offsets
         answer["drawn"] = model.decode(both, torch.full((2,), whole, device=image.device))
     return answer
+
+
+@functools.lru_cache(1)  # it stays the same while its own slider or a dimension's moves
+def _swept(model: Model, given: Input, change: str) -> tuple[list[float], Any]:
+    amounts = torch.linspace(*changes(model)[change], _SWEEP).tolist()
+    images = torch.stack([edited(given.model_copy(update={change: each})) for each in amounts])
+    return amounts, model(images.to(model.device))
 
 
 def motion(model: Any, image: Tensor, question: Question) -> Answer:

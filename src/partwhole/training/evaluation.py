@@ -52,7 +52,7 @@ def evaluate(
     model = run_folder.load(run, device=device)
     if steps is not None:
         require(model, Settles)
-    found, name, splits = _choose(config, run, data, split, include, model.needs_labels)
+    found, name, splits = _choose(config, run, data, split, include, model.needs_labels, alone=model.needs_labels)
     if model.needs_labels:
         splits[name] = _relabelled(splits[name], found, model, run)
     with Display(quiet) as display:
@@ -98,7 +98,7 @@ def evaluate(
 
 def default_split(run: str | Path, model: Model, most: int, display: Display) -> tuple[str, Split]:
     """The name of the split that `evaluate` would score, and at most so many of its images, ready for the model."""
-    found, name, splits = _choose(run_folder.read_config(run), run, None, None, (), model.needs_labels)
+    found, name, splits = _choose(run_folder.read_config(run), run, None, None, (), model.needs_labels, alone=True)
     split = _relabelled(splits[name], found, model, run) if model.needs_labels else splits[name]
     return name, _ready(model, split.take(even_sample(split, most).sort().values), name, display)
 
@@ -169,9 +169,9 @@ def _ready(model: Model, split: Split, name: str, display: Display) -> Split:
 
 
 def _choose(
-    config: RunConfig, run: object, data: object, split: str | None, include: Include, labelled: bool
+    config: RunConfig, run: object, data: object, split: str | None, include: Include, labelled: bool, alone: bool
 ) -> tuple[DataSet, str, dict[str, Split]]:
-    """The data, the name of the split to score, and the splits that were read."""
+    """The data, the name of the split to score, and the splits that were read: a test split `alone`, if that will do."""
     training = config.training
     if labelled and split not in (None, *SPLITS):
         raise InputError(f"There is no split {split!r}; choose one of {', '.join(SPLITS)}.")
@@ -182,7 +182,8 @@ def _choose(
     if not include and training and isinstance(data, str | Path):
         include = training.include if Path(data).expanduser().resolve() == Path(training.data) else ()
 
-    if labelled and split in (None, "test") and (found := open_data(data, ("test",), include=include)).test:
+    is_tried = alone and split in (None, "test")
+    if is_tried and (found := open_data(data, ("test",), include=include, labelled=labelled)).test:
         return found, "test", found.splits
     found = open_data(data, SPLITS[:2] if labelled else SPLITS, include=include, labelled=labelled)
     splits = {**found.splits, **found.others}

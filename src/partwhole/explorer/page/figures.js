@@ -6,7 +6,7 @@ import { at, colour, css, dimmed, painted, plain, ranks } from "./pixels.js";
 export const [INK, QUIET, LINE, ACCENT, NOTICE] = ["ink", "quiet", "line", "accent", "warm"].map(
   (name) => `var(--${name})`,
 );
-export const SIDE = 250;
+export const SIDE = 216;
 const HEAD = 26;
 
 /** @type {(text: string, most: number) => string} */

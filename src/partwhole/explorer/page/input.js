@@ -13,7 +13,7 @@ export function openInput(run, number, mostBytes, changed) {
   const blank = () => ({ shape: run.shape, values: new Float32Array(run.shape.reduce((a, b) => a * b)).fill(ground) });
   /** @type {Record<string, any>} */
   let input = { ...UNCHANGED, image: blank() };
-  let [seen, isOpen, choices] = [input.image, true, 0];
+  let [seen, isOpen, choices, names] = [input.image, true, 0, [""]];
 
   const ranges = { ...run.changes, apart: run.changes.right };
   const sliders = new Map(
@@ -33,6 +33,7 @@ export function openInput(run, number, mostBytes, changed) {
     for (const [name, each] of sliders)
       Object.assign(each, { hidden: name === "apart" && !input.second }).set(input[name]);
     if (!input.cover) cover.set(0);
+    byId("chosen").textContent = names.slice(0, input.second ? 2 : 1).join(", under ");
     changed();
   }
 
@@ -41,7 +42,7 @@ export function openInput(run, number, mostBytes, changed) {
     choices++;
     const isSecond = byId("overlay").checked;
     byId("overlay").checked = false;
-    byId("chosen").textContent = isSecond ? `With ${name}` : name;
+    names = isSecond ? [names[0], name] : [name];
     const apart = Math.round(image.shape[2] / 9);
     edit(isSecond ? { second: image, apart, right: -apart, down: -apart } : { ...UNCHANGED, image });
   }
@@ -74,6 +75,7 @@ export function openInput(run, number, mostBytes, changed) {
         if (isFirst && Object.entries(UNCHANGED).some(([name, value]) => input[name] !== value))
           input = { ...UNCHANGED, image: seen };
         choices++;
+        names = ["Your drawing"];
         stroke(last, to);
       }
       last = to;

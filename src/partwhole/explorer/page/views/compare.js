@@ -26,9 +26,7 @@ export const compare = {
     choice.select.value = String(other);
     controls.append(choice);
     ask({ other });
-    return (/** @type {{sides: Verdict[], other: number}} */ answer) => {
-      const [ours, theirs] = [number, answer.other].map((run, k) => side(runs[run].name, answer.sides[k]));
-      return [...ours.slice(0, 1), ...theirs.slice(0, 1), ...ours.slice(1), ...theirs.slice(1)];
-    };
+    return (/** @type {{sides: Verdict[], other: number}} */ answer) =>
+      [number, answer.other].flatMap((run, k) => side(runs[run].name, answer.sides[k]));
   },
 };

@@ -11,7 +11,7 @@ const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowR
 export const islands = {
   title: "Islands",
   caption:
-    "Columns whose vectors agree form an island: a part at one level, a whole at the next. Step through the settling. Click a column, or use the arrow keys, to see which agree with it. Drag over the first picture to hide a region.",
+    "Columns whose vectors agree form an island: a part at one level, a whole at the next. Step through the settling. Click a column, or use the arrow keys, to see which agree with it. Drag over the plain picture to hide a region.",
   open({ runs, number, controls, ask, input }) {
     const shape = () => input().image.shape;
     const { steps } = runs[number];
@@ -60,9 +60,10 @@ export const islands = {
         if (!agreement) return [];
         const paint = (/** @type {number} */ place) =>
           mix(ground(place), WARM, Math.max(at(agreement, k).values[place], 0) ** 2);
-        return pictureFigure(`Agreement among ${name}`, image.shape, paint, choosing, mark());
+        return pictureFigure(`Agreement: ${name}`, image.shape, paint, choosing, mark());
       });
       return [
+        ...levels.map((level) => islandFigure(filled, level, "", choosing, mark())),
         pictureFigure(
           hidden ? "Hidden, and filled in" : "Drag to hide a region",
           image.shape,
@@ -70,7 +71,6 @@ export const islands = {
           hiding,
           hidden && frame(image.shape, hidden, "#e69f00"),
         ),
-        ...levels.map((level) => islandFigure(filled, level, "", choosing, mark())),
         ...agreeing,
       ];
     };

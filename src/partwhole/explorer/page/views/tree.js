@@ -18,7 +18,7 @@ import { colour, dimmed, mix, ranks } from "../pixels.js";
 /** @typedef {{id: number, level: number, name: string, presence: number, region: Box, parent: number | null, coupling: number | null}} Part */
 /** @typedef {{image: Grid, nodes: Part[], levels: Level[], warning: string | null}} Answer */
 
-const [MOST_LEAVES, ROW, WIDEST] = [40, 104, 720];
+const [MOST_LEAVES, ROW, WIDEST] = [40, 104, 684];
 
 /** A node and those above it, from the top. @type {(nodes: Part[], id: number | null) => number[]} */
 const lineage = (nodes, id) => (id === null ? [] : [...lineage(nodes, nodes[id].parent), id]);
@@ -39,6 +39,14 @@ function layout({ nodes, levels }) {
   lines.forEach((line, slot) => line.forEach((id) => slots.set(id, [...(slots.get(id) ?? []), slot])));
   const places = new Map([...slots].map(([id, own]) => [id, (own[0] + own[own.length - 1] + 1) / 2]));
   return { places, count: lines.length, left: leaves.length - lines.length };
+}
+
+/** The part of the image around a region, in the image's proportions. @type {(shape: number[], region: Box) => string} */
+function closeUp([, height, width], [top, left, bottom, right]) {
+  const share = Math.min(Math.max((bottom - top + 4) / height, (right - left + 4) / width), 1);
+  const start = (/** @type {number} */ middle, /** @type {number} */ side) =>
+    Math.min(Math.max(middle - (share * side) / 2, 0), (1 - share) * side);
+  return [start((left + right) / 2, width), start((top + bottom) / 2, height), share * width, share * height].join(" ");
 }
 
 /** @type {View} */
@@ -120,7 +128,11 @@ export const tree = {
             "aria-pressed": above.includes(id),
             transform: `translate(${centre(id)})`,
           },
-          raster(image.shape, paint(nodes[id], 1), box),
+          svg(
+            "svg",
+            { ...box, viewBox: closeUp(image.shape, nodes[id].region) },
+            raster(image.shape, paint(nodes[id], 1), { width: image.shape[2], height: image.shape[1] }),
+          ),
           svg("rect", {
             ...box,
             fill: "none",

@@ -1,0 +1,113 @@
+import http.client
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+from PIL import Image
+
+import partwhole
+from partwhole.explorer import editing, messages, server, views
+from partwhole.pictures import any_tree
+
+
+@pytest.fixture
+def ask(port):
+    def call(path, body=None, at=port, **headers):
+        connection = http.client.HTTPConnection(server.HOST, at)
+        body = json.dumps(body, default=messages.packed) if isinstance(body, dict) else body
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+    return call
+
+
+def given(image, **changes):
+    return messages.Input(image=messages.packed(image), **changes)
+
+
+def test_only_its_own_page_is_served(ask, port):
+    assert ask("/", Host=f"localhost:{port}", Origin=f"http://localhost:{port}")[0] == 200
+    for host in ("example.invalid", f"localhost.invalid:{port}", ""):
+        assert ask("/api/runs", Host=host)[0] == 403
+    for origin in ("http://example.invalid", "null", f"http://127.0.0.1:{port + 1}"):
+        assert ask("/api/runs/0/upload", b"", Origin=origin)[0] == 403
+
+
+def test_no_file_but_the_pages_is_served(ask, runs):
+    assert ask("/views/tree.js")[0] == 200
+    for path in ("/../server.py", "/%2e%2e/server.py", "/types.d.ts", f"/{runs['bars']}/config.json", "/views"):
+        assert ask(path)[0] == 404
+
+
+def test_bad_requests_get_a_message_and_the_server_carries_on(ask, monkeypatch):
+    monkeypatch.setattr(server, "MOST_BYTES", 2**20)
+    image, picture = {"input": {"image": torch.zeros(1, 20, 20)}}, io.BytesIO()
+    for path, body, message in [
+        ("0/upload", bytes(2**20 + 1), "over the limit of 1 MB"),
+        ("0/upload", b"words", "The file"),
+        ("99/images/0", None, "no run 99"),
+        ("0/views/routing", image, "no such view"),
+        ("0/views/scores", b"{", "not understood"),
+        ("0/views/scores", {"input": {"image": torch.zeros(1, 5, 5)}}, "does not take"),
+    ]:
+        status, text = ask(f"/api/runs/{path}", body)
+        assert status == 400 and message in text and "/tmp" not in text
+    Image.new("RGB", (50, 70), "grey").save(picture, "JPEG")
+    assert json.loads(ask("/api/runs/0/upload", picture.getvalue())[1])["picture"]["shape"] == [1, 20, 20]
+
+
+def test_every_model_answers_each_of_its_views(tiny):
+    model = partwhole.create_model(tiny[0], image_shape=(1, 20, 20), num_classes=3, **tiny[1]).eval()
+    other, offered = partwhole.load("figures"), views.describe(model)["views"]
+    assert offered
+    for image in (torch.rand(1, 20, 20).round(), torch.zeros(1, 20, 20)):
+        for view in [*offered, "compare"]:
+            answer = views.answer(view, model.requires_grad_(False), other, messages.Question(input=given(image)))
+            json.dumps(answer, default=messages.packed, allow_nan=False)
+            assert torch.equal(answer["image"], image)
+
+
+def test_changes_move_the_image_as_they_are_named():
+    image = torch.zeros(1, 9, 9)
+    image[0, 2, 4] = 1
+    for changes, inked in [
+        ({"right": 2, "down": 1}, [[3, 6]]),
+        ({"rotation": 180}, [[6, 4]]),
+        ({"shear": 0.5}, [[2, 5]]),
+        ({"scale": 2}, [[0, 4]]),
+        ({"second": messages.packed(image), "apart": 2}, [[2, 4], [4, 6]]),
+        ({"cover": (1, 1, 3, 5)}, []),
+    ]:
+        assert (editing.edited(given(image, **changes))[0] > 0.9).nonzero().tolist() == inked
+
+
+def test_a_port_in_use_is_named(port):
+    with pytest.raises(partwhole.InputError, match=f"Port {port} cannot be used .address already in use"):
+        server.listening(port)
+
+
+def test_the_command_offers_the_shipped_weights_on_loopback_and_stops_at_ctrl_c(ask):
+    command = [sys.executable, "-m", "partwhole", "explore", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            host, _, port = process.stdout.readline().strip("/\n").rpartition(":")
+            names = [run["name"] for run in json.loads(ask("/api/runs", at=int(port))[1])["runs"]]
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert (host, names, process.returncode) == (
+        "http://127.0.0.1",
+        ["figures", "glom-figures", "glom-glyphs", "mnist"],
+        0,
+    )
+
+
+@pytest.mark.parametrize("name", ["figures", "glom-figures"])
+def test_a_tree_shows_itself_in_a_notebook(name):
+    model = partwhole.load(name)
+    tree = model.parse(torch.rand(model.config.image_shape).gt(0.9).float())
+    assert tree._repr_png_() == any_tree(tree.image, tree) and Image.open(io.BytesIO(tree._repr_png_())).width > 200
