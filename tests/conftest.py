@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import partwhole
 from partwhole._kernels import native
+from partwhole.data import Split, digits
 from partwhole.models import MODELS
 from partwhole.training import session
 
@@ -46,6 +47,20 @@ def run(bars, tmp_path_factory):
     """A finished run on `bars`. Tests that change it work on a copy."""
     out = tmp_path_factory.mktemp("run")
     return partwhole.train(bars, out=out, epochs=4, batch_size=16, validation=0.1, device="cpu", quiet=True)
+
+
+@pytest.fixture
+def made_up_mnist(monkeypatch):
+    """Ten classes of one blot each, which tests can use without a download."""
+
+    def mnist(split):
+        labels = torch.arange(200 if split == "train" else 60) % 10
+        images = torch.zeros(len(labels), 1, 28, 28, dtype=torch.uint8)
+        for number, label in enumerate(labels.tolist()):
+            images[number, 0, 6 : 9 + label, 6 : 20 - label] = 255 - number % 100 * 2 - (split == "test")
+        return Split(images, labels)
+
+    monkeypatch.setattr(digits, "mnist", mnist)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import struct
 
 import numpy as np
@@ -88,6 +89,18 @@ def bar_image(label, offset, size=20):
     return image
 
 
+def stored_data(size):
+    """What the runs in `stored` were trained on."""
+    images = torch.tensor(np.stack([bar_image(k % 3, k % 4, size) for k in range(12)]))
+    return images[:, None], [("level", "upright", "crôss")[k % 3] for k in range(12)]
+
+
+def outputs_of(model, images):
+    found = model(images)
+    found = {"transformed": found} if isinstance(found, torch.Tensor) else found._asdict()
+    return {name: tensor.float().contiguous() for name, tensor in found.items() if tensor is not None}
+
+
 def write_idx(path, values):
     values = np.asarray(values, np.uint8)
     path.write_bytes(struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape) + values.tobytes())
@@ -113,6 +126,12 @@ def write_class_folders(folder, counts=(12, 12, 12), seed=0, names=("level", "up
         for number in range(count):
             noisy_bar(label, seed + 100 * label + number, size).save(folder / names[label] / f"{number}.png")
     return folder
+
+
+def first_seed(study_folder):
+    """Each of its tables, with one number in a cell."""
+    tables = json.loads((study_folder / "results.json").read_text())["tables"].values()
+    return [{name: {key: row[key][0] for key in row} for name, row in table.items()} for table in tables]
 
 
 def made_up_profile(**fields):

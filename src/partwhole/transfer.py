@@ -11,7 +11,7 @@ def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None)
     if tensor.device.type != "cpu":
         return tensor.to(device, dtype)
     if device.type == "cuda" and not torch.compiler.is_compiling():
-        tensor = tensor.pin_memory()
+        tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, dtype, non_blocking=device.type != "mps")  # MPS may read it after it is freed
 
 

@@ -101,3 +101,11 @@ def test_pose_options(figures):
 def test_a_bad_option_is_named(option):
     with pytest.raises(InputError, match=str(*option.values())):
         make_figures(**{"count": 1} | option)
+
+
+@pytest.mark.parametrize("misplaced", [2, 8])
+def test_misplaced_parts_take_each_others_poses(misplaced):
+    intact, scrambled = (make_figures(20, annotate=True, misplaced=count) for count in (0, misplaced))
+    assert torch.equal(intact.labels, scrambled.labels) and (intact.images != scrambled.images).flatten(1).any(1).all()
+    are_same = (intact.part_poses[:, :, None] == scrambled.part_poses[:, None]).flatten(3).all(3)
+    assert are_same.any(1).all() and ((~are_same.diagonal(dim1=1, dim2=2)).sum(1) <= misplaced).all()

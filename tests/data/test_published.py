@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import tarfile
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -116,3 +117,18 @@ def test_there_is_no_validation_split(cache):
     assert not published.open_published("mnist", ("validation",)).splits
     assert not cache.exists()
     assert list(published.open_published("mnist", ("train", "validation")).splits) == ["train"]
+
+
+def test_cifar10_is_downloaded_whole_or_not_at_all(mirrors, tmp_path, monkeypatch):
+    (batches := tmp_path / "cifar-10-batches-bin").mkdir()
+    for name in ("test_batch", *(f"data_batch_{number}" for number in range(1, 6))):
+        (batches / f"{name}.bin").write_bytes(b"".join(bytes([label]) * 3073 for label in range(10)))
+    with tarfile.open(archive := mirrors[0] / "cifar.tar.gz", "w:gz") as file:
+        file.add(batches, batches.name)
+    monkeypatch.setattr(published, "CIFAR10_URL", published.PUBLISHED["mnist"].mirrors[0] + archive.name)
+    with pytest.raises(InputError, match="could not be downloaded intact"):
+        open_data("cifar10")
+    assert not list((tmp_path / "cache").iterdir())
+    monkeypatch.setattr(published, "CIFAR10_HASH", f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}")
+    data = open_data("cifar10")
+    assert (data.source, len(data.train), len(data.test)) == ("cifar10", 50, 10)

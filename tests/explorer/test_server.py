@@ -7,9 +7,11 @@ import sys
 
 import pytest
 import torch
+from helpers import TINY
 from PIL import Image
 
 import partwhole
+from partwhole.data import open_data
 from partwhole.explorer import editing, messages, server, views
 from partwhole.pictures import any_tree
 
@@ -70,6 +72,23 @@ def test_every_model_answers_each_of_its_views(tiny):
             answer = views.answer(view, model.requires_grad_(False), other, messages.Question(input=given(image)))
             json.dumps(answer, default=messages.packed, allow_nan=False)
             assert torch.equal(answer["image"], image)
+
+
+def test_the_other_run_sees_the_same_move_and_a_chosen_capsule_stays_on_offer():
+    image, mnist = torch.zeros(1, 28, 28), partwhole.load("mnist")
+    image[0, 8:20, 20:23] = 1
+    question = messages.Question(input=given(image), whole=13)
+    theirs = views.answer("compare", mnist, partwhole.load("figures"), question)["sides"][1]["image"]
+    assert theirs.shape == (1, 32, 32) and not theirs[..., :20].any()
+    many = partwhole.create_model(num_classes=40, **TINY).eval()
+    assert 13 in [each["id"] for each in views.answer("pose", many, many, question)["classes"]]
+
+
+def test_a_gallerys_numbers_are_the_splits_own(ask, bars):
+    test = open_data(bars).test
+    for item in json.loads(ask("/api/runs/3/images/0")[1])["items"]:
+        index = int(item["name"].split(":")[0].removeprefix("Image "))
+        assert torch.equal(messages.Picture(**item["picture"]).tensor(), test.images[index] / 255)
 
 
 def test_changes_move_the_image_as_they_are_named():

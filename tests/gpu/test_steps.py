@@ -98,7 +98,7 @@ def test_no_option_waits(fields, step):
 
 @needs_gpu
 @pytest.mark.parametrize("name", ["compact", "glom"])
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_the_triton_kernels_do_not_wait(name, precision, step):
     with partwhole.backend("triton"):
         assert all(loss.isfinite() for loss in step(small_model(name), precision=precision))

@@ -17,6 +17,33 @@ def test_capsnet_has_the_papers_parameters():
     assert model.routed.weight.shape == (1152, 10, 16, 8)
 
 
+def test_the_cnns_have_the_papers_parameters_or_compacts():
+    with torch.device("meta"):
+        assert count(create_model("cnn", size="paper")) == 35_445_522
+        for shape, classes in [((1, 28, 28), 10), ((3, 96, 128), 4)]:
+            cnn, compact = (create_model(name, image_shape=shape, num_classes=classes) for name in ("cnn", "compact"))
+            assert count(cnn) == pytest.approx(count(compact) - count(compact.decoder), rel=0.01)
+            assert str(cnn.stem) == str(compact.stem)
+
+
+def test_a_spatial_transformer_starts_as_the_identity_and_can_shift():
+    model, images = create_model("stn"), torch.rand(2, 1, 28, 28)
+    assert_close([model.warp(images)], [images])
+    with torch.no_grad():
+        model.locator[-1].bias[2] = torch.tensor(2 / 28).atanh() / 0.03
+    assert_close([model.warp(images)[..., :-1]], [images[..., 1:]])
+
+
+def test_glimpses_name_several_objects_and_learn_where_to_look():
+    model, images = create_model("glimpse", num_classes=4, objects=2, width=32), torch.rand(4, 1, 28, 28)
+    present, optimizer = (torch.eye(4) + torch.eye(4).roll(1, 1)).bool(), torch.optim.Adam(model.parameters(), 5e-3)
+    for _ in range(60):
+        optimizer.zero_grad()
+        sum(model.loss(images, present).values()).backward()
+        optimizer.step()
+    assert torch.equal(model(images).scores > 0.5, present) and model.emission.weight.grad.any()
+
+
 def test_capsnet_computes_the_papers_loss_and_its_gradients():
     model, images, labels = create_model("capsnet"), torch.rand(12, 1, 28, 28), torch.arange(12) % 10
     terms = model.loss(images, labels)
@@ -60,7 +87,8 @@ def test_compact_routes_few_capsules_however_large_the_image():
     [
         ("resnet", {}, "compact, capsnet"),
         ("capsnet", {"image_shape": (1, 16, 28)}, "17×17"),
-        ("capsnet", {"image_shape": (3, 4000, 4000)}, "over the limit"),
+        ("capsnet", {"image_shape": (3, 2000, 2000)}, "over the limit"),
+        ("glom", {"image_shape": (3, 4000, 4000)}, "image_shape"),
         ("compact", {"image_shape": (28, 28)}, "image_shape"),
         ("compact", {"num_classes": 0}, "num_classes is 0"),
         ("compact", {"iterations": "three"}, "iterations is 'three'"),

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import bar_image
+from helpers import TINY_FIELDS, bar_image, made_up_profile
 
 import partwhole
 from partwhole.training.display import Display
@@ -15,7 +15,7 @@ def test_shared_classes_keep_their_weights_in_their_new_places(tiny, classes, tm
         for weight in old.learner.parameters():
             weight += torch.rand_like(weight)
     partwhole.save(old, tmp_path)
-    new = started_from(str(tmp_path), (1, 20, 20), classes, {}, Display(quiet=True))
+    new = started_from(str(tmp_path), made_up_profile(image_shape=(1, 20, 20)), classes, {}, Display(quiet=True))
     by_class = 0
     for (name, before), after in zip(old.state_dict().items(), new.state_dict().values(), strict=True):
         if not torch.equal(before, after):
@@ -38,3 +38,16 @@ def test_fine_tuning_takes_the_stored_model_and_input_size(run, train, tmp_path)
     assert torch.cosine_similarity(tuned.stem[3].weight.flatten(), run.model.stem[3].weight.flatten(), 0) > 0.95
     with pytest.raises(partwhole.InputError, match="is a compact model"):
         train(data, start_from=run.folder, model="cnn", overwrite=True)
+    with pytest.raises(partwhole.InputError, match="would be lost"):
+        train(data, start_from=tmp_path / "run", overwrite=True)
+
+
+def test_what_describes_the_data_follows_the_new_data(train, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    light = torch.stack([255 - torch.tensor(bar_image(k % 2, k % 4)) for k in range(8)]), [0, 1] * 4
+    partwhole.save(partwhole.create_model("glom", image_shape=(1, 20, 20), **TINY_FIELDS["glom"]), "dark")
+    options = {"start_from": "dark", "epochs": 1, "model_options": None, "out": None}
+    tuned = train(light, **options)
+    assert tuned.model.config.ground == (1.0,) and train(light, resume=True, **options).folder == tuned.folder
+    partwhole.save(partwhole.create_model("cnn", image_shape=(3, 20, 20), mean=(0.1, 0.2, 0.3)), "colour")
+    assert len(train(light, **options | {"start_from": "colour", "channels": 1}).model.config.mean) == 1

@@ -23,3 +23,17 @@ def test_muon_evens_out_the_gradients_singular_values():
     Muon([weight], lr=0.1).step()
     steps = (1 - weight.detach().flatten(1).diagonal()) / 0.1
     assert ((steps > 0.6) & (steps < 1.3)).all()
+
+
+def test_under_a_scaler_muon_takes_the_same_steps_and_skips_an_overflow():
+    grads, found = torch.randn(3, 4, 6), []
+    grads[1, 0, 0] = torch.inf
+    for scaler, steps in [(torch.amp.GradScaler("cpu"), grads), (torch.amp.GradScaler(enabled=False), grads[::2])]:
+        optimizer = Muon([weight := torch.nn.Parameter(torch.eye(4, 6))], lr=0.1)
+        for grad in steps:
+            optimizer.zero_grad()
+            scaler.scale((weight * grad).sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        found.append(weight)
+    torch.testing.assert_close(*found)

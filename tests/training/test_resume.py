@@ -104,7 +104,7 @@ def test_other_options_and_data_are_named(train, stopped, bars, tmp_path):
         ({"minutes": 1}, "minutes is 1.0 now, and was not set"),
         ({"model": "capsnet", "model_options": None}, 'model is "capsnet" now, and was "compact"'),
         ({"augment": False}, "augment is false now"),
-        ({"overwrite": True}, "only one of them"),
+        ({"overwrite": True}, "leave overwrite out"),
     ]:
         with pytest.raises(partwhole.InputError, match=message):
             train(resume=True, **options)

@@ -21,9 +21,12 @@ def folder(run, tmp_path):
         (lambda config: config.update(colour="red"), "'colour' is unknown"),
         (lambda config: config["model_config"].update(depth=3), "'depth' is unknown"),
         (lambda config: config["preprocessing"].update(crop=3), "'preprocessing.crop' is unknown"),
+        (lambda config: config.update(model="newer"), "no model 'newer'"),
         (lambda config: config.pop("classes"), "'classes' is missing"),
         (lambda config: config["classes"].pop(), "2 class names.* for 3 classes"),
         (lambda config: config["model_config"].update(class_dim=60_000), "in .*model.safetensors"),
+        (lambda config: config["model_config"].update(class_dim=60_000, primary_types=60_000), "over the limit"),
+        (lambda config: config["model_config"].update(image_shape=[1, 10**9, 10**9]), "image_shape"),
     ],
 )
 def test_a_config_that_does_not_fit_is_named(folder, edit, message):
@@ -40,6 +43,14 @@ def test_a_config_that_does_not_fit_is_named(folder, edit, message):
 def test_a_damaged_file_is_named(folder, name, damage):
     damage(folder / name)
     with pytest.raises(partwhole.InputError, match=name):
+        partwhole.load(folder)
+
+
+def test_one_changed_bit_of_the_weights_is_noticed(folder):
+    content = bytearray((folder / "model.safetensors").read_bytes())
+    content[-400] ^= 1
+    (folder / "model.safetensors").write_bytes(content)
+    with pytest.raises(partwhole.InputError, match=r"model\.safetensors is damaged"):
         partwhole.load(folder)
 
 

@@ -182,3 +182,11 @@ def test_a_short_run_keeps_no_trace_of_the_first_statistics(train):
     images = 0.01 * torch.rand(32, 1, 8, 8)
     model = train((images, torch.arange(32) % 2), epochs=1, model_options=TINY | {"normalisation": "none"}).model
     assert model.stem[1].running_var.max() < 1e-3
+
+
+def test_until_stops_at_the_accuracy_and_needs_validation_images(train):
+    *earlier, last = train(epochs=50, until=0.9, validation=0.2).history
+    assert len(earlier) < 40 and last["validation_accuracy"] >= 0.9
+    assert all(row["validation_accuracy"] < 0.9 for row in earlier)
+    with pytest.raises(partwhole.InputError, match="needs validation images"):
+        train(until=0.9, validation=0, overwrite=True)

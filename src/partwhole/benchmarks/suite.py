@@ -119,11 +119,12 @@ def _error() -> Iterator[Row]:
 
 def _gpu(device: str = "cuda") -> Iterator[Row]:
     """The Triton kernels, against the reference as it is and under `torch.compile`."""
-    for case, workload in {
+    cases: dict[str, Callable[..., workloads.Derivatives]] = {
         "routing, batch 128": workloads.routing,
         "routing, batch 1,024": functools.partial(workloads.routing, 1024),
         "neighbourhood attention": workloads.attention,
-    }.items():
+    }
+    for case, workload in cases.items():
         ours, eager, compiled = (
             backend(name)(workload(site=workloads.Site(device, is_compiled)))
             for name, is_compiled in (("triton", False), ("reference", False), ("reference", True))

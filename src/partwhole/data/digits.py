@@ -17,6 +17,7 @@ PAIR_SIDE, AFFINE_SIDE = 36, 40
 _CHUNK = 2000
 _DEGREES, _SHEAR, _SCALES = 20, 0.2, (0.8, 1.2)
 _SEED = 20_171_026
+_TRANSFER_NOTE = "Augmentation imitates the test split of affine-mnist; to measure transfer, train with --no-augment."
 
 
 def mnist(split: SplitName) -> Split:
@@ -84,7 +85,8 @@ def open_digits(name: str, splits: tuple[SplitName, ...]) -> DataSet:
         else:
             found[split] = affine_mnist(digits, seed, distorted=split == "test", copies=2 if split == "train" else 1)
     train, validation, test = (found.get(split) for split in SPLITS)
-    return DataSet(name, PUBLISHED["mnist"].classes, train, test, validation, layout="generated")
+    notes = (_TRANSFER_NOTE,) if name == "affine-mnist" and train else ()
+    return DataSet(name, PUBLISHED["mnist"].classes, train, test, validation, layout="generated", notes=notes)
 
 
 def source_digits(split: SplitName) -> Split:

@@ -106,8 +106,9 @@ def pose(model: Any, image: Tensor, question: Question) -> Answer:
     (values,), capsules = model(image[None])
     whole = int(values.argmax()) if question.whole is None else min(question.whole, len(values) - 1)
     amounts, path = _swept(model, question.input.model_copy(update={question.sweep: 0}), question.sweep)
+    offered = torch.cat([values.argsort(descending=True)[:_CLASSES].cpu(), torch.tensor([whole])]).unique()
     answer = {
-        "classes": _classes(model, values, values.argsort(descending=True)[:_CLASSES].sort().values),
+        "classes": _classes(model, values, offered),
         "name": model.classes[whole],
         "sweep": question.sweep,
         "amounts": amounts,
@@ -181,7 +182,7 @@ def answer(view: str, model: Model, other: Model, question: Question) -> Answer:
         raise InputError(f"The image is {tuple(image.shape)}, which this model does not take; choose another.")
     if view == "compare":
         theirs = other.shape_for(image.shape[1:])
-        seen = image if theirs == image.shape else other.preprocessing.read_stranger(image, theirs)[0]
+        seen = image if theirs == image.shape else other.preprocessing.read(image, theirs)
         sides = [
             {"image": each, **summary(side, each.to(side.device))} for side, each in ((model, image), (other, seen))
         ]

@@ -69,17 +69,17 @@ class Cnn(Classifier):
 
     def forward(self, images: Tensor) -> Classification:
         """A score is a softmax's probability, or a sigmoid's where an image may have several labels."""
-        return Classification(self._scores(self._logits(images)))
+        return Classification(self._scores(self.logits(images)))
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
-        logits = self._logits(images)
+        logits = self.logits(images)
         if not self.multi_label:
             return {"cross_entropy": cross_entropy(logits, targets)}, self._scores(logits)
         present = class_mask(targets, *logits.shape).float()
         total = functional.binary_cross_entropy_with_logits(logits.float(), present, reduction="sum")
         return {"cross_entropy": total / max(logits.shape[0], 1)}, self._scores(logits)
 
-    def _logits(self, images: Tensor) -> Tensor:
+    def logits(self, images: Tensor) -> Tensor:
         return self.classifier(self.dropout(self.features(images)))
 
     def _scores(self, logits: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def _accuracy(lab: Lab, found: DataSet, scored: Split, shots: int, options: Opti
 def _affordable(lab: Lab, found: DataSet) -> list[int]:
     assert found.train is not None
     least = min(int(found.train.counts(len(found.classes)).min()), lab.scaled(_SHOTS[-1], 1))
-    return [shots for shots in _SHOTS if shots <= max(least, 1)]
+    return sorted({min(shots, max(least, 1)) for shots in _SHOTS})
 
 
 def images(lab: Lab) -> dict[str, Table]:
@@ -60,6 +60,7 @@ def images(lab: Lab) -> dict[str, Table]:
 def weights(lab: Lab) -> dict[str, Table]:
     """Each CNN is within a few percent of the capsules' count, which heads its column."""
     (found, scored), table = users_splits(lab, "mnist"), Table()
+    shots = _affordable(lab, found)[-1]
     for width in _WIDTHS:
         stem = {"stages": [[width, width * 3 // 2], [3 * width, 3 * width]], "stride": 2, "pooled": False}
         types, dim, column = math.ceil(width / 8), min(width, 16), None
@@ -69,10 +70,10 @@ def weights(lab: Lab) -> dict[str, Table]:
             CNN: baseline("cnn", **stem, channels=8 * types, width=dim * len(found.classes)),
         }
         for name, options in models.items():
-            right, cost = _accuracy(lab, found, scored, _affordable(lab, found)[-1], options)
+            right, cost = _accuracy(lab, found, scored, shots, options)
             column = column or str(cost["weights"])
             table.setdefault(name, {})[column] = right
-    return {"Accuracy in %, against the number of weights": table}
+    return {f"Accuracy in % with {shots:,} images of each class, against the number of weights": table}
 
 
 STUDY = Study(

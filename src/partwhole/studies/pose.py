@@ -73,6 +73,10 @@ def tracking(lab: Lab) -> dict[str, Table]:
             read.setdefault(name, {})[kind] = explained(directions, labels)
             turned.setdefault(name, {})[kind] = float(angles.mean())
             stretched.setdefault(name, {})[kind] = float((lengths[1:] - lengths[0]).abs().mean())
+    read["Control: the pixels"] = {
+        kind: explained(torch.stack([functional.normalize(change(images, k).flatten(1)) for k in _AMOUNTS]), labels)
+        for kind, change in CHANGES.items()
+    }
     return {
         "R² of reading the change from the direction": read,
         "Degrees that the direction turns": turned,

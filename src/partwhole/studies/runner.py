@@ -47,7 +47,7 @@ class Lab:
 
     def named(self, own: str) -> str:
         """What stands for the data in use: the user's, or else the study's `own`."""
-        return own if self.data is None else f"{self.data.stem}-{_digest(self.data)}"
+        return own if self.data is None else f"{self.data.stem}-{_stamp(self.data)}"
 
     def keep(self, name: str, content: bytes) -> None:
         run_folder.write_file(self.folder / name, content)
@@ -86,12 +86,12 @@ def run_study(
         raise InputError(f"The {study.name} study makes its own data; leave the data out.")
     if data is not None and not (data := data.expanduser().resolve()).exists():
         raise InputError(f"{data} does not exist; give {study.takes}.")
-    folder = root / (study.name if data is None else f"{study.name}-{data.stem}")
+    folder = root / "-".join([study.name, *([data.stem] if data else []), *(["quick"] if effort < 1 else [])])
     chosen_device, results = choose_device(device), dict[str, list[dict[str, Table]]]()
     with Display(quiet=False) as display:
         for seed in range(seeds):
             size = f"effort-{effort:g}-seed-{seed}"
-            kept = folder / (size if data is None else f"{size}-{_digest(data)}")
+            kept = folder / (size if data is None else f"{size}-{_stamp(data)}")
             lab = Lab(kept, root / "runs" / size, seed, effort, chosen_device, display, data)
             for name, experiment in study.experiments.items():
                 if not only or name in only or (kept / f"{name}.json").exists():
@@ -101,7 +101,9 @@ def run_study(
         run_folder.write_file(folder / f"{name}.png", pictures.charts(gathered(by_seed)))
     tables: dict[str, Spread] = gathered([each for by_seed in results.values() for each in by_seed])
     text = "\n".join(f"## {title}\n\n{markdown(table)}\n" for title, table in tables.items())
-    run_folder.write_file(folder / "results.md", text.encode())
+    spread = "one seed" if seeds == 1 else f"the mean and standard deviation of {seeds} seeds"
+    heading = f"# {study.question}\n\nAt {'full size' if effort >= 1 else 'a quick size'}, with {spread}.\n\n"
+    run_folder.write_file(folder / "results.md", (heading + text).encode())
     record = {"study": study.name, "data": data and data.name, "effort": effort, "tables": tables}
     run_folder.write_file(folder / "results.json", json.dumps(record, indent=1).encode())
     return folder
@@ -117,6 +119,12 @@ def _kept(lab: Lab, name: str, experiment: Experiment) -> dict[str, Table]:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} cannot be read ({error}); delete it, and it will be made again.") from error
+
+
+def _stamp(data: Path) -> str:
+    """Changes when a file does, or one in the folder."""
+    files = sorted(path for path in (data, *data.rglob("*")) if path.is_file())
+    return _digest([(path, (found := path.stat()).st_size, found.st_mtime_ns) for path in files])
 
 
 def _digest(value: object) -> str:

@@ -11,6 +11,7 @@ from partwhole.data.wholes import PARTS
 from partwhole.models.capsule_classifier import CapsuleClassifier
 from partwhole.models.capsule_parse import gradient_evidence
 from partwhole.models.classifier import Classifier
+from partwhole.models.cnn import Cnn
 from partwhole.studies.contenders import CONTENDERS, classifier, percent, scores_of, training_set
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
@@ -27,11 +28,12 @@ def _scenes(count: int, seed: int) -> tuple[Split, Tensor]:
 
 def _claims(model: Classifier, image: Tensor, classes: Tensor) -> dict[str, Tensor]:
     """In several ways, how strongly each of the two classes claims each pixel: (2, height, width)."""
-    claims = {
-        "by gradients": gradient_evidence(
-            image, lambda x: model(x).scores[..., None].log(), classes, image.new_ones(2, 1)
-        )
-    }
+
+    def strengths(images: Tensor) -> Tensor:
+        """A CNN's score can round to one, which has no gradient."""
+        return (model.logits(images) if isinstance(model, Cnn) else model(images).scores.log())[..., None]
+
+    claims = {"by gradients": gradient_evidence(image, strengths, classes, image.new_ones(2, 1))}
     if isinstance(model, CapsuleClassifier):
         with torch.no_grad():
             children = model.parts(image[None])

@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import json
-import pickle
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,7 +47,7 @@ class Checkpoint:
                     raise zipfile.BadZipFile("its checksum is wrong")
             stored = torch.load(path, map_location="cpu", weights_only=True)
             text, at, state = stored["config"], Position(**stored["at"]), stored["state"]
-        except (OSError, RuntimeError, KeyError, TypeError, zipfile.BadZipFile, pickle.UnpicklingError) as error:
+        except Exception as error:  # a damaged archive raises many types
             raise InputError(
                 f"{path} is damaged ({str(error).partition(chr(10))[0]}); restore it from a copy, or train a new run "
                 f"with --from {folder}."

@@ -1,6 +1,7 @@
 """Scoring a stored run on labelled images."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,9 @@ def default_split(run: str | Path, model: Model, most: int, display: Display) ->
     """The name of the split that `evaluate` would score, and at most so many of its images, ready for the model."""
     found, name, splits = _choose(run_folder.read_config(run), run, None, None, (), model.needs_labels, alone=True)
     split = _relabelled(splits[name], found, model, run) if model.needs_labels else splits[name]
-    return name, _ready(model, split.take(even_sample(split, most).sort().values), name, display)
+    some = split.take(chosen := even_sample(split, most).sort().values)
+    names = some.names or [f"Image {index}" for index in chosen.tolist()]
+    return name, _ready(model, replace(some, names=names), name, display)
 
 
 def _of_classes(model: Model, split: Split, display: Display) -> Findings:
@@ -171,7 +174,7 @@ def _ready(model: Model, split: Split, name: str, display: Display) -> Split:
 def _choose(
     config: RunConfig, run: object, data: object, split: str | None, include: Include, labelled: bool, alone: bool
 ) -> tuple[DataSet, str, dict[str, Split]]:
-    """The data, the name of the split to score, and the splits that were read: a test split `alone`, if that will do."""
+    """The data, the name of the split to score, and the splits that were read: with `alone`, perhaps just that."""
     training = config.training
     if labelled and split not in (None, *SPLITS):
         raise InputError(f"There is no split {split!r}; choose one of {', '.join(SPLITS)}.")

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from partwhole.data.labels import class_key
+from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.models import model_from
-from partwhole.models.base import Model
+from partwhole.models.base import Model, ModelConfig
 from partwhole.training import run_folder
 from partwhole.training.display import Display
 
 RATE_SHARE = 0.3  # of the recipe's learning rate
+_OF_THE_DATA = {"ground", "tolerance", "objects", "apart"}  # fields that describe the images, and fit no weights
 
 
 def inherited_options(run: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,11 +29,15 @@ def inherited_options(run: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def started_from(
-    run: str, image_shape: Sequence[int], classes: Sequence[str], changes: Mapping[str, Any], display: Display
+    run: str, profile: Profile, classes: Sequence[str], changes: Mapping[str, Any], display: Display
 ) -> Model:
     """A class that both have keeps its own weights. Those of a new class, or of another shape, start afresh."""
     source, folder = run_folder.load(run), run_folder.locate(run)
-    fields = dataclasses.asdict(source.config) | {"image_shape": image_shape}
+    stale = _OF_THE_DATA | ({"mean", "std"} if profile.image_shape[0] != source.config.image_shape[0] else set())
+    base = ModelConfig(image_shape=profile.image_shape, num_classes=len(classes))
+    fields = {key: value for key, value in dataclasses.asdict(source.config).items() if key not in stale}
+    fields |= {key: value for key, value in source.suited(base, profile).items() if key in stale}
+    fields["image_shape"] = profile.image_shape
     if len(classes) != len(source.classes):
         fields.pop("weight_scale", None)  # which follows the number of classes
     fields |= changes

@@ -62,7 +62,8 @@ class Keeper:
                 self.display.warn(f"The last checkpoint stays as it is. {error}")
             self.due = time.monotonic() + (self.seconds or max(_SECONDS, (time.monotonic() - start) / _MOST_SHARE))
             if signal:
-                self.display.say(f"Stopped at step {at.step:,}. To go on, add --out {self.folder} --resume.")
+                advice = f"add --out {self.folder} --resume, and leave out any --overwrite"
+                self.display.say(f"Stopped at step {at.step:,}. To go on, {advice}.")
         if signal:
             raise KeyboardInterrupt
 

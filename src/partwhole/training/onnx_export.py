@@ -1,6 +1,7 @@
 """A model as an ONNX file."""
 
 import contextlib
+import copy
 import dataclasses
 import importlib.util
 import json
@@ -21,7 +22,7 @@ from partwhole.training import run_folder
 from partwhole.training.randomness import seeded
 from partwhole.training.run_config import RunConfig
 
-TOLERANCE = 1e-4
+_MOST_DIFFERENCE = 1e-3  # beyond which it is a fault, and not rounding
 _OPSET = 20
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 
@@ -37,12 +38,12 @@ def export(run: str | Path | Model, out: str | Path) -> dict[str, Any]:
     with needs_extra("export", "Exporting"):
         import onnx
         import onnxscript  # noqa: F401
-    model = run if isinstance(run, Model) else run_folder.load(run)
+    model = copy.deepcopy(run).cpu().eval() if isinstance(run, Model) else run_folder.load(run)
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
         raise InputError("The weights are over ONNX's limit of 2 GB for one file; export a smaller model.")
     run_folder.make_folder(path.parent)
 
-    with model.evaluating(), torch.no_grad(), seeded(0):
+    with torch.no_grad(), seeded(0):
         graph, traced = _Graph(model), _examples(model, 2)
         names, batch = list(graph.named(*traced.values())), torch.export.Dim("batch")
         with _hushed():
@@ -62,7 +63,7 @@ def export(run: str | Path | Model, out: str | Path) -> dict[str, Any]:
         onnx.helper.set_model_props(proto, _metadata(model))
         content = proto.SerializeToString()
         difference = _difference(graph, content) if importlib.util.find_spec("onnxruntime") else None
-    if difference is not None and not difference <= 10 * TOLERANCE:
+    if difference is not None and not difference <= _MOST_DIFFERENCE:
         raise InputError(f"ONNX Runtime and PyTorch differ by {difference:.2g}, so nothing is written; upgrade both.")
     run_folder.write_file(path, content)
     return {"path": str(path), "inputs": list(traced), "outputs": names, "difference": difference}
@@ -92,7 +93,7 @@ def _examples(model: Model, count: int) -> dict[str, Tensor]:
     inputs = {"images": torch.rand(shape) * (torch.rand(count, 1, *shape[2:]) < 0.3)}
     if isinstance(model, Transforms):
         inputs["motions"] = torch.stack([flat_motion((k, -1), 10 * k) for k in range(count)])
-    return {name: tensor.to(model.device) for name, tensor in inputs.items()}
+    return inputs
 
 
 def _metadata(model: Model) -> dict[str, str]:
@@ -109,11 +110,9 @@ def _difference(graph: _Graph, content: bytes) -> float:
     options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
     session, differences = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"]), []
     for inputs in (_examples(graph.model, count) for count in (1, 3)):
-        found = session.run(None, {name: tensor.cpu().numpy() for name, tensor in inputs.items()})
+        found = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
         for theirs, ours in zip(found, graph(*inputs.values()), strict=True):
-            differences.append(
-                (torch.from_numpy(theirs) - ours.cpu()).abs().max() / ours.abs().max().cpu().clamp_min(1)
-            )
+            differences.append((torch.from_numpy(theirs) - ours).abs().max() / ours.abs().max().clamp_min(1))
     return float(torch.stack(differences).max())
 
 

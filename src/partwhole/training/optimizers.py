@@ -32,6 +32,11 @@ class Muon(torch.optim.Optimizer):
     `torch.optim.Muon` takes only matrices, and multiplies in bfloat16, which most processors emulate slowly.
     """
 
+    # A `GradScaler` then leaves it these two for a step, in place of asking the GPU whether a gradient overflowed.
+    _step_supports_amp_scaling = True
+    grad_scale: Tensor
+    found_inf: Tensor
+
     def __init__(self, weights: Iterable[Tensor], lr: float, momentum: float = 0.9) -> None:
         super().__init__(weights, {"lr": lr, "momentum": momentum})
 
@@ -40,8 +45,12 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 average = self.state[weight].setdefault("average", torch.zeros_like(weight))
-                average.lerp_(weight.grad, 1 - group["momentum"])
-                update = _orthogonalised(weight.grad.lerp(average, group["momentum"]).flatten(1))
+                grad, is_sound = weight.grad, self.found_inf == 0 if hasattr(self, "found_inf") else None
+                if is_sound is not None:
+                    grad = (grad / self.grad_scale).where(is_sound, average)
+                average.lerp_(grad, 1 - group["momentum"])
+                update = _orthogonalised(grad.lerp(average, group["momentum"]).flatten(1))
+                update = update if is_sound is None else update * is_sound
                 if weight.ndim > 2:  # normalisation hides a filter's scale; fixing it makes the rate a relative step
                     weight.mul_(len(weight) ** 0.5 / weight.norm())
                 weight.sub_(update.view_as(weight), alpha=group["lr"])

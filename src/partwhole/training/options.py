@@ -75,7 +75,7 @@ class Options:
         if self.epochs is not None and self.minutes is not None:
             raise InputError("Both epochs and minutes are set; give only one of them.")
         if self.resume and self.overwrite:
-            raise InputError("Both resume and overwrite are set; give only one of them.")
+            raise InputError("Both resume and overwrite are set; to go on with the run, leave overwrite out.")
         validated(Augmentation, self.augmentation, "the augmentation")
 
     def decisive(self) -> dict[str, Any]:

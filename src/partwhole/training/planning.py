@@ -47,7 +47,7 @@ def planned(
     if stored and stored.at.step:
         model = model_from(name, stored.config.model_config, str(folder), folder)
     elif options.start_from:
-        model = fine_tuning.started_from(options.start_from, profile.image_shape, classes, fields, display)
+        model = fine_tuning.started_from(options.start_from, profile, classes, fields, display)
     else:
         model = build_model(name, profile.image_shape, len(classes), fields, profile)
     model.classes, model.preprocessing = classes, intake.preprocessing

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,7 @@ def read_fingerprints(run: str | Path) -> torch.Tensor:
 def write_run(folder: Path, config: RunConfig, model: Model, history: list[dict[str, Any]]) -> None:
     """Pictures that are there show other weights, and are removed."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.learner.state_dict().items()}
-    write_file(folder / WEIGHTS, safetensors.torch.save(tensors))
+    write_file(folder / WEIGHTS, safetensors.torch.save(tensors, {"crc32": _checksum(tensors)}))
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
     write_file(folder / CONFIG, config.to_json().encode())
     if may_replace(folder / CARD):
@@ -179,13 +180,12 @@ def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
     """The model of a run folder, in evaluation mode, with its class names in `classes`."""
     config, folder = read_config(run), locate(run)
     with torch.device("meta"):  # allocates nothing, whatever the config asks for, and draws no random numbers
-        model = model_from(config.model, config.model_config, str(folder / CONFIG), folder)
+        try:
+            model = model_from(config.model, config.model_config, CONFIG, folder)
+        except InputError as error:
+            raise InputError(f"{folder / CONFIG} cannot be used. {error}") from error
     config.check_classes(model.config.num_classes, folder / CONFIG)
-    try:
-        stored = safetensors.torch.load((folder / WEIGHTS).read_bytes())
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"{folder / WEIGHTS} cannot be read ({error}); restore it from a copy.") from error
-    expected = model.learner.state_dict()
+    stored, expected = _read_weights(folder / WEIGHTS), model.learner.state_dict()
     for name in sorted(stored.keys() | expected.keys()):
         shapes = [tuple(tensors[name].shape) if name in tensors else "absent" for tensors in (stored, expected)]
         if shapes[0] != shapes[1]:
@@ -202,3 +202,22 @@ def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
     model.multi_label = model.learner.multi_label = config.multi_label
     model.preprocessing, model.familiar = config.preprocessing, config.familiar
     return model.to(choose_device(device)).eval()
+
+
+def _read_weights(path: Path) -> dict[str, torch.Tensor]:
+    """A file that another tool wrote has no checksum, and is taken as it is."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            tensors, notes = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} cannot be read ({error}); restore it from a copy.") from error
+    if "crc32" in notes and notes["crc32"] != _checksum(tensors):
+        raise InputError(f"{path} is damaged (its checksum is wrong); restore it from a copy.")
+    return tensors
+
+
+def _checksum(tensors: dict[str, torch.Tensor]) -> str:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"

@@ -100,8 +100,13 @@ def train(
 def _opened(data: object, options: Options, stack: contextlib.ExitStack) -> tuple[Path, Checkpoint | None]:
     """The run's folder, which is this process's until `stack` closes, and what there is to resume."""
     label = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "data"
-    name = f"{label}-{planning.model_and_fields(options)[0]}"
+    source = options.start_from
+    name = f"{label}-{run_folder.read_config(source).model if source else planning.model_and_fields(options)[0]}"
     folder = _default_folder(name, options.resume) if options.out is None else options.out.expanduser()
+    if source and run_folder.locate(source).resolve() == folder.resolve():
+        raise InputError(
+            f"{folder} is the run to start from, and would be lost; choose another folder for the new one."
+        )
     stack.enter_context(run_folder.claimed(folder))
     if not (stored := Checkpoint.read(folder) if options.resume else None):
         run_folder.require_free(folder, options.overwrite)

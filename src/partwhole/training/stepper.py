@@ -66,7 +66,11 @@ class Stepper:
         )
         with _autocast(device, self.options.precision):
             terms, scores = self.examiner(images, targets, progress)
-        accuracy = {} if scores is None else {"accuracy": are_right(scores, targets).float().mean()}
+        accuracy = (
+            {}
+            if scores is None or isinstance(targets, Pairs)
+            else {"accuracy": are_right(scores, targets).float().mean()}
+        )
         return {"loss": torch.stack([term.float() for term in terms.values()]).sum(), **terms, **accuracy}
 
     @property

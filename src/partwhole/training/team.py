@@ -29,7 +29,9 @@ class Team:
             store, rank, size = next(distributed.rendezvous("env://"))
             # The launcher's store outlives a restart, and still holds the dead workers' addresses.
             store = distributed.PrefixStore(f"partwhole-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-            distributed.init_process_group(store=store, rank=rank, world_size=size)
+            # By default a CUDA build takes NCCL alone, even to train on CPUs.
+            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
+            distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
             atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
         return cls(distributed.get_rank(), distributed.get_world_size(), distributed.new_group(backend="gloo"))
 

@@ -37,6 +37,18 @@ def test_both_splits_gzipped_or_not(folder):
     assert (data.test.images.tolist(), data.test.labels.tolist()) == (IMAGES[3:].tolist(), [3, 2])
 
 
+def test_an_info_file_gives_views_in_degrees(folder):
+    rows = np.array([[4, 0, 0, 0], [4, 8, 34, 0], [4, 1, 2, 1], [6, 0, 0, 0], [9, 3, 18, 5]], "<i4")
+    (info := folder / f"{TRAIN}-info.mat").write_bytes(struct.pack("<5i", 0x1E3D4C54, 2, 5, 4, 1) + rows.tobytes())
+    (folder / f"{TRAIN}-cat.mat").write_bytes(cat(1, 1, 1, 1, 2))
+    data = norb.read(folder, SPLITS)
+    assert data.train.views[:, 1:].tolist() == [[0, 30], [340, 70], [20, 35], [0, 30], [180, 45]]
+    assert data.train.views[:, 0].unique(return_counts=True)[1].tolist() == [2, 1, 1, 1] and data.test.views is None
+    info.write_bytes(struct.pack("<5i", 0x1E3D4C54, 2, 4, 4, 1) + rows[:4].tobytes())
+    with pytest.raises(InputError, match="each of 5 images"):
+        norb.read(folder, SPLITS)
+
+
 def test_the_files_are_not_taken_for_matlab_files(folder):
     for path in (folder, *folder.iterdir()):
         assert norb.matches(path)

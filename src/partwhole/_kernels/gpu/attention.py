@@ -19,11 +19,11 @@ _TILE = 1024  # numbers
 
 class Grid(NamedTuple):
     rows: Any  # (batch, height, width): each cell's row of the states, or -1
-    offsets: Any  # (count, 2)
+    offsets: Any  # (neighbours, 2)
     cells: Any
     height: Any
     width: Any
-    count: Any
+    neighbours: Any
 
 
 class Sizes(NamedTuple):
@@ -65,7 +65,7 @@ def forward(
     own, scale = _rows(grid, 0, 0, size), tl.load(beta)
     mine, mean = _vectors(states, own, size), tl.full((size.cells, size.padded), 0.0, tl.float32)
     top, total = tl.full((size.cells,), -3e38, tl.float32), tl.full((size.cells,), 0.0, tl.float32)
-    for k in range(grid.count):
+    for k in range(grid.neighbours):
         other = _neighbours(grid, own, k, size)
         theirs = _vectors(states, other, size)
         logit = tl.where(other >= 0, scale * tl.sum(mine * theirs, 1), -float("inf"))
@@ -98,7 +98,7 @@ def backward(
     mine, my_grad = _vectors(states, own, size), _vectors(means_grad, own, size)
     my_pull = tl.load(pulls + own, own >= 0, other=0.0)
     total, beta_total = tl.full((size.cells, size.padded), 0.0, tl.float32), tl.full((size.cells,), 0.0, tl.float32)
-    for k in range(grid.count):
+    for k in range(grid.neighbours):
         other = _neighbours(grid, own, k, size)
         theirs, their_grad = _vectors(states, other, size), _vectors(means_grad, other, size)
         product = tl.sum(mine * theirs, 1)

@@ -16,20 +16,15 @@ export function openGallery(number, size, input) {
     );
     if (!page || turn !== turns) return;
     /** @type {HTMLElement[]} */
-    const buttons = page.items.map(
-      (/** @type {{picture: Grid, name: string}} */ { picture, name }, /** @type {number} */ index) => {
-        const onclick = () => {
-          buttons.forEach((each, k) => each.setAttribute("aria-pressed", String(k === index)));
-          input.choose(picture, name);
-        };
-        return html(
-          "button",
-          { title: name, onclick },
-          html("img", { alt: name, src: painted(picture.shape, plain(picture)).toDataURL() }),
-        );
-      },
+    const buttons = page.items.map((/** @type {{picture: Grid, name: string}} */ { picture, name }) =>
+      html(
+        "button",
+        { title: name, onclick: () => input.choose(picture, name) },
+        html("img", { alt: name, src: painted(picture.shape, plain(picture)).toDataURL() }),
+      ),
     );
     byId("thumbnails").replaceChildren(...buttons);
+    input.markChosen();
     byId("count").textContent =
       page.total > size ? `${first + 1} to ${first + buttons.length} of ${page.note}` : page.note;
     byId("mistakes").parentElement.hidden = !page.scored;

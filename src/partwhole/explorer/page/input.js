@@ -27,6 +27,11 @@ export function openInput(run, number, mostBytes, changed) {
   );
   byId("changes").replaceChildren(...sliders.values(), cover);
 
+  function markChosen() {
+    const shown = names.slice(0, input.second ? 2 : 1);
+    for (const each of byId("thumbnails").children) each.setAttribute("aria-pressed", shown.includes(each.title));
+  }
+
   /** @param {object} fields */
   function edit(fields) {
     input = { ...input, ...fields };
@@ -34,6 +39,7 @@ export function openInput(run, number, mostBytes, changed) {
       Object.assign(each, { hidden: name === "apart" && !input.second }).set(input[name]);
     if (!input.cover) cover.set(0);
     byId("chosen").textContent = names.slice(0, input.second ? 2 : 1).join(", under ");
+    markChosen();
     changed();
   }
 
@@ -120,6 +126,7 @@ export function openInput(run, number, mostBytes, changed) {
 
   return {
     choose,
+    markChosen,
     current: () => input,
     isUntouched: () => !choices,
     close: () => (isOpen = false),

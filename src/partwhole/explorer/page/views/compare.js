@@ -2,10 +2,16 @@ import { menu } from "../dom.js";
 import { clipped, islandFigure, pictureFigure, scoreFigure, wholeFigures } from "../figures.js";
 import { plain } from "../pixels.js";
 
+/** A run's last folder, or the last in which its path differs from the other's. @type {(own: string, other: string) => string} */
+function shortName(own, other) {
+  const [ours, theirs] = [own, other].map((path) => path.split(/[\\/]/).filter(Boolean).reverse());
+  return ours.find((folder, k) => folder !== theirs[k]) ?? ours[0];
+}
+
 /** @type {(name: string, verdict: Verdict) => SVGElement[]} */
 function side(name, verdict) {
   const { image, scores, levels, drawn } = verdict;
-  const prefix = `${clipped(name.split(/[\\/]/).filter(Boolean).at(-1) ?? name, 16)}: `;
+  const prefix = `${clipped(name, 16)}: `;
   if (scores) return [scoreFigure(`${prefix}scores`, verdict), ...wholeFigures(verdict, prefix).slice(0, 1)];
   if (levels) return levels.slice(0, 2).map((level) => islandFigure(image, level, prefix));
   return drawn ? [pictureFigure(`${prefix}redrawn`, drawn.shape, plain(drawn))] : [];
@@ -26,7 +32,9 @@ export const compare = {
     choice.select.value = String(other);
     controls.append(choice);
     ask({ other });
-    return (/** @type {{sides: Verdict[], other: number}} */ answer) =>
-      [number, answer.other].flatMap((run, k) => side(runs[run].name, answer.sides[k]));
+    return (/** @type {{sides: Verdict[], other: number}} */ answer) => {
+      const names = [number, answer.other].map((run) => runs[run].name);
+      return names.flatMap((name, k) => side(shortName(name, names[1 - k]), answer.sides[k]));
+    };
   },
 };

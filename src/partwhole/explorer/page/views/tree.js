@@ -141,7 +141,7 @@ export const tree = {
           }),
           parent === null &&
             size.width > 60 &&
-            text(0, box.y - 10, `${clipped(name, 10)} ${presence.toFixed(2)}`, {
+            text(0, box.y - 10, `${clipped(name, 10)}: ${presence.toFixed(2)}`, {
               "text-anchor": "middle",
               "font-size": 12,
             }),

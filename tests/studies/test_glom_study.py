@@ -1,35 +1,15 @@
 import json
 
 import pytest
+from helpers import first_seed
 
 from partwhole.studies import STUDIES, run_study
 from partwhole.studies.glom import subjects
-from partwhole.studies.runner import Study
 from partwhole.training import load, session
 
 
-def test_a_study_gives_the_spread_over_seeds_and_resumes(tmp_path):
-    calls = []
-
-    def experiment(lab):
-        calls.append(lab.seed)
-        return {"Title": {"first": {"score": lab.seed / 2}, "second": {"other": 250.0}}}
-
-    study = Study("Why?", (1, 1), {"one": experiment, "two": experiment})
-    run_study(study, tmp_path, seeds=2, only=["one"])
-    text = run_study(study, tmp_path, seeds=3, only=["one"])
-    assert calls == [0, 1, 2] and "0.500 ± 0.500" in text and text == (tmp_path / "results.md").read_text()
-    results = json.loads((tmp_path / "results.json").read_text())["results"]
-    assert list(results) == ["one"] and results["one"]["Title"]["first"] == {"score": [0, 0.5, 1]}
-    assert (tmp_path / "one.png").exists()
-
-
-def results_of(folder, *only):
-    run_study(STUDIES["glom"], folder, effort=0.04, only=only, device="cpu")
-    found = json.loads((folder / "results.json").read_text())["results"]
-    return [
-        {name: {key: row[key][0] for key in row} for name, row in table.items()} for table in found[only[0]].values()
-    ]
+def results_of(root, *only):
+    return first_seed(run_study(STUDIES["glom"], root, effort=0.04, only=only, device="cpu"))
 
 
 @pytest.fixture
@@ -65,14 +45,14 @@ def test_generalisation_and_accounting_measure_what_they_name(shipped, tmp_path)
     glyphs, _, video = results_of(tmp_path, "generalisation")
     assert glyphs["6 wholes"]["ARI of wholes"] > 0.9 > glyphs["New wholes of the same glyphs"]["ARI of wholes"]
     assert video["8 a frame, afresh"]["ARI of wholes"] > 0.9
-    (costs,) = results_of(tmp_path, "accounting")
+    (costs,) = results_of(tmp_path / "other", "accounting")
     assert costs["No ground: parts"]["attention edges"] == (24 * 5 - 6) ** 2 - 24**2
     assert costs["Glyphs × 10: wholes"]["state, kB"] == pytest.approx(10 * 60 * 64 * 4 / 1000)
 
 
 def test_variants_are_trained_once_each_with_their_own_fields(tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "draw_run", lambda folder, *rest: (folder / "curves.png").touch())
+    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
     monkeypatch.setattr(subjects, "training_glyphs", lambda lab, count: subjects.glyphs(lab).images)
     results_of(tmp_path, "collapse", "ablation")
-    configs = [json.loads(path.read_text())["model_config"] for path in tmp_path.glob("*/runs/*/config.json")]
+    configs = [json.loads(path.read_text())["model_config"] for path in tmp_path.glob("runs/*/*/config.json")]
     assert len(configs) == len({json.dumps(config) for config in configs}) == 13

@@ -1,0 +1,107 @@
+"""The studies of capsules: each runs at a tiny size, and its measures are checked where the answer is known."""
+
+import pytest
+import torch
+from helpers import first_seed, write_class_folders
+
+import partwhole
+from partwhole.data import DataSet, Split, make_figures
+from partwhole.studies import STUDIES, affine, natural, overlap, pose, robustness, run_study, tree, viewpoint
+from partwhole.studies.contenders import CONTENDERS, auroc
+from partwhole.training import session
+
+
+def few_solids():
+    views = torch.cartesian_prod(torch.arange(5), torch.tensor([0, 180]), torch.tensor([30, 60]))
+    split = Split(torch.rand(len(views), 2, 32, 32), views[:, 0], views=views)
+    return DataSet("solids", tuple("abcde"), split, split)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("studies")
+
+
+@pytest.fixture
+def tables(root, made_up_mnist, monkeypatch):
+    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
+    monkeypatch.setattr(viewpoint, "_solids", lambda *counts: few_solids())
+    return lambda name, effort=0.0004, **options: first_seed(
+        run_study(STUDIES[name], root, effort=effort, device="cpu", **options)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "extra_row", "column"),
+    [
+        ("overlap", "Recurrent glimpses", "both right, %"),
+        ("affine", "Spatial transformer", "affine, %"),
+        ("viewpoint", "Matrix capsules", "unseen error, %"),
+        ("scrambled", None, "AUROC, faces"),
+        ("robustness", None, "PGD"),
+        ("few-shot", None, "1"),
+        ("tree", None, "edges by gradients, %"),
+    ],
+)
+def test_a_study_scores_capsules_their_control_and_the_baselines(tables, root, name, extra_row, column):
+    table = tables(name)[0]
+    assert set(table) == {*CONTENDERS, extra_row} - {None}
+    assert all(0 <= row[column] <= 100 for row in table.values()) and list((root / f"{name}-quick").glob("*.png"))
+    assert len({row.get("images seen") for row in table.values()}) == 1
+
+
+def test_the_routing_study_trains_what_its_rows_name(tables, root):
+    (table,) = tables("routing")
+    configs = [partwhole.load(run).config for run in root.glob("runs/*/mnist-compact-*")]
+    paper = {(config.routing, config.reconstruction_weight > 0) for config in configs}
+    assert paper >= {(rule, has_decoder) for rule in ("uniform", "dynamic") for has_decoder in (True, False)}
+    assert len(table) == len(configs) + 1 == 10
+
+
+def test_directions_turn_with_the_pose(tables):
+    _, turned, stretched = tables("pose", 0.2)
+    assert all(value > 0 for table in (turned, stretched) for row in table.values() for value in row.values())
+
+
+def test_the_natural_study_takes_a_users_images(tables, backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(natural, "BACKBONE", backbone)
+    scratch, frozen = tables("natural", data=write_class_folders(tmp_path, size=(16, 16)))
+    assert "Capsules, none of the above" in scratch and scratch["CNN"]["images seen"] == 4 * 24
+    assert frozen["Linear layer"]["accuracy, %"] > 50
+
+
+def test_data_that_is_not_the_published_set_is_refused(tables, bars):
+    for name, message in [("affine", affine.STUDY.takes), ("viewpoint", "known views")]:
+        with pytest.raises(partwhole.InputError, match=message):
+            tables(name, data=bars)
+
+
+def test_auroc_is_the_chance_of_the_right_order():
+    assert auroc(torch.tensor([3.0, 1.0]), torch.tensor([2.0, 0.0])) == 0.75
+
+
+def test_ink_goes_to_the_digit_that_draws_it_more():
+    true = torch.tensor([[[[1.0, 1, 0, 0]], [[0, 1, 1, 0]]]])
+    given = [overlap._separation(drawn, true)["ink given to its digit, %"] for drawn in (true, true * 0, true.flip(1))]
+    assert given == [100, 50, 0]
+
+
+def test_an_edge_is_right_if_the_parts_own_whole_claims_it_more():
+    parts, claims = torch.tensor([[0, 1, 2, 9, 10]]), torch.tensor([[[9.0, 2, 0, 0, 1]], [[0, 1, 1, 1, 1]]])
+    assert tree.edges_right(claims, parts).tolist() == [1, 0, 1, 0.5]
+
+
+def test_a_pose_is_read_only_from_directions_that_follow_it():
+    labels, noise, amounts = torch.arange(200) % 2, torch.randn(5, 200, 16), torch.tensor(pose._AMOUNTS)
+    following = 0.05 * noise + amounts[:, None, None] * torch.randn(2, 16)[labels]
+    assert pose.explained(following, labels) > 0.98 and pose.explained(noise, labels) < 0.1
+
+
+def test_attacks_keep_their_budgets_and_lower_the_true_class():
+    model, figures = partwhole.load("figures").requires_grad_(False), make_figures(10)
+    images, labels = figures.images / 255, figures.labels
+    pixel = robustness.one_pixel(model, images, labels)
+    fgsm, pgd = (robustness.descended(model, images, labels, steps) for steps in (1, 10))
+    assert ((pixel != images).sum((1, 2, 3)) == 1).all() and (pgd - images).abs().max() <= 0.1 + 1e-6
+    leads = [float(robustness._lead(model, each, labels).mean()) for each in (pgd, fgsm, pixel, images)]
+    assert leads == sorted(set(leads))
