@@ -119,7 +119,7 @@ def test_other_options_and_data_are_named(train, stopped, bars, tmp_path):
     assert train(shutil.copytree(bars, tmp_path / "moved"), resume=True).history[-1]["step"] == 18
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[:-99], lambda b: b"", lambda b: b[:9000] + b"odd" + b[9003:]])
+@pytest.mark.parametrize("damage", [lambda b: b[:-99], lambda b: b"", lambda b: b.replace(b"compact", b"capsnet")])
 def test_a_damaged_checkpoint_is_named(train, stopped, tmp_path, damage):
     stopped(0, epochs=1)
     (path := tmp_path / "run/resume.pt").write_bytes(damage(path.read_bytes()))

@@ -75,9 +75,10 @@ class Keeper:
 
     @contextlib.contextmanager
     def on_tensorboard(self, at: Position) -> Iterator[None]:
-        """Points after `at`, from before an interruption, are withdrawn."""
+        """Points from before an interruption are withdrawn, from the last finished epoch on, which is logged again."""
         assert self.folder is not None
-        with summary_writer()(self.folder / run_folder.BOARD, purge_step=at.step, flush_secs=10) as self.board:
+        first = at.history[-1]["step"] if at.history else 0
+        with summary_writer()(self.folder / run_folder.BOARD, purge_step=first, flush_secs=10) as self.board:
             for metrics in at.history[-1:]:
                 self.log(metrics)
             yield
