@@ -53,7 +53,10 @@ export const islands = {
     };
 
     return (/** @type {Answer} */ { image, levels, filled, agreement, warning }) => {
-      Object.assign(notice, { textContent: warning, hidden: !warning });
+      const remark = agreement?.values.every((value) => !value)
+        ? "Blank ground has no columns; choose some ink."
+        : warning;
+      Object.assign(notice, { textContent: remark, hidden: !remark });
       const mark = () => pixel && frame(image.shape, [...pixel, pixel[0] + 1, pixel[1] + 1]);
       const ground = dimmed(filled);
       const agreeing = levels.flatMap(({ name }, k) => {

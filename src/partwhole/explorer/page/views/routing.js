@@ -33,33 +33,34 @@ import { WARM, at, dimmed, mix, peak, signed } from "../pixels.js";
  * @property {Grid} agreement
  */
 
-const [WIDTH, HEIGHT] = [350, 372];
+const [WIDTH, HEIGHT, ROW, SHADES] = [350, 372, 34, 12];
 
 /** @type {(answer: Answer, ask: Stage["ask"]) => SVGElement} */
 function network({ classes, parts, couplings, even, strongest, whole, part, litByPart, step, iterations }, ask) {
   const [left, right] = [14, WIDTH - 124];
   const heightOf = (/** @type {number} */ index, /** @type {number} */ count) => (HEIGHT * (index + 0.5)) / count;
-  const lines = parts.flatMap((child, i) =>
-    classes.map((parent, j) => {
+  // Lines of one look share a path, since hundreds of elements are slow to update.
+  const paths = Array(2 * (SHADES + 1)).fill("");
+  parts.forEach((child, i) =>
+    classes.forEach((parent, j) => {
       const [from, to, middle] = [heightOf(i, parts.length), heightOf(j, classes.length), (left + right) / 2];
       // Differences are small, so a line shows how far its coupling has risen from a little under even.
-      const strength = Math.max(
-        (at(couplings, i).values[j] - 0.75 * even) / (Math.max(strongest, 1.5 * even) - 0.75 * even),
-        0,
-      );
+      const rise = (at(couplings, i).values[j] - 0.75 * even) / (Math.max(strongest, 1.5 * even) - 0.75 * even);
       const isLit = litByPart ? child.id === part : parent.id === whole;
-      const look = {
-        stroke: isLit ? NOTICE : QUIET,
-        "stroke-width": 0.4 + 2.6 * strength,
-        opacity: isLit ? 0.35 + 0.6 * strength : 0.06 + 0.5 * strength,
-      };
-      return svg("path", {
-        d: `M${left} ${from}C${middle} ${from} ${middle} ${to} ${right} ${to}`,
-        fill: "none",
-        ...look,
-      });
+      const look = Math.round(SHADES * Math.max(rise, 0)) + (isLit ? SHADES + 1 : 0);
+      paths[look] += `M${left} ${from}C${middle} ${from} ${middle} ${to} ${right} ${to}`;
     }),
   );
+  const lines = paths.map((d, look) => {
+    const [isLit, strength] = [look > SHADES, (look % (SHADES + 1)) / SHADES];
+    return svg("path", {
+      d,
+      fill: "none",
+      stroke: isLit ? NOTICE : QUIET,
+      "stroke-width": 0.4 + 2.6 * strength,
+      "stroke-opacity": isLit ? 0.35 + 0.6 * strength : 0.12 + 0.5 * strength,
+    });
+  });
   const children = parts.map(({ id, name, presence }, i) =>
     svg(
       "g",
@@ -98,24 +99,19 @@ function network({ classes, parts, couplings, even, strongest, whole, part, litB
 /** @type {(answer: Answer) => SVGElement} */
 function ballot({ classes, parts, part, couplings, votes, poses, agreement }) {
   const index = parts.findIndex(({ id }) => id === part);
-  const strip = (/** @type {Grid} */ vector, /** @type {number} */ y) => {
-    const most = peak(vector);
-    return raster([1, vector.values.length], (k) => signed(vector.values[k] / most), {
-      x: 72,
-      y,
-      width: 112,
-      height: 12,
-    });
-  };
+  const vectors = classes.flatMap((_, j) => [at(votes, j), at(poses, j)]);
+  const [peaks, dim] = [vectors.map(peak), votes.shape[1]];
+  const paint = (/** @type {number} */ k) =>
+    signed(vectors[Math.floor(k / dim)].values[k % dim] / peaks[Math.floor(k / dim)]);
+  const strips = raster([vectors.length, dim], paint, { x: 72, y: 22, width: 112, height: ROW * classes.length });
   const rows = classes.map(({ name }, j) => {
-    const y = 26 + 34.5 * j;
+    const y = 26 + ROW * j;
     return svg(
       "g",
       { "data-vote": name },
+      svg("path", { d: `M72 ${y - 8}h112v8H72zM72 ${y + 12}h112v2H72zM72 ${y + 26}h112v5H72z`, fill: "var(--card)" }),
       svg("line", { x1: 0, x2: 320, y1: y - 4, y2: y - 4, stroke: LINE }),
       text(0, y + 13, clipped(name, 8)),
-      strip(at(votes, j), y),
-      strip(at(poses, j), y + 14),
       text(244, y + 13, agreement.values[j].toFixed(2), { "text-anchor": "end" }),
       text(318, y + 13, at(couplings, index).values[j].toFixed(3), { "text-anchor": "end" }),
     );
@@ -126,7 +122,7 @@ function ballot({ classes, parts, part, couplings, votes, poses, agreement }) {
     text(244, 8, "cosine", heading),
     text(318, 8, "coupling", heading),
   ];
-  return figure(`The votes of ${parts[index].name}`, 320, HEIGHT, ...headings, ...rows);
+  return figure(`The votes of ${parts[index].name}`, 320, HEIGHT, strips, ...rows, ...headings);
 }
 
 /** @type {View} */
