@@ -27,7 +27,7 @@ _SIZES = {"small": (64, 8, 16, 16), "full": (32, 32, 32, 32)}  # the paper's A, 
 _LEAST_SIDE = 13
 _KERNEL, _STRIDE = 5, 2
 _FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
-_VIEWS = 600_000  # of 28×28 images, in a whole run
+_VIEWS = 460_000  # of 28×28 images, in a whole run
 
 
 @dataclass(frozen=True, kw_only=True)
