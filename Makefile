@@ -25,7 +25,7 @@ else
 	$(PRETTIER) --check $(PAGE)
 	$(TSC) --project .
 endif
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 # Installs nothing, so it needs no network. BIN is the folder of a Python that has a CUDA build of PyTorch.
 gpu:

@@ -31,11 +31,11 @@ def runs(tmp_path_factory, run):
 def port(runs):
     with server.listening(0) as listener:
         serving = server.create_server(list(runs.values()), "cpu")
-        thread = threading.Thread(target=serving.run, args=([listener],))
+        thread = threading.Thread(target=serving.run, args=([listener],), daemon=True)
         thread.start()
         yield listener.getsockname()[1]
         serving.should_exit = True
-        thread.join()
+        thread.join(10)
 
 
 @pytest.fixture(scope="session")

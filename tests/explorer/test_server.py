@@ -2,6 +2,7 @@ import http.client
 import io
 import json
 import signal
+import socket
 import subprocess
 import sys
 
@@ -115,9 +116,13 @@ def test_the_command_offers_the_shipped_weights_on_loopback_and_stops_at_ctrl_c(
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             host, _, port = process.stdout.readline().strip("/\n").rpartition(":")
+            stalled = socket.create_connection((server.HOST, int(port)))
+            stalled.sendall(b"POST /api/runs/0/upload HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
             names = [run["name"] for run in json.loads(ask("/api/runs", at=int(port))[1])["runs"]]
         finally:
             process.send_signal(signal.SIGINT)
+        with stalled:
+            process.wait(60)
     assert (host, names, process.returncode) == (
         "http://127.0.0.1",
         ["figures", "glom-figures", "glom-glyphs", "mnist"],

@@ -86,5 +86,5 @@ def test_what_is_no_vision_model_is_explained(tmp_path, monkeypatch):
     with pytest.raises(partwhole.InputError, match="cannot take colour images of 8×8"):
         Backbone(saved_backbone(tmp_path / "grey", "grey"))(torch.zeros(1, 3, 8, 8))
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(partwhole.InputError, match=r"partwhole\[backbones\]"):
+    with pytest.raises(partwhole.InputError, match="the backbones extra"):
         Backbone(tmp_path)

@@ -102,7 +102,11 @@ def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
     ]
     handlers: Any = {InputError: lambda request, error: _json({"error": str(error)}, 400)}
     app = Starlette(routes=routes, middleware=[Middleware(_OwnPageOnly)], exception_handlers=handlers)
-    return uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
+    # Without a timeout, a stalled connection would hold Ctrl-C up for ever.
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
+    )
+    return uvicorn.Server(config)
 
 
 class _OwnPageOnly:
