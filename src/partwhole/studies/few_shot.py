@@ -79,7 +79,7 @@ def weights(lab: Lab) -> dict[str, Table]:
 STUDY = Study(
     "few-shot",
     "Do capsules need fewer images, or fewer weights?",
-    (1, 3),
+    (1, 5),
     by_name(images, weights),
     takes="any labelled images that train takes",
 )

@@ -73,7 +73,7 @@ def _pooled(features: Split) -> Tensor:
 STUDY = Study(
     "natural",
     "Do capsules hold up on photographs?",
-    (3, 16),
+    (3, 17),
     by_name(scratch, backbone),
     takes="SVHN's folder, or any labelled images that train takes",
 )

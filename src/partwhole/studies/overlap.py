@@ -64,4 +64,4 @@ def _coloured(layers: Tensor) -> Tensor:
     return torch.einsum("blhw,lc->bchw", layers[:_SHOWN], _COLOURS)
 
 
-STUDY = Study("overlap", "Are two overlapping digits both named, and drawn apart?", (3, 18), by_name(naming))
+STUDY = Study("overlap", "Are two overlapping digits both named, and drawn apart?", (3, 21), by_name(naming))

@@ -84,4 +84,4 @@ def tracking(lab: Lab) -> dict[str, Table]:
     }
 
 
-STUDY = Study("pose", "Do capsules' directions follow the pose while their lengths stay?", (1, 1), by_name(tracking))
+STUDY = Study("pose", "Do capsules' directions follow the pose while their lengths stay?", (1, 3), by_name(tracking))

@@ -98,4 +98,4 @@ def changes(lab: Lab) -> dict[str, Table]:
     return {"Accuracy in %": accuracies, "AUROC of telling changed images from clean ones": detection}
 
 
-STUDY = Study("robustness", "Do damage and attacks mislead a model, and can it tell?", (1, 2), by_name(changes))
+STUDY = Study("robustness", "Do damage and attacks mislead a model, and can it tell?", (1, 3), by_name(changes))

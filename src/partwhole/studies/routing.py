@@ -36,4 +36,4 @@ def rules(lab: Lab) -> dict[str, Table]:
     return _table(lab, _OTHERS)
 
 
-STUDY = Study("routing", "Do routing and reconstruction make a model more accurate?", (1, 4), by_name(paper, rules))
+STUDY = Study("routing", "Do routing and reconstruction make a model more accurate?", (2, 7), by_name(paper, rules))

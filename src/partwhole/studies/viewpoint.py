@@ -56,7 +56,7 @@ def matrices(lab: Lab) -> dict[str, Table]:
 STUDY = Study(
     "viewpoint",
     "Does a model know a solid from azimuths and elevations that it never saw?",
-    (1, 9),
+    (2, 16),
     by_name(vectors, matrices),
     takes="smallNORB's folder, with its -dat, -cat and -info files",
 )
