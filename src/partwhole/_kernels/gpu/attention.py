@@ -117,9 +117,9 @@ class NeighbourhoodAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, beta: Tensor, rows: Tensor, offsets: tuple[tuple[int, int], ...]) -> Tensor:
-        padded = triton.next_power_of_2(states.shape[1])
+        padded, (_, height, width) = triton.next_power_of_2(states.shape[1]), rows.shape
         ctx.sizes = Sizes(states.shape[1], padded, max(_TILE // padded, 1))
-        ctx.grid = Grid(rows, _on_device(offsets, states.device), rows.numel(), *rows.shape[1:], len(offsets))
+        ctx.grid = Grid(rows, _on_device(offsets, states.device), rows.numel(), height, width, len(offsets))
         ctx.programs = (triton.cdiv(rows.numel(), ctx.sizes.cells),)
         means, log_totals = torch.zeros_like(states), states.new_empty(len(states))
         if len(states):
