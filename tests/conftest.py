@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import partwhole
 from partwhole._kernels import native
-from partwhole.data import Split, digits
+from partwhole.data import DataSet, Split, digits, named
 from partwhole.models import MODELS
 from partwhole.training import session
 
@@ -29,6 +29,12 @@ if not torch.cuda.is_available():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_published_data(tmp_path_factory):
+    """No test may pass only because this machine has a data set."""
+    os.environ["PARTWHOLE_DATA"] = str(tmp_path_factory.mktemp("published"))
 
 
 @pytest.fixture(params=native.supported_instruction_sets())
@@ -61,6 +67,8 @@ def made_up_mnist(monkeypatch):
         return Split(images, labels)
 
     monkeypatch.setattr(digits, "mnist", mnist)
+    both = DataSet("mnist", tuple("0123456789"), mnist("train"), mnist("test"))
+    monkeypatch.setitem(named._OPENERS, "mnist", lambda splits: both)
 
 
 @pytest.fixture(scope="session")
