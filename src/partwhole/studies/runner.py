@@ -32,6 +32,7 @@ class Lab:
     device: torch.device
     display: Display
     data: Path | None = None  # the user's, in place of the study's own
+    stamp: str = ""  # of that data
 
     def scaled(self, count: int, least: int = 4) -> int:
         return max(least, round(count * self.effort))
@@ -47,7 +48,7 @@ class Lab:
 
     def named(self, own: str) -> str:
         """What stands for the data in use: the user's, or else the study's `own`."""
-        return own if self.data is None else f"{self.data.stem}-{_stamp(self.data)}"
+        return own if self.data is None else f"{self.data.stem}-{self.stamp}"
 
     def keep(self, name: str, content: bytes) -> None:
         run_folder.write_file(self.folder / name, content)
@@ -88,11 +89,12 @@ def run_study(
         raise InputError(f"{data} does not exist; give {study.takes}.")
     folder = root / "-".join([study.name, *([data.stem] if data else []), *(["quick"] if effort < 1 else [])])
     chosen_device, results = choose_device(device), dict[str, list[dict[str, Table]]]()
+    stamp = "" if data is None else _stamp(data)
     with Display(quiet=False) as display:
         for seed in range(seeds):
             size = f"effort-{effort:g}-seed-{seed}"
-            kept = folder / (size if data is None else f"{size}-{_stamp(data)}")
-            lab = Lab(kept, root / "runs" / size, seed, effort, chosen_device, display, data)
+            kept = folder / (size if data is None else f"{size}-{stamp}")
+            lab = Lab(kept, root / "runs" / size, seed, effort, chosen_device, display, data, stamp)
             for name, experiment in study.experiments.items():
                 if not only or name in only or (kept / f"{name}.json").exists():
                     results.setdefault(name, []).append(_kept(lab, name, experiment))
