@@ -1,9 +1,21 @@
 cmake_minimum_required(VERSION 3.18)
-project(partwhole LANGUAGES CXX)
+project(partwhole LANGUAGES NONE)
+
+# Without the means to build them, the package installs without its kernels, and says so when it first runs.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+  find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+endif()
+# Microsoft's compiler lacks the vector extensions. Its clang-cl has them.
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR NOT Python_Development.Module_FOUND)
+  message(WARNING "The native kernels need GCC or Clang, and Python's headers. partwhole will use plain PyTorch.")
+  return()
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 # One module for each instruction set. In a shared binary, the linker could keep the AVX-512 copy of an
@@ -12,8 +24,12 @@ function(add_kernels name)
   nanobind_add_module(_${name} NOMINSIZE NB_DOMAIN partwhole_${name}
                       csrc/attention.cpp csrc/bindings.cpp csrc/convolution.cpp csrc/em.cpp
                       csrc/first_layer.cpp csrc/routing.cpp)
+  set(flags -O3 -ffp-contract=fast -fno-math-errno -Wall -Wextra ${ARGN})
+  if(MSVC)
+    list(TRANSFORM flags PREPEND "/clang:")
+  endif()
   target_compile_definitions(_${name} PRIVATE MODULE_NAME=_${name})
-  target_compile_options(_${name} PRIVATE -O3 -ffp-contract=fast -fno-math-errno -Wall -Wextra ${ARGN})
+  target_compile_options(_${name} PRIVATE ${flags})
   install(TARGETS _${name} LIBRARY DESTINATION partwhole/_kernels)
 endfunction()
 

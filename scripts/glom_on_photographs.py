@@ -8,8 +8,10 @@ from torch.nn import functional
 
 import partwhole
 from partwhole import pictures
-from partwhole.data import DataSet, find_images, read_image
+from partwhole.data import DataSet
 from partwhole.data.dataset import unlabelled
+from partwhole.data.files import find_images
+from partwhole.data.preprocessing import Preprocessing
 from partwhole.models.backbone import IMAGENET, Backbone
 
 SIDE, COMPONENTS, SHOWN = 224, 16, 12
@@ -17,7 +19,7 @@ SIDE, COMPONENTS, SHOWN = 224, 16, 12
 folder, out, count = sys.argv[1], Path(sys.argv[2]), int((*sys.argv, 600)[3])
 torch.manual_seed(0)
 paths = find_images([folder])
-photos = torch.stack([read_image(paths[k], (3, SIDE, SIDE)) for k in torch.randperm(len(paths))[:count]])
+photos = torch.stack([Preprocessing().read(paths[k], (3, SIDE, SIDE)) for k in torch.randperm(len(paths))[:count]])
 backbone, (mean, std) = Backbone("facebook/dinov2-small"), torch.tensor(IMAGENET).view(2, 3, 1, 1)
 with torch.no_grad():
     patches = torch.cat([backbone((few - mean) / std) for few in photos.split(8)]).movedim(1, 3)

@@ -11,7 +11,7 @@ import torch._dynamo
 import partwhole
 import partwhole.training.session
 from partwhole.data import make_figures
-from partwhole.training.run_folder import CONFIG, RESUME, WEIGHTS
+from partwhole.storage.run_folder import CONFIG, RESUME, WEIGHTS
 
 KILLS = 50
 torch.set_num_threads(1)  # a forked child cannot use its parent's threads

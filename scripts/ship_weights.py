@@ -6,7 +6,7 @@ from pathlib import Path
 
 import safetensors.torch
 
-from partwhole.training.run_folder import CONFIG, SHIPPED, WEIGHTS
+from partwhole.storage.run_folder import CONFIG, SHIPPED, WEIGHTS
 
 run, name = sys.argv[1:]
 folder = SHIPPED / name

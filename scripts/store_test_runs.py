@@ -14,8 +14,8 @@ import transformers
 from helpers import TINY_FIELDS, outputs_of, stored_data
 
 import partwhole
-from partwhole.training import run_folder
-from partwhole.training.run_config import FORMAT_VERSION
+from partwhole.storage import run_folder
+from partwhole.storage.run_config import FORMAT_VERSION
 
 root = Path("tests/stored", f"version-{FORMAT_VERSION}").resolve()
 with tempfile.TemporaryDirectory() as scratch:

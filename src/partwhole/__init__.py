@@ -1,4 +1,4 @@
-"""Capsule networks for PyTorch: which parts make which wholes, and in what pose."""
+"""Part-whole networks for PyTorch: which parts make which wholes, and in what pose."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,10 +7,12 @@ from partwhole.errors import BackendError, DivergedError, InputError
 
 if TYPE_CHECKING:
     from partwhole import data, nn, ops
+    from partwhole.evaluation import Prediction, evaluate, predict
     from partwhole.models import create_model
     from partwhole.ops.backends import backend
     from partwhole.parsing import ParseTree
-    from partwhole.training import Prediction, evaluate, export, load, predict, save, train
+    from partwhole.storage import export, load, save
+    from partwhole.training import Run, train
 
 __version__: str
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "InputError",
     "ParseTree",
     "Prediction",
+    "Run",
     "backend",
     "create_model",
     "data",
@@ -34,14 +37,15 @@ __all__ = [
 
 _HOMES = {
     "ParseTree": "parsing",
-    "Prediction": "training",
+    "Prediction": "evaluation",
+    "Run": "training",
     "backend": "ops.backends",
     "create_model": "models",
-    "evaluate": "training",
-    "export": "training",
-    "load": "training",
-    "predict": "training",
-    "save": "training",
+    "evaluate": "evaluation",
+    "export": "storage",
+    "load": "storage",
+    "predict": "evaluation",
+    "save": "storage",
     "train": "training",
 }
 

@@ -29,6 +29,10 @@ def needs_extra(extra: str, doing: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
+        from importlib import metadata  # slow to import, and `--help` does without it
+
+        marker = f'; extra == "{extra}"'
+        needed = [f'"{each.removesuffix(marker)}"' for each in metadata.requires("partwhole") or () if marker in each]
         raise InputError(
-            f"{doing} needs the {extra} extra ({error}); run pip install '.[{extra}]' in partwhole's folder."
+            f"{doing} needs the {extra} extra ({error}); pip install {' '.join(needed)} adds it."
         ) from error

@@ -6,10 +6,11 @@ import pytest
 import torch
 from PIL import Image
 
-from partwhole.data import read_image
 from partwhole.data.images import glance
+from partwhole.data.preprocessing import Preprocessing
 from partwhole.errors import InputError
 
+read_image = Preprocessing().read
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16), dtype=np.uint8)
 GREY = Image.fromarray(PIXELS)
 EXPECTED = torch.from_numpy(PIXELS)[None] / 255

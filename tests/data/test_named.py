@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import write_class_folders
 
 from partwhole.data import FIGURE_CLASSES, open_data
 from partwhole.errors import InputError
@@ -116,3 +117,14 @@ def test_files_in_the_way_of_class_folders_are_named(tmp_path, strays):
     for name in strays:
         (tmp_path / name).unlink()
     assert open_data(tmp_path).classes == ("cat", "dog")
+
+
+def test_an_image_shape_gives_batches_of_any_files_and_names_those_that_are_left_out(tmp_path):
+    (write_class_folders(tmp_path, (2, 2)) / "level/1.png").write_text("no image")
+    with pytest.warns(UserWarning, match="1.png"):
+        images, labels = open_data(tmp_path, image_shape=(3, 8, 8)).train.batch(slice(None))
+    assert images.shape == (3, 3, 8, 8) and labels.tolist() == [0, 1, 1] and 0.4 < images.min() < images.max() < 1
+    with pytest.raises(TypeError, match="image_shape"):
+        open_data(tmp_path).train.batch(slice(None))
+    with pytest.raises(InputError, match="channels, height, width"):
+        open_data(tmp_path, image_shape=(8, 8))

@@ -7,7 +7,8 @@ from scipy import ndimage
 from torch.utils.data import TensorDataset
 
 from partwhole import InputError
-from partwhole.data import make_digit_pairs, make_figure_scenes, make_glyph_scenes, open_data
+from partwhole.data import Split, make_figure_scenes, make_glyph_scenes, open_data
+from partwhole.data.digits import digit_pairs
 from partwhole.data.glyphs import Vocabulary
 
 
@@ -46,12 +47,13 @@ def test_figure_scenes_give_each_inked_pixel_a_part_of_its_whole_near_its_place(
         assert (wholes.nonzero() - places[wholes[wholes > 0].long() - 1]).norm(dim=1).max() < 14.5
 
 
-def test_digit_pairs_are_of_different_classes_and_the_first_is_in_front():
-    images = torch.zeros(6, 1, 10, 10, dtype=torch.uint8)
-    images[:, :, 2:8, 2:8] = 255
-    scenes = make_digit_pairs(images, torch.arange(6) % 2, 30, shift=2)
-    assert scenes.images.shape == (30, 1, 14, 14) and (scenes.kinds.sum(1) == 1).all()
-    assert ((scenes.wholes == 1).sum((1, 2)) == 36).all() and ((scenes.wholes == 2).sum((1, 2)) < 36).all()
+def test_the_first_digit_of_a_pair_is_in_front():
+    images = torch.zeros(6, 1, 28, 28, dtype=torch.uint8)
+    images[:, :, 4:24, 4:24] = 255
+    pairs = digit_pairs(Split(images, torch.arange(6) % 2), 30, seed=0)
+    wholes = pairs.masks["wholes"]
+    assert torch.equal(pairs.images[:, 0], (wholes > 0) * 255) and (wholes == 2).any()
+    assert ((wholes == 1).sum((1, 2)) == 400).all() and ((wholes == 2).sum((1, 2)) < 400).all()
 
 
 def test_an_npz_needs_only_train_images_and_may_have_masks_and_further_splits(tmp_path):

@@ -14,7 +14,7 @@ from PIL import Image
 import partwhole
 from partwhole.data import open_data
 from partwhole.explorer import editing, messages, server, views
-from partwhole.pictures import any_tree
+from partwhole.pictures import parse_tree
 
 
 @pytest.fixture
@@ -134,4 +134,4 @@ def test_the_command_offers_the_shipped_weights_on_loopback_and_stops_at_ctrl_c(
 def test_a_tree_shows_itself_in_a_notebook(name):
     model = partwhole.load(name)
     tree = model.parse(torch.rand(model.config.image_shape).gt(0.9).float())
-    assert tree._repr_png_() == any_tree(tree.image, tree) and Image.open(io.BytesIO(tree._repr_png_())).width > 200
+    assert tree._repr_png_() == parse_tree(tree.image, tree) and Image.open(io.BytesIO(tree._repr_png_())).width > 200

@@ -30,10 +30,10 @@ def compile_only(self, *arguments, **options):
 triton.JITFunction.run, gpu.obstacle = compile_only, lambda *tensors: None
 with partwhole.backend("triton"):
     # The paper's sizes, and awkward ones. Triton makes a constant of any argument that is one.
-    for batch, shape, with_couplings in [(128, (1152, 10, 16, 8), False), (1, (1, 65, 3, 17), True)]:
+    for batch, shape, return_couplings in [(128, (1152, 10, 16, 8), False), (1, (1, 65, 3, 17), True)]:
         children, weight = torch.zeros(batch, shape[0], shape[3]), torch.zeros(shape, requires_grad=True)
-        routed = ops.attention_routing(children, weight, return_couplings=with_couplings)
-        sum(each.sum() for each in routed if each is not None).backward()
+        routed = ops.attention_routing(children, weight, return_couplings=return_couplings)
+        sum(each.sum() for each in (routed if return_couplings else [routed])).backward()
     for shape in [(16, 32, 32, 64), (1, 1, 1, 3)]:
         ops.neighbourhood_attention(torch.zeros(shape, requires_grad=True), 3).sum().backward()
 print(json.dumps(built))

@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import partwhole
 from partwhole.data import Split
+from partwhole.runtime.team import Team
 from partwhole.training.options import Options
 from partwhole.training.stepper import Stepper
-from partwhole.training.team import Team
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "meta"
 needs_gpu = pytest.mark.skipif(DEVICE == "meta", reason="needs a GPU")

@@ -1,6 +1,7 @@
 """Every model and layer under PyTorch's tools, against its values on the reference."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -11,11 +12,12 @@ from torch import nn
 import partwhole
 from partwhole import nn as layers
 
+EARLY_EXIT = functools.partial(partwhole.ops.early_exit_routing, tolerance=0.17)
 LAYERS = {
     "vectors": lambda: nn.Sequential(layers.PrimaryCapsules(1, 2, 4, 9, 5), layers.RoutedCapsules(18, 4, 3, 5)),
     "attention": lambda: nn.Sequential(nn.Flatten(1, 2), layers.RoutedCapsules(20, 20, 3, 5, routing="attention")),
     "early exit": lambda: nn.Sequential(
-        nn.Flatten(1, 2), layers.RoutedCapsules(20, 20, 3, 5, 4, routing=layers.EarlyExit(0.17), none_of_the_above=True)
+        nn.Flatten(1, 2), layers.RoutedCapsules(20, 20, 3, 5, 4, routing=EARLY_EXIT, none_of_the_above=True)
     ),
     "windows": lambda: nn.Sequential(nn.Unflatten(3, (5, 4)), layers.ConvCapsules(5, 4, 2, 3, 3, 2, 1)),
     "matrices": lambda: nn.Sequential(layers.PrimaryMatrixCapsules(1, 1), layers.MatrixCapsules(1, 2, 5, 5)),

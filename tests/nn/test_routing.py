@@ -18,10 +18,10 @@ class Sharpened(torch.nn.Module):
         super().__init__()
         self.sharpness = torch.nn.Parameter(torch.tensor(2.0))
 
-    def forward(self, children, weight, iterations, with_couplings):
+    def forward(self, children, weight, iterations, return_couplings):
         votes = ops.votes(children, weight)
         couplings = (self.sharpness * votes.norm(dim=3)).softmax(2)
-        return ops.Routed(ops.squash((couplings[..., None] * votes).sum(1)), couplings)
+        return ops.squash((couplings[..., None] * votes).sum(1)), couplings
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def own_registry(monkeypatch):
 @pytest.mark.parametrize("batch", [0, 1, 37])
 def test_the_attention_kernel_gives_the_references_outputs_and_gradients(instruction_set, batch):
     def op(children, weight):
-        return tuple(ops.attention_routing(children, weight, return_couplings=True))[:2]
+        return ops.attention_routing(children, weight, return_couplings=True)
 
     inputs = ops.squash(torch.randn(batch, 70, 5)), 0.2 * torch.randn(70, 3, 7, 5)
     with partwhole.backend("native"):
@@ -44,13 +44,17 @@ def test_attention_is_each_votes_agreement_with_all_the_votes_for_its_parent():
     votes = torch.einsum("ijod,bid->bijo", weight, children)
     couplings = (torch.einsum("bijo,bkjo->bij", votes, votes) / 3).softmax(2)
     found = ops.attention_routing(children, weight, return_couplings=True)
-    assert_close([ops.votes(children, weight), found.couplings], [votes, couplings])
-    assert_close([found.parents], [ops.squash((couplings[..., None] * votes).sum(1))])
+    assert_close([ops.votes(children, weight), found[1]], [votes, couplings])
+    assert_close(
+        [found[0], ops.attention_routing(children, weight)], [ops.squash((couplings[..., None] * votes).sum(1))] * 2
+    )
 
 
 def test_each_sample_stops_when_its_own_couplings_settle():
     children, weight = torch.randn(12, 20, 4) * torch.logspace(-1.5, 0.3, 12).view(-1, 1, 1), torch.randn(20, 3, 6, 4)
-    parents, couplings, used = ops.early_exit_routing(children.requires_grad_(), weight, 6, tolerance=0.05)
+    parents, couplings, used = ops.early_exit_routing(
+        children.requires_grad_(), weight, 6, tolerance=0.05, return_couplings=True
+    )
     by_count = [ops.dynamic_routing(children, weight, count, return_couplings=True) for count in range(1, 7)]
     moves = torch.stack([pair[1] for pair in by_count]).diff(dim=0).abs().sum(3).mean(2) / 2
     expected = [next((k + 2 for k in range(4) if moves[k, sample] <= 0.05), 6) for sample in range(12)]
@@ -97,7 +101,7 @@ def test_layers_share_no_registered_module_and_a_rules_wrong_shapes_are_named():
     register_routing("sharpened", Sharpened())
     first, second = (RoutedCapsules(4, 5, 3, 6, routing="sharpened") for _ in range(2))
     assert first.rule.sharpness is not second.rule.sharpness
-    transposed = RoutedCapsules(4, 5, 3, 6, routing=lambda *_: ops.Routed(torch.zeros(2, 3, 6), torch.zeros(2, 3, 4)))
+    transposed = RoutedCapsules(4, 5, 3, 6, routing=lambda *_, **__: (torch.zeros(2, 3, 6), torch.zeros(2, 3, 4)))
     with pytest.raises(ValueError, match=r"\(2, 4, 3\)"):
         transposed(torch.zeros(2, 4, 5))
 

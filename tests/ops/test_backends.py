@@ -125,8 +125,10 @@ def test_an_unknown_back_end_lists_the_known():
 def test_without_the_compiled_kernels_the_reference_serves(monkeypatch):
     op, weight = routing()
     expected = op(weight)
-    monkeypatch.setattr(native, "load_failure", lambda: "they did not load")
-    assert_close([op(weight)], [expected])
+    monkeypatch.setattr(native, "instruction_set", lambda: "unbuilt")
+    with pytest.warns(UserWarning, match="plain PyTorch.*install GCC or Clang") as said:
+        assert_close([op(weight), op(weight)], [expected] * 2)
+    assert len(said) == 1
     with partwhole.backend("native"), pytest.raises(partwhole.BackendError, match="did not load"):
         op(weight)
 

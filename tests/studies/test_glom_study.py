@@ -3,9 +3,10 @@ import json
 import pytest
 from helpers import first_seed
 
+from partwhole.storage import load
 from partwhole.studies import STUDIES, run_study
 from partwhole.studies.glom import subjects
-from partwhole.training import load, session
+from partwhole.training import session
 
 
 def results_of(root, *only):

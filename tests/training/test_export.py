@@ -1,14 +1,12 @@
-import importlib.util
 import json
 import sys
 
-import onnx
 import onnxruntime
 import pytest
 import torch
 
 import partwhole
-from partwhole.training import onnx_export
+from partwhole.storage import onnx_export
 
 OUTPUTS = {"glom": ["states"], "transforming-autoencoder": ["transformed"]}
 OUTPUTS |= {name: ["scores"] for name in ("cnn", "stn", "glimpse")}
@@ -35,23 +33,19 @@ def test_every_model_runs_in_onnx_runtime_at_any_batch_size(tiny, tmp_path):
         torch.testing.assert_close(torch.from_numpy(theirs), ours, atol=1e-4, rtol=0)
 
 
-def test_a_file_that_disagrees_is_not_written_and_one_that_cannot_be_checked_says_so(tmp_path, monkeypatch):
+def test_a_file_that_disagrees_is_not_written(tmp_path, monkeypatch):
     model = partwhole.create_model("transforming-autoencoder", capsules=1)
     monkeypatch.setattr(onnx_export, "_difference", lambda *arguments: float("nan"))
     with pytest.raises(partwhole.InputError, match="differ"):
         partwhole.export(model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
-    find = importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda name, *rest: None if name == "onnxruntime" else find(name, *rest)
-    )
-    assert partwhole.export(model, tmp_path / "model.onnx")["difference"] is None
-    onnx.checker.check_model(tmp_path / "model.onnx")
 
 
 def test_another_kind_of_file_is_kept_and_a_missing_extra_is_named(run, monkeypatch, tmp_path):
     with pytest.raises(partwhole.InputError, match="no ONNX file"):
         partwhole.export(run.folder, run.folder / "config.json")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(partwhole.InputError, match="the export extra"):
+    with pytest.raises(
+        partwhole.InputError, match=r'the export extra.*pip install "onnx>=[^;]*"onnxscript>=[\d.]+" adds it'
+    ):
         partwhole.export(run.folder, tmp_path / "model.onnx")

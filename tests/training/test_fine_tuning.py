@@ -3,7 +3,7 @@ import torch
 from helpers import TINY_FIELDS, bar_image, made_up_profile
 
 import partwhole
-from partwhole.training.display import Display
+from partwhole.runtime.display import Display
 from partwhole.training.fine_tuning import started_from
 
 

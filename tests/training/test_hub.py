@@ -6,7 +6,7 @@ from helpers import same_weights
 from huggingface_hub import ModelCard, constants
 
 import partwhole
-from partwhole.training import hub
+from partwhole.storage import hub
 
 
 @pytest.fixture

@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from partwhole.training.metrics import report
-from partwhole.training.run_pictures import worst_mistakes
+from partwhole.evaluation.metrics import mistakes, report
 
 SCORES = torch.tensor([[0.95, 0.1, 0.0], [0.65, 0.3, 0.0], [0.25, 0.65, 0.0], [0.92, 0.2, 0.0], [0.1, 0.95, 0.0]])
 LABELS = torch.tensor([0, 0, 0, 1, 1])
@@ -27,4 +26,4 @@ def test_with_several_labels_all_must_be_right():
 
 
 def test_the_surest_mistakes_come_first():
-    assert worst_mistakes(SCORES, LABELS).tolist() == [3, 2]
+    assert mistakes(SCORES, LABELS).tolist() == [3, 2]

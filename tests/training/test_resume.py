@@ -13,7 +13,7 @@ import torch
 from helpers import TINY, same_weights, write_idx
 
 import partwhole
-from partwhole.training import run_folder
+from partwhole.storage import run_folder
 from partwhole.training.checkpoint import Checkpoint
 from partwhole.training.stepper import Stepper
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import partwhole
-from partwhole.training import run_folder
+from partwhole.storage import files
 
 
 @pytest.fixture
@@ -92,8 +92,8 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    run_folder.write_file(tmp_path / "file", b"old")
+    files.write_file(tmp_path / "file", b"old")
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(partwhole.InputError, match="No space"):
-        run_folder.write_file(tmp_path / "file", b"new")
+        files.write_file(tmp_path / "file", b"new")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 
 import partwhole
 from partwhole.data import FIGURE_CLASSES, make_figures
-from partwhole.training.run_folder import SHIPPED
+from partwhole.storage.run_folder import SHIPPED
 
 
 def seven(size, ground, ink, place=(0.25, 0.2), scale=0.55, pen=0.05, mode="L"):

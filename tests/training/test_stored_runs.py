@@ -10,7 +10,7 @@ from helpers import assert_close, outputs_of, stored_data
 
 import partwhole
 from partwhole.models import MODELS
-from partwhole.training.run_config import FORMAT_VERSION
+from partwhole.storage.run_config import FORMAT_VERSION
 
 STORED = Path(__file__).parents[1] / "stored"
 RUNS = sorted(path.with_name(path.name.split(".")[0]) for path in STORED.glob("*/*.expected.safetensors"))

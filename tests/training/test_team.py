@@ -9,7 +9,7 @@ import pytest
 from helpers import TINY, TINY_FIELDS, assert_close, same_weights
 
 import partwhole
-from partwhole.training.scoring import score
+from partwhole.evaluation.classes import score
 
 # 131 training images and 19 held out, so neither divides by two.
 PLAIN = {"model": "capsnet", "model_options": TINY_FIELDS["capsnet"], "augment": False, "validation": 0.127}

@@ -12,8 +12,8 @@ from PIL import Image
 import partwhole
 from partwhole.data import Split
 from partwhole.models.capsule_classifier import CapsuleClassifier
-from partwhole.training import devices
-from partwhole.training.loop import balanced_repeats, shuffled_batches
+from partwhole.runtime import devices
+from partwhole.training.sampling import balanced_repeats, shuffled_batches
 
 
 def test_a_run_learns_and_leaves_a_folder_that_explains_it(run, tmp_path):

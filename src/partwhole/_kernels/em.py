@@ -25,7 +25,7 @@ def em_routing(
     offsets: Tensor,
     windows: Tensor,
     settings: EmSettings,
-    with_assignments: bool,
+    return_assignments: bool,
     bound: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """As the reference. Here the last three axes are blocks of parent types, rows, and the types within a block."""
@@ -45,7 +45,7 @@ def em_routing(
     centre = poses.new_zeros(())
     for iteration in range(settings.iterations):
         is_last = iteration + 1 == settings.iterations
-        sums, assignments = _Round.apply(*inputs, gaussians, *fixed, with_assignments and is_last)
+        sums, assignments = _Round.apply(*inputs, gaussians, *fixed, return_assignments and is_last)
         differences, squares, weights = sums.split(_ROWS, 3)
         share = (total := weights + LEAST_WEIGHT).reciprocal()
         # The sums are about the last means, which keeps the subtraction below exact enough.
@@ -74,13 +74,13 @@ class _Round(torch.autograd.Function):
         offsets: Tensor,
         windows: Tensor,
         bound: bool,
-        with_assignments: bool,
+        return_assignments: bool,
     ) -> tuple[Tensor, Tensor | None]:
         counts = windows.flatten().bincount(minlength=poses.shape[1])
         ctx.tables = offsets, functional.pad(counts.cumsum(0), (1, 0)), windows.flatten().argsort(stable=True)
         ctx.library, ctx.windows, ctx.bound = native.library(), windows, bound
         sums = torch.zeros_like(gaussians)
-        assignments = poses.new_empty(len(poses), *windows.shape, *weight.shape[1::2]) if with_assignments else None
+        assignments = poses.new_empty(len(poses), *windows.shape, *weight.shape[1::2]) if return_assignments else None
         inputs = poses, activations, weight, gaussians
         if len(poses):
             ctx.library.em_round(tuple(map(native.memory, (*inputs, *ctx.tables))), sums, assignments)

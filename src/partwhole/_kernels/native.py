@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
@@ -14,6 +15,8 @@ from torch.autograd import forward_ad
 from partwhole.errors import InputError
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+# Windows does not search a library's dependencies for a symbol.
+_TORCH_LIBRARY = "torch_cpu.dll" if os.name == "nt" else torch._C.__file__
 
 
 def supported_instruction_sets() -> tuple[str, ...]:
@@ -41,7 +44,7 @@ def library() -> ModuleType:
 @functools.cache
 def _load(name: str) -> ModuleType:
     module = importlib.import_module(f"partwhole._kernels._{name}")
-    parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    parallel_for = ctypes.CDLL(_TORCH_LIBRARY).torch_parallel_for
     module.set_parallel_for(ctypes.cast(parallel_for, ctypes.c_void_p).value)
     return module
 
@@ -55,7 +58,10 @@ def _load_failure(name: str) -> str | None:
     try:
         _load(name)
     except (ImportError, OSError, AttributeError) as error:
-        return f"the native kernels did not load ({error}); reinstall partwhole with a C++ compiler"
+        failure = f"the native kernels did not load ({error})"
+        advice = "install GCC or Clang and Python's headers, and then partwhole again, with pip's --no-cache-dir"
+        warnings.warn(f"partwhole runs on plain PyTorch, which is slower, since {failure}; {advice}.", stacklevel=1)
+        return failure
     return None
 
 

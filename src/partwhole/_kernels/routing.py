@@ -18,7 +18,7 @@ class DynamicRouting(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, children: Tensor, weight: Tensor, iterations: int | None, with_couplings: bool, bound: bool
+        ctx: Any, children: Tensor, weight: Tensor, iterations: int | None, return_couplings: bool, bound: bool
     ) -> tuple[Tensor, Tensor | None]:
         library = native.library()
         batch, (n_in, n_out, d_out, _) = len(children), weight.shape
@@ -27,7 +27,7 @@ class DynamicRouting(torch.autograd.Function):
         ctx.iterations, ctx.attention = iterations, 0.0 if iterations else n_out / d_out**0.5
         totals = children.new_zeros(iterations or 2, lanes * n_out * d_out)
         parents = children.new_zeros(batch, n_out, d_out)
-        couplings = children.new_empty(batch, n_in, n_out) if with_couplings else None
+        couplings = children.new_empty(batch, n_in, n_out) if return_couplings else None
         if children.numel():
             library.route(*map(native.memory, (children, weight, totals, parents, couplings)), ctx.attention)
         ctx.save_for_backward(children, weight, totals)

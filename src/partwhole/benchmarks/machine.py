@@ -8,7 +8,7 @@ import torch
 
 from partwhole._kernels import gpu, native
 from partwhole.data.published import data_folder
-from partwhole.training.devices import available_devices, has_bfloat16
+from partwhole.runtime.devices import available_devices, has_bfloat16
 
 
 def describe_machine() -> dict[str, Any]:

@@ -22,7 +22,7 @@ from partwhole.benchmarks.measuring import (
 )
 from partwhole.errors import InputError
 from partwhole.ops.backends import backend
-from partwhole.training.devices import has_bfloat16
+from partwhole.runtime.devices import has_bfloat16
 
 Row = dict[str, Any]
 

@@ -50,7 +50,7 @@ def routing(
 ) -> Derivatives:
     poses, weight, grad = _normal((batch, children, 8), (children, 10, 16, 8), (batch, 10, 16))
     route, inputs = rule_named(rule), [ops.squash(poses), 0.05 * weight]
-    return _forward_and_backward(lambda u, w: route(u, w, 3, False).parents, inputs, grad, dtype, site)
+    return _forward_and_backward(lambda u, w: route(u, w, 3, return_couplings=False), inputs, grad, dtype, site)
 
 
 def em_routing(dtype: torch.dtype = torch.float32) -> Derivatives:

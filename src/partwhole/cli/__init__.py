@@ -1,13 +1,14 @@
 """The `partwhole` command. Each verb imports PyTorch only when it runs, so that `--help` answers at once."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 import partwhole
 from partwhole.cli import evaluate, explore, export, images, machine, study, train, transform
-from partwhole.cli.printing import complain
+from partwhole.cli.printing import complain, warn
 
 app = typer.Typer(
     add_completion=False,
@@ -43,12 +44,14 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Capsule networks: which parts make which wholes, and in what pose."""
+    """Capsules and GLOM: which parts make which wholes, and in what pose."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="partwhole")
+        with warnings.catch_warnings():
+            warnings.showwarning = warn
+            app(arguments, prog_name="partwhole")
     except (partwhole.InputError, OSError) as error:
         complain(error)
         sys.exit(2)

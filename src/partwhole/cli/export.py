@@ -18,8 +18,6 @@ def export(
     report = partwhole.export(run, out)
     if as_json:
         print_json(report)
-        return
-    difference = "not measured, without onnxruntime" if report["difference"] is None else f"{report['difference']:.1e}"
-    print_fields(
-        report | {name: ", ".join(report[name]) for name in ("inputs", "outputs")} | {"difference": difference}
-    )
+    else:
+        names = {key: ", ".join(report[key]) for key in ("inputs", "outputs")}
+        print_fields(report | names | {"difference": f"{report['difference']:.1e}"})

@@ -21,10 +21,11 @@ from partwhole.cli.printing import (
     complain,
     print_json,
     shown,
+    warn,
 )
 
 if TYPE_CHECKING:
-    from partwhole.training.prediction import Prediction, Reading
+    from partwhole.evaluation.prediction import Prediction, Reading
 
 T = TypeVar("T", "Prediction", "Reading")
 PathsArgument = Annotated[
@@ -41,8 +42,8 @@ def predict(
     device: DeviceOption = "auto",
 ) -> None:
     """Name the class of each image, and flag those that are unlike the training images as unfamiliar."""
-    from partwhole.data import find_images
-    from partwhole.training.prediction import predict_each
+    from partwhole.data.files import find_images
+    from partwhole.evaluation.prediction import predict_each
 
     if as_json and as_csv:
         raise partwhole.InputError("Both --json and --csv are set; give only one of them.")
@@ -70,12 +71,11 @@ def parse(
     device: DeviceOption = "auto",
 ) -> None:
     """Show which parts make which wholes in each image."""
-    from partwhole.data import find_images
+    from partwhole.data.files import find_images
+    from partwhole.evaluation.parses import TreeDrawer, parse_pictures
+    from partwhole.evaluation.prediction import read_batches
     from partwhole.models import require
     from partwhole.models.abilities import Parses, Settles
-    from partwhole.training.prediction import read_batches
-    from partwhole.training.run_pictures import parse_pictures
-    from partwhole.training.tree_drawer import TreeDrawer
 
     model, files = partwhole.load(run, device=device), find_images(paths, include or ())
     require(model, Parses if steps is None else Settles)
@@ -86,7 +86,7 @@ def parse(
         assert path is not None and image is not None
         tree = model.parse(image, steps=steps) if isinstance(model, Settles) else model.parse(image)
         if tree.warning:
-            complain(f"{shown(path)}: {tree.warning}", "Warning")
+            warn(f"{shown(path)}: {tree.warning}")
         if as_json:
             print_json({"path": path, **tree.to_dict()})
         else:
@@ -105,7 +105,7 @@ def _readable(results: Iterable[T]) -> Iterator[T]:
             complain(result.error)
             continue
         if result.warning:
-            complain(result.warning, "Warning")
+            warn(result.warning)
         yield result
     if failures and total > 1:
         complain(f"{failures:,} of {total:,} images could not be read.")

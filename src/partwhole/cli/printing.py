@@ -41,3 +41,8 @@ def print_fields(fields: dict[str, object]) -> None:
 
 def complain(message: object, kind: str = "Error") -> None:
     print(f"{kind}: {message}", file=sys.stderr)
+
+
+def warn(message: object, *_: object, **__: object) -> None:
+    """Also fit to be `warnings.showwarning`."""
+    complain(message, "Warning")

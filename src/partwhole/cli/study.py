@@ -31,16 +31,16 @@ def study(
 
     if name is None:
         for key, each in STUDIES.items():
-            print(
-                f"{key:12}{each.question}\n{'':12}About {each.minutes[0]} min, or {each.minutes[1]} with --full.",
-                end="",
-            )
-            print(f" --data takes {each.takes}." if each.takes else "")
+            takes = f" --data takes {each.takes}." if each.takes else ""
+            print(f"{key:12}{each.question}")
+            print(f"{'':12}About {each.minutes[0]} min, or {each.minutes[1]} with --full.{takes}")
         return
     if name not in STUDIES:
         raise partwhole.InputError(f"There is no study {name!r}; choose one of {', '.join(STUDIES)}.")
     keep_freed_memory()
-    chosen = {"effort": 1.0 if full else QUICK_EFFORT, "seeds": seeds, "only": only or (), "data": data}
-    folder = run_study(STUDIES[name], out.expanduser(), **chosen, device=device)  # type: ignore[arg-type]
+    effort = 1.0 if full else QUICK_EFFORT
+    folder = run_study(
+        STUDIES[name], out.expanduser(), effort=effort, seeds=seeds, only=only or (), data=data, device=device
+    )
     print((folder / "results.md").read_text("utf-8"))
     complain(folder, "Results")

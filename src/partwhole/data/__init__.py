@@ -2,13 +2,11 @@
 
 from partwhole.data.dataset import DataSet, Split, hold_out
 from partwhole.data.figures import FIGURE_CLASSES, Figures, make_figures
-from partwhole.data.files import find_images
 from partwhole.data.glyphs import make_glyph_scenes
 from partwhole.data.motions import Pairs, flat_motion, view_motion
 from partwhole.data.named import open_data
-from partwhole.data.preprocessing import read_image
 from partwhole.data.primitives import PART_KINDS
-from partwhole.data.scenes import Scenes, make_digit_pairs, make_figure_scenes
+from partwhole.data.scenes import Scenes, make_figure_scenes
 from partwhole.data.solids import SOLID_CLASSES, Solids, make_solids
 
 __all__ = [
@@ -21,15 +19,12 @@ __all__ = [
     "Scenes",
     "Solids",
     "Split",
-    "find_images",
     "flat_motion",
     "hold_out",
-    "make_digit_pairs",
     "make_figure_scenes",
     "make_figures",
     "make_glyph_scenes",
     "make_solids",
     "open_data",
-    "read_image",
     "view_motion",
 ]

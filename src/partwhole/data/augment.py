@@ -9,9 +9,8 @@ from pydantic import ConfigDict, Field
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.transfer import beside
-
-Share = Annotated[float, Field(ge=0, le=1)]
+from partwhole.fields import Share
+from partwhole.runtime.transfer import beside
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Split:
     def batch(self, indices: Tensor | slice) -> tuple[Tensor, Tensor]:
         """The chosen images as float32, with uint8 scaled to [0, 1], and their labels."""
         if isinstance(self.images, Loose):
-            raise TypeError("These images have not been read yet; pass the split to a model's preprocessing.prepare.")
+            raise TypeError("These images have not been read yet; give open_data an image_shape.")
         images = self.images[indices]
         return images.float() / 255 if images.dtype == torch.uint8 else images.float(), self.labels[indices]
 
@@ -129,6 +129,10 @@ def even_sample(split: Split, count: int) -> Tensor:
     """The indices of at most `count` images, as evenly spread over the classes as their sizes allow."""
     order, ranks, _ = _shuffled_ranks(split, seed=0)
     return order[ranks.argsort(stable=True)[:count]]
+
+
+def sample(split: Split, count: int) -> Split:
+    return split if count >= len(split) else split.take(even_sample(split, count))
 
 
 def _shuffled_ranks(split: Split, seed: int) -> tuple[Tensor, Tensor, Tensor]:

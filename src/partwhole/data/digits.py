@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.dataset import SPLITS, DataSet, Split, SplitName
+from partwhole.data.dataset import SPLITS, DataSet, Split, SplitName, unlabelled
 from partwhole.data.figures import rotation, uniform
 from partwhole.data.motions import moved
 from partwhole.data.published import PUBLISHED, open_published
 from partwhole.data.rows import spool
+from partwhole.data.scenes import layered
 
 PAIR_SIDE, AFFINE_SIDE = 36, 40
 _CHUNK = 2000
@@ -52,6 +53,13 @@ def multi_mnist(digits: Split, count: int, seed: int) -> Split:
             yield added(layers)
 
     return Split(spool(images()), torch.cat(masks))
+
+
+def digit_pairs(digits: Split, count: int, seed: int) -> Split:
+    """Without labels, and with a mask of wholes in which the first digit is in front."""
+    chunks = (layered(layers[:, :, None] / 255) for layers, _ in overlapping(digits, count, seed))
+    images, _, wholes = torch.cat(list(chunks), 1)
+    return unlabelled(images[:, None], masks={"wholes": wholes})
 
 
 def affine_mnist(digits: Split, seed: int, *, distorted: bool, copies: int = 1) -> Split:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.images import Ground
-from partwhole.transfer import beside
+from partwhole.runtime.transfer import beside
 
 _INK = 0.3  # of the strongest contrast with the ground, above which a pixel is inked
 _FAINT_INK = 0.2  # of that, above which it is not ground

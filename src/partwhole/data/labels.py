@@ -80,6 +80,10 @@ def names_of(label: Tensor, classes: Sequence[str]) -> list[str]:
     return [classes[index] for index in (label.nonzero() if label.ndim else label).flatten().tolist()]
 
 
+def named(label: Tensor, classes: Sequence[str]) -> str:
+    return " + ".join(names_of(label, classes)) or "nothing"
+
+
 def _natural(text: str) -> tuple[list[tuple[int, str]], str]:
     """Puts `s2` before `s10`."""
     pieces = re.split(r"([0-9]+)", text)

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from partwhole.data.dataset import Split
 from partwhole.data.solids import camera
+from partwhole.runtime.transfer import sent
 
 MOTIONS = {
     "shift": ("right", "down"),
@@ -32,7 +33,7 @@ class Pairs(NamedTuple):
     motions: Tensor  # (batch, 3, 3)
 
     def to(self, device: torch.device) -> "Pairs":
-        return Pairs(self.after.to(device), self.motions.to(device))
+        return Pairs(sent(self.after, device), sent(self.motions, device))
 
 
 def trained_ranges(side: int) -> dict[str, float]:
@@ -68,14 +69,12 @@ def motion_of(kind: str, amounts: Mapping[str, float]) -> Tensor:
 
 
 def moved(images: Tensor, motions: Tensor) -> Tensor:
-    """Images (batch, channels, height, width) after flat motions. Their border covers what is laid bare."""
+    """Images (batch, channels, height, width) after flat motions, or one. Their border covers what is laid bare."""
+    if not len(images):
+        return images
     half = images.new_tensor([images.shape[3] / 2, images.shape[2] / 2, 1])
-    maps = (motions.inverse().to(images) * half / half[:, None])[:, :2]
-    grid = (
-        functional.affine_grid(maps, list(images.shape), align_corners=False)
-        if len(images)
-        else images.new_zeros(0, *images.shape[2:], 2)
-    )
+    maps = (motions.inverse().to(images) * half / half[:, None])[..., :2, :].expand(len(images), 2, 3)
+    grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 

@@ -1,6 +1,7 @@
 """From what the user gave, a name, a path or a Python object, to a data set."""
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,10 +14,13 @@ from partwhole.data.figures import open_figures
 from partwhole.data.files import Include
 from partwhole.data.formats import python
 from partwhole.data.formats.choice import open_file, open_folder, refuse_include
+from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.published import PUBLISHED, data_folder, missing_files, open_cifar10, open_published
 from partwhole.data.scene_sets import SCENE_SETS, open_scenes
 from partwhole.data.solids import open_solids
+from partwhole.data.survey import survey
 from partwhole.errors import InputError
+from partwhole.fields import MAX_SIDE
 
 _OPENERS: dict[str, Callable[[tuple[SplitName, ...]], DataSet]] = {
     "figures": open_figures,
@@ -38,14 +42,38 @@ def needs_download(source: str) -> bool:
 
 
 def open_data(
-    source: object, splits: tuple[SplitName, ...] = SPLITS, *, include: Include = (), labelled: bool = True
+    source: object,
+    splits: tuple[SplitName, ...] = SPLITS,
+    *,
+    include: Include = (),
+    labelled: bool = True,
+    image_shape: Shape | None = None,
 ) -> DataSet:
     """Read `splits`, and no other, of a named set, a file, a folder or images in Python.
 
     A `str` that is a known name, in any letter case, means the named set. `"./mnist"` and
     `Path("mnist")` mean the folder. `include` is a glob, or several, that picks image files by name.
     Unless `labelled`, the images need no labels, and the data set has no classes if they have none.
+    Image files are only listed, unless `image_shape` gives the (channels, height, width) to fit every image into.
     """
+    found = _opened(source, splits, include, labelled)
+    return found if image_shape is None else _fitted(found, image_shape)
+
+
+def _fitted(found: DataSet, shape: Shape) -> DataSet:
+    if len(shape) != 3 or not 1 <= min(shape) <= max(shape) <= MAX_SIDE:
+        raise InputError(f"image_shape is {shape}; give (channels, height, width), each from 1 to {MAX_SIDE:,}.")
+    splits = found.splits
+    white = survey(next(iter(splits.values()))).white if splits else None
+    ready: dict[str, Any] = {}
+    for name, split in splits.items():
+        ready[name], errors = Preprocessing(resize="pad", white=white).prepare(split, (shape[0], shape[1], shape[2]))
+        for error in errors:
+            warnings.warn(f"An image is left out. {error}", stacklevel=3)
+    return replace(found, **ready)
+
+
+def _opened(source: object, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:
     if not splits or not set(splits) <= set(SPLITS):
         raise InputError(f"The splits {splits!r} are not known; give a tuple of 'train', 'validation' or 'test'.")
     if not isinstance(source, str | os.PathLike):

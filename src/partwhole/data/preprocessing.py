@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal, TypeVar
 
 import torch
@@ -139,13 +138,6 @@ class Preprocessing:
 
     def _stored(self, image: Tensor) -> Tensor:
         return image.half() if self.white else (255 * image).round().to(torch.uint8)
-
-
-def read_image(path: str | Path, shape: Shape) -> Tensor:
-    """The image upright and stretched to `shape` (channels, height, width), as float32 in [0, 1]."""
-    if min(shape) < 1:
-        raise InputError(f"{path} cannot be read into the shape {shape}; ask for at least one pixel.")
-    return Preprocessing().read(path, shape)
 
 
 def tried(read: Callable[[int], T], count: int) -> Iterable[T | InputError]:

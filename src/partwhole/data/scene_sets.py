@@ -1,16 +1,15 @@
 """The named sets of scenes. Their training images have neither labels nor masks."""
 
-import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole.data import digits
 from partwhole.data.dataset import DataSet, Split, SplitName, unlabelled
 from partwhole.data.glyphs import make_glyph_scenes
-from partwhole.data.published import open_published
-from partwhole.data.scenes import Scenes, make_digit_pairs, make_figure_scenes
+from partwhole.data.scenes import Scenes, make_figure_scenes
 
 Makers = dict[str, Callable[[], Split]]
 _SEED = 20_210_000
@@ -38,24 +37,17 @@ def _figures() -> Makers:
 
 
 def _digits() -> Makers:
-    @functools.cache
-    def digits(split: SplitName) -> tuple[Tensor, Tensor]:
-        found = open_published("mnist", (split,)).splits[split]
-        assert isinstance(found.images, Tensor)
-        return found.images, found.labels
-
-    def pairs(split: SplitName, count: int, seed: int) -> Scenes:
-        return make_digit_pairs(*digits(split), count, seed=seed)
-
     def mixed() -> Tensor:
         """From pairs alone, which overlap so much, a pair is learned as one whole."""
-        singles = functional.pad(digits("train")[0][:10_000], [4] * 4)
-        return torch.cat([singles, pairs("train", 10_000, _SEED).images])
+        source = digits.mnist("train")
+        singles, pairs = source.images, digits.digit_pairs(source, 10_000, _SEED).images
+        assert isinstance(singles, Tensor) and isinstance(pairs, Tensor)
+        return torch.cat([functional.pad(singles[:10_000], [4] * 4), pairs])
 
     return {
         "train": lambda: unlabelled(mixed()),
-        "validation": lambda: with_masks(pairs("train", 200, _SEED + 1)),
-        "test": lambda: with_masks(pairs("test", 500, _SEED + 2)),
+        "validation": lambda: digits.digit_pairs(digits.mnist("train"), 200, _SEED + 1),
+        "test": lambda: digits.digit_pairs(digits.mnist("test"), 500, _SEED + 2),
     }
 
 

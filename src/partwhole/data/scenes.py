@@ -50,35 +50,12 @@ def make_figure_scenes(
     drawn = torch.zeros(3, count, size, size, dtype=torch.uint8)
     for first in range(0, count, _SCENES_PER_CHUNK):
         coverage = draw_parts(KINDS, poses[first * wholes : (first + _SCENES_PER_CHUNK) * wholes], size)
-        drawn[:, first : first + _SCENES_PER_CHUNK] = _layered(coverage.unflatten(0, (-1, wholes)))
+        drawn[:, first : first + _SCENES_PER_CHUNK] = layered(coverage.unflatten(0, (-1, wholes)))
     places = (centres[..., 0].flip(1) - 0.5).view(count, wholes, 2)
     return Scenes(drawn[0, :, None], drawn[1], drawn[2], kinds.view(count, wholes), places, angles.view(count, wholes))
 
 
-def make_digit_pairs(images: Tensor, labels: Tensor, count: int, *, seed: int = 0, shift: int = 4) -> Scenes:
-    """Two of `images` (count, 1, side, side) of different classes in each scene, each moved by up to `shift`.
-
-    A digit has no known parts, so `parts` is all 0.
-    """
-    if len(labels.unique()) < 2:
-        raise InputError("The digits are all of one class; give at least two, since a pair has different ones.")
-    generator, side = torch.Generator().manual_seed(seed), images.shape[-1]
-    chosen = torch.randint(len(images), (count, 2), generator=generator)
-    while (alike := labels[chosen[:, 0]] == labels[chosen[:, 1]]).any():
-        chosen[alike, 1] = torch.randint(len(images), (int(alike.sum()),), generator=generator)
-    corners = torch.randint(2 * shift + 1, (count, 2, 2), generator=generator)
-
-    drawn = torch.zeros(3, count, side + 2 * shift, side + 2 * shift, dtype=torch.uint8)
-    for scene, (pair, places) in enumerate(zip(chosen, corners.tolist(), strict=True)):
-        coverage = torch.zeros(1, 2, 1, *drawn.shape[2:])
-        for layer, digit, (top, left) in zip(coverage[0], images[pair], places, strict=True):
-            layer[:, top : top + side, left : left + side] = digit / 255
-        drawn[:, scene] = _layered(coverage)[:, 0]
-    places = corners + (side - 1) / 2
-    return Scenes(drawn[0, :, None], drawn[1].zero_(), drawn[2], labels[chosen], places, torch.zeros(count, 2))
-
-
-def _layered(coverage: Tensor) -> Tensor:
+def layered(coverage: Tensor) -> Tensor:
     """From each part's cover (count, wholes, parts, size, size) to the images, part ids and whole ids, stacked."""
     most, part = coverage.max(2)
     is_inked, whole = (most > 0.5).max(1, keepdim=True)  # the first whole is in front

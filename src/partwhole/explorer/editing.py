@@ -15,11 +15,11 @@ def edited(given: Input) -> Tensor:
     motion = flat_motion((given.right, given.down), given.rotation, given.scale)
     motion = motion @ torch.tensor([[1, -given.shear, 0], [0, 1, 0], [0, 0, 1.0]])
     if not torch.equal(motion, torch.eye(3)):
-        image = moved(image[None], motion[None])[0]
+        image = moved(image[None], motion)[0]
     if given.second:
         if given.second.shape != given.image.shape:
             raise InputError("The second image has another size than the first; choose another.")
-        second = moved(given.second.tensor()[None], flat_motion((given.apart, given.apart))[None])[0]
+        second = moved(given.second.tensor()[None], flat_motion((given.apart, given.apart)))[0]
         image = image.where((image - ground).abs().amax(0) >= (second - ground).abs().amax(0), second)
     if given.cover:
         top, left, bottom, right = given.cover

@@ -13,15 +13,15 @@ from torch import Tensor
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample, unlabelled
 from partwhole.data.images import glance
+from partwhole.data.labels import named
 from partwhole.data.named import needs_download
 from partwhole.errors import InputError
+from partwhole.evaluation.classes import score
+from partwhole.evaluation.metrics import mistakes
+from partwhole.evaluation.splits import default_split
 from partwhole.models.abilities import Classifies, decisions
-from partwhole.training import run_folder
-from partwhole.training.display import Display
-from partwhole.training.evaluation import default_split
-from partwhole.training.metrics import are_right, wrongness
-from partwhole.training.run_pictures import named
-from partwhole.training.scoring import score
+from partwhole.runtime.display import Display
+from partwhole.storage import run_folder
 
 PAGE = 18
 _MOST_IMAGES, _MOST_ENCODED, _MOST_PIXELS = 10_000, 200, 20_000_000
@@ -43,8 +43,7 @@ class Exhibit:
             split, note, scores = self._gallery
         order, classes = torch.arange(len(split or ())), self.model.classes
         if split and scores is not None and only_mistakes:
-            order = wrongness(scores, split.labels).argsort(descending=True, stable=True)
-            order = order[~are_right(scores, split.labels)[order]]
+            order = mistakes(scores, split.labels)
             note = f"{len(order):,} mistakes, the surest first, among {note}"
         items = []
         for index in order[first : first + PAGE].split(1) if split and len(order) > first else ():

@@ -24,7 +24,7 @@ from partwhole.errors import InputError
 from partwhole.explorer import views
 from partwhole.explorer.exhibit import PAGE, Exhibit
 from partwhole.explorer.messages import Question, packed
-from partwhole.training import run_folder
+from partwhole.storage import run_folder
 
 HOST = "127.0.0.1"
 MOST_BYTES = 64 * 2**20
@@ -59,8 +59,7 @@ def listening(port: int) -> socket.socket:
 
 def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
     """The shipped weights follow `runs`."""
-    shipped = [folder.name for folder in sorted(run_folder.SHIPPED.glob("*/"))]
-    exhibits = [Exhibit(run, device) for run in dict.fromkeys([*runs, *shipped])]
+    exhibits = [Exhibit(run, device) for run in dict.fromkeys([*runs, *run_folder.shipped_names()])]
     assets = {path.relative_to(_PAGE).as_posix(): path for path in _PAGE.rglob("*") if path.suffix in _TYPES}
     worker = ThreadPoolExecutor(1)  # every thread would start a pool of its own in PyTorch
 

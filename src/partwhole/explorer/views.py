@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from partwhole.data.motions import MOTIONS, motion_of, trained_ranges
 from partwhole.errors import InputError
+from partwhole.evaluation.familiarity import appraised
 from partwhole.explorer.editing import edited
 from partwhole.explorer.messages import Input, Question
 from partwhole.models.abilities import THRESHOLD, Classifies, Parses, Reconstructs, Routes, Settles, Transforms
 from partwhole.models.base import Model
-from partwhole.training.scoring import appraised
 
 Answer = dict[str, Any]
 

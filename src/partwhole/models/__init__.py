@@ -9,8 +9,9 @@ import torch
 
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
+from partwhole.fields import validated
 from partwhole.models.abilities import VERBS
-from partwhole.models.base import Model, ModelConfig, validated
+from partwhole.models.base import Model, ModelConfig
 from partwhole.models.capsnet import CapsNet
 from partwhole.models.cnn import Cnn, Stn
 from partwhole.models.compact import Compact

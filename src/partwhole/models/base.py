@@ -2,47 +2,25 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 import pydantic
 import torch
 from torch import Tensor, nn
 
 from partwhole.data import Split
+from partwhole.data.dataset import Source
+from partwhole.data.images import glance
 from partwhole.data.preprocessing import Preprocessing
 from partwhole.data.profile import Profile
-from partwhole.errors import InputError
+from partwhole.fields import Side, Size
 from partwhole.models.recipes import Recipe
 
 FROZEN = "backbone"  # the folder in a run that holds what training does not change
-MAX_SIDE = 2048
 MOST_KEPT_PIXELS = 128 * 128
-
-T = TypeVar("T")
-Size = Annotated[int, pydantic.Field(ge=1, le=65_536)]
-Side = Annotated[int, pydantic.Field(ge=1, le=MAX_SIDE)]
-Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
-
-
-def validated(kind: type[T], fields: Mapping[str, Any], owner: str) -> T:
-    """A dataclass from values as users or files give them, or an error that names the first bad one."""
-    try:
-        return pydantic.TypeAdapter(kind).validate_python(fields)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] == "unexpected_keyword_argument":
-            keys = [name for name in kind.__dataclass_fields__ if name not in ModelConfig.__dataclass_fields__]  # type: ignore[attr-defined]
-            known = f"; the keys are {', '.join(keys)}" if len(first["loc"]) == 1 else ""
-            raise InputError(f"The key {key!r} is unknown to {owner}{known}.") from None
-        if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
-            raise cause from None
-        if first["type"] == "missing":
-            raise InputError(f"A value for {key!r} is missing from {owner}.") from None
-        raise InputError(f"{key} is {first['input']!r} in {owner}, but {first['msg'].lower()}.") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +47,7 @@ class Model(nn.Module):
     config_class: ClassVar[type[ModelConfig]]
     needs_labels: ClassVar[bool] = False
     takes_any_size: ClassVar[bool] = False
+    augments: ClassVar[bool] = True
     mixes_on_cpu: ClassVar[bool] = False  # whether `loss` works on its images there, and would fetch them back
 
     def __init__(self, config: Any) -> None:
@@ -79,10 +58,10 @@ class Model(nn.Module):
         self.preprocessing = Preprocessing()
         self.familiar: Familiar | None = None
 
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
+    @staticmethod
+    def most_pixels(images: int) -> int:
         """The area to which larger images are shrunk by default, when there are so many to train on."""
-        raise NotImplementedError
+        return 64 * 64
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
@@ -131,6 +110,10 @@ class Model(nn.Module):
     def examine(self, images: Tensor, targets: Any, progress: float) -> tuple[dict[str, Tensor], Tensor | None]:
         """`loss`, and the scores from the same pass if the model classifies."""
         return self.loss(images, targets, progress=progress), None
+
+    def read(self, image: Source) -> Tensor:
+        """A file, a Pillow image or an array as the model's input (channels, height, width), on its device."""
+        return self.preprocessing.read(image, self.shape_for(glance(image)[0])).to(self.device)
 
     def check_images(self, images: Tensor) -> None:
         if not isinstance(images, Tensor):

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
+from partwhole.fields import Size
 from partwhole.models import recipes
-from partwhole.models.base import ModelConfig, Size
+from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, suited_decoder
 from partwhole.nn import PrimaryCapsules
 from partwhole.nn.convolution import FastConv2d
@@ -34,8 +34,8 @@ class CapsNet(CapsuleClassifier):
         primary = PrimaryCapsules(config.channels, config.primary_types, config.primary_dim, _KERNEL, stride=2)
         super().__init__(config, stem, primary, stem.output_size(height, width))
 
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
+    @staticmethod
+    def most_pixels(images: int) -> int:
         return 40 * 40
 
     @classmethod
@@ -47,11 +47,4 @@ class CapsNet(CapsuleClassifier):
         return normalised | suited_decoder(base, profile, CapsNetConfig.reconstruction_weight)
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
-        return recipes.Recipe(
-            epochs=recipes.epochs_for(profile, views=15 * profile.images),
-            batch_size=recipes.batch_size_for(profile),
-            learning_rate=1e-3,
-            schedule="exponential",
-            augmentation=Augmentation(shift=2),
-            balance=recipes.balance_for(profile),
-        )
+        return recipes.sabour_recipe(profile)

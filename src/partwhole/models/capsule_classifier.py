@@ -13,16 +13,15 @@ from torch.nn import functional
 
 from partwhole import ops
 from partwhole.data.profile import Profile
+from partwhole.fields import Iterations, Positive, ShareBelowOne, Size, Weight, Widths
 from partwhole.models.abilities import Classification, Inspection, Routing, decisions
-from partwhole.models.base import ModelConfig, Size, Weight
+from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_parse import gradient_evidence, parse_capsules
-from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, Positive, cross_entropy
+from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, cross_entropy
 from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules
 from partwhole.ops.capsules import class_mask
 from partwhole.parsing import ParseTree
-from partwhole.transfer import beside
-
-Widths = Annotated[tuple[Size, ...], pydantic.Field(max_length=64)]
+from partwhole.runtime.transfer import beside
 
 _MOST_DRAWN = 40 * 40  # pixels
 _MARGIN = 0.8  # between the lengths that the margin loss asks of present and absent classes
@@ -35,7 +34,7 @@ class CapsuleConfig(ClassifierConfig):
     primary_types: Size = 32
     primary_dim: Size = 8
     class_dim: Size = 16
-    iterations: Annotated[int, pydantic.Field(ge=1, le=100)] = 3
+    iterations: Iterations = 3
     routing: str = "dynamic"
     none_of_the_above: bool = False
     shared: bool = False  # whether all positions use the same matrices
@@ -44,7 +43,7 @@ class CapsuleConfig(ClassifierConfig):
     decoder_widths: Widths = (512, 1024)
     reconstruction_weight: Weight = 0.0005  # of the sum of squared pixel errors
     cross_entropy_weight: Weight = 0.0
-    masking: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0  # the share of patches that training hides
+    masking: ShareBelowOne = 0.0  # the share of patches that training hides
     apart: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # how many wholes the decoder draws one by one, and overlays
 
 
@@ -82,13 +81,11 @@ class CapsuleClassifier(Classifier):
         self.grid = primary.conv.output_size(*features)
         positions = math.prod(self.grid) if averaged or config.shared else 1
         self.routed = RoutedCapsules(
-            *(
-                primary.count(*features) // positions,
-                config.primary_dim,
-                config.num_classes,
-                config.class_dim,
-                config.iterations,
-            ),
+            primary.count(*features) // positions,
+            config.primary_dim,
+            config.num_classes,
+            config.class_dim,
+            config.iterations,
             weight_scale=config.weight_scale,
             positions=positions,
             average=averaged,
@@ -148,7 +145,7 @@ class CapsuleClassifier(Classifier):
     def inspect(self, images: Tensor) -> Inspection:
         with self.evaluating(), torch.no_grad():
             layers = self._layers(images)
-            classes, _, iterations = self.routed.route(layers[-1])
+            classes, _, iterations = self.routed.route(layers[-1], return_couplings=True)
         return Inspection([capsules.norm(dim=2) for capsules in (*layers, classes)], iterations)
 
     def decode(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
@@ -183,10 +180,8 @@ class CapsuleClassifier(Classifier):
                 if steps and torch.equal(parents[0], steps[-1][1]):
                     break  # the rule has stopped, or does not iterate
                 steps.append((couplings[0], parents[0]))
-            votes, (couplings, wholes) = (
-                ops.votes(children, self.routed.matrices())[0],
-                map(torch.stack, zip(*steps, strict=True)),
-            )
+            votes = ops.votes(children, self.routed.matrices())[0]
+        couplings, wholes = map(torch.stack, zip(*steps, strict=True))
         names = list(map(self._part_name, range(len(votes))))
         return Routing(names, children[0].norm(dim=1), votes, couplings, wholes, wholes.norm(dim=2))
 

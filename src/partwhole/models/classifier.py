@@ -1,7 +1,7 @@
 """What all models that learn from labels share."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import pydantic
 import torch
@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.errors import InputError
-from partwhole.models.base import Model, ModelConfig, Size
+from partwhole.fields import Positive, Size
+from partwhole.models.base import Model, ModelConfig
 from partwhole.ops.capsules import class_mask
-from partwhole.transfer import beside
-
-Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
+from partwhole.runtime.transfer import beside
 
 LABEL_SMOOTHING = 0.1
 

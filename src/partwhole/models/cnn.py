@@ -2,19 +2,18 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
-import pydantic
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
+from partwhole.fields import ShareBelowOne, Size
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification
-from partwhole.models.base import ModelConfig, Size
+from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import Classifier, cross_entropy
 from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_recipe, suited_stem
 from partwhole.nn.convolution import ChannelNorm, FastConv2d
@@ -30,7 +29,7 @@ class CnnConfig(StemConfig):
     size: Literal["small", "paper"] = "small"  # the paper's network takes none of the other sizes
     channels: Size = 32  # of the convolution in the place of the primary capsules
     width: Size = 160  # of the dense layer in the place of the class capsules
-    dense_dropout: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0
+    dense_dropout: ShareBelowOne = 0.0
 
 
 class Cnn(Classifier):
@@ -38,16 +37,13 @@ class Cnn(Classifier):
 
     name = "cnn"
     config_class = CnnConfig
+    most_pixels = staticmethod(most_pixels)
 
     def __init__(self, config: CnnConfig) -> None:
         super().__init__(config)
         self.stem, self.hidden = _paper(config) if config.size == "paper" else _small(config)
         self.dropout = nn.Dropout(config.dense_dropout)
         self.classifier = nn.Linear(_PAPER_WIDTHS[-1] if config.size == "paper" else config.width, config.num_classes)
-
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
-        return most_pixels(images)
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
@@ -58,9 +54,7 @@ class Cnn(Classifier):
     def recipe(self, profile: Profile) -> recipes.Recipe:
         if isinstance(self.stem, Stem):
             return stem_recipe(profile, self.stem.work + 10 * sum(p.numel() for p in self.hidden.parameters()))
-        plain = {"learning_rate": 1e-3, "weight_decay": 0.0, "muon_rate": 0.0, "schedule": "exponential"}
-        epochs = recipes.epochs_for(profile, views=15 * profile.images)
-        return replace(stem_recipe(profile, 1), **plain, epochs=epochs, augmentation=Augmentation(shift=2))  # type: ignore[arg-type]
+        return recipes.sabour_recipe(profile)
 
     def features(self, images: Tensor) -> Tensor:
         """The last hidden layer, (batch, width)."""

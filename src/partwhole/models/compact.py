@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import pydantic
 
 from partwhole.data.profile import Profile
-from partwhole.models.base import ModelConfig, Size
-from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, Widths, suited_decoder
+from partwhole.fields import Size, Widths
+from partwhole.models.base import ModelConfig
+from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, suited_decoder
 from partwhole.models.recipes import Recipe
 from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_recipe, suited_stem
 from partwhole.nn import ConvCapsules, PrimaryCapsules
@@ -24,6 +25,7 @@ class CompactConfig(StemConfig, CapsuleConfig):
 class Compact(CapsuleClassifier):
     name = "compact"
     config_class = CompactConfig
+    most_pixels = staticmethod(most_pixels)
 
     def __init__(self, config: CompactConfig) -> None:
         stem, shape, rule = Stem(config), (config.primary_types, config.primary_dim), config.routing
@@ -36,10 +38,6 @@ class Compact(CapsuleClassifier):
         self.start_decoder()
         self._work = stem.work + sum(p.numel() for p in self.decoder.parameters()) + 10 * self.routed.matrices().numel()
         self._work += 10 * math.prod(self.grid) * sum(p.numel() for p in self.stack.parameters())
-
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
-        return most_pixels(images)
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole.data.profile import Profile
+from partwhole.fields import Size
 from partwhole.models.abilities import Classification
-from partwhole.models.base import ModelConfig, Size
+from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import Classifier, ClassifierConfig
 from partwhole.models.cnn import sampled
 from partwhole.models.recipes import Recipe
@@ -54,10 +55,6 @@ class Glimpse(Classifier):
         self.lower, self.upper = nn.LSTMCell(width, width), nn.LSTMCell(width, width)
         self.emission = nn.Linear(width, 2)
         self.classifier = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, config.num_classes))
-
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
-        return 64 * 64
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:

@@ -3,9 +3,8 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import pydantic
 import torch
 from torch import Tensor, nn
 
@@ -13,9 +12,10 @@ from partwhole import ops
 from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
+from partwhole.fields import Iterations, Size
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification, Inspection, Routing
-from partwhole.models.base import ModelConfig, Size
+from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_parse import gradient_evidence
 from partwhole.models.classifier import Classifier
 from partwhole.nn import MatrixCapsules, MatrixGrid, PrimaryMatrixCapsules
@@ -35,7 +35,7 @@ class MatrixConfig(ModelConfig):
     num_classes: Size
     size: Literal["small", "full"] = "small"
     widths: tuple[Size, Size, Size, Size] | None = None  # A, B, C and D, in place of `size`
-    iterations: Annotated[int, pydantic.Field(ge=1, le=100)] = 3
+    iterations: Iterations = 3
 
 
 class Matrix(Classifier):
@@ -53,15 +53,16 @@ class Matrix(Classifier):
         convolution = FastConv2d(channels, a, _KERNEL, _STRIDE, _KERNEL // 2, bias=False)
         self.stem = nn.Sequential(convolution, nn.BatchNorm2d(a), nn.ReLU(inplace=True))
         self.primary = PrimaryMatrixCapsules(a, b)
-        shapes: tuple[tuple[int, int, int | None, int], ...] = (
-            (b, c, 3, 2),
-            (c, d, 3, 1),
-            (d, config.num_classes, None, 1),
+        self.layers: Any = nn.ModuleList(
+            [
+                MatrixCapsules(b, c, kernel_size=3, stride=2, iterations=config.iterations),
+                MatrixCapsules(c, d, kernel_size=3, iterations=config.iterations),
+                MatrixCapsules(d, config.num_classes, iterations=config.iterations),
+            ]
         )
-        self.layers = nn.ModuleList(MatrixCapsules(*shape, iterations=config.iterations) for shape in shapes)
 
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
+    @staticmethod
+    def most_pixels(images: int) -> int:
         return 32 * 32
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
@@ -96,11 +97,11 @@ class Matrix(Classifier):
         """
         self.check_image(image)
         with self.evaluating(), torch.no_grad():
-            grids, assignments = self._grids(image[None], with_assignments=True)
+            grids, assignments = self._grids(image[None], return_assignments=True)
         layers = [Layer(grid.activations[0].float().cpu(), grid.poses[0].flatten(3).float().cpu()) for grid in grids]
         edges = [
             Edges(layer.windows(*below.presences.shape[:2]).flatten(0, 1).cpu(), shares[0].float().cpu())
-            for layer, below, shares in zip(self._routed(), layers, assignments, strict=False)
+            for layer, below, shares in zip(self.layers, layers, assignments, strict=False)
         ]
         scores = layers[-1].presences.flatten()
         wholes = scores.argsort(descending=True)[: max(1, int((scores > threshold).sum())) if self.multi_label else 1]
@@ -109,7 +110,7 @@ class Matrix(Classifier):
 
     def routing(self, image: Tensor) -> Routing:
         with self.evaluating(), torch.no_grad():
-            children, last = self._grids(image[None])[0][-2], self._routed()[-1]
+            children, last = self._grids(image[None])[0][-2], self.layers[-1]
             grids, shares = zip(*(last.route(children, True, k + 1) for k in range(last.iterations)), strict=True)
             weight, offsets = last.matrices(*children.activations.shape[1:3])
             votes = (children.poses.flatten(0, 3)[:, None] @ weight + offsets[:, None]).flatten(2)
@@ -125,14 +126,11 @@ class Matrix(Classifier):
         with self.evaluating():
             return gradient_evidence(image, presences, parts, image.new_ones(len(parts), 1))
 
-    def _routed(self) -> list[Any]:
-        return list(self.layers)
-
-    def _grids(self, images: Tensor, with_assignments: bool = False) -> tuple[list[MatrixGrid], list[Tensor]]:
+    def _grids(self, images: Tensor, return_assignments: bool = False) -> tuple[list[MatrixGrid], list[Tensor]]:
         self.check_images(images)
         grids, assignments = [self.primary(self.stem(images))], []
-        for layer in self._routed():
-            grid, shares = layer.route(grids[-1], with_assignments)
+        for layer in self.layers:
+            grid, shares = layer.route(grids[-1], return_assignments)
             grids.append(grid)
             assignments.append(shares)
         return grids, assignments

@@ -13,15 +13,16 @@ from torch.nn import functional
 from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
+from partwhole.fields import Positive, Size, Weight, Widths
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification, Inspection, Routing
 from partwhole.models.backbone import Backbone, pixel_statistics
-from partwhole.models.base import FROZEN, Model, Size, Weight
-from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, Widths
-from partwhole.models.classifier import Classifier, Positive
+from partwhole.models.base import FROZEN, Model
+from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig
+from partwhole.models.classifier import Classifier
 from partwhole.nn import PrimaryCapsules
 from partwhole.parsing import ParseTree
-from partwhole.transfer import beside
+from partwhole.runtime.transfer import beside
 
 _AT_ONCE = 8  # images in the backbone
 
@@ -48,6 +49,7 @@ class PretrainedConfig(CapsuleConfig):
 class Pretrained(Classifier):
     name = "pretrained"
     config_class = PretrainedConfig
+    augments = False  # the backbone sees each image once
 
     def __init__(self, config: PretrainedConfig, stored: Path | None = None) -> None:
         if config.image_shape[0] not in (1, 3):
@@ -61,8 +63,8 @@ class Pretrained(Classifier):
         self.head = _Head(config, tuple(features.shape[1:]))
         self.config = replace(config, weight_scale=self.head.config.weight_scale)
 
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
+    @staticmethod
+    def most_pixels(images: int) -> int:
         return PretrainedConfig.backbone_side**2
 
     def recipe(self, profile: Profile) -> recipes.Recipe:

@@ -28,6 +28,18 @@ class Recipe:
     balance: float = 0.0  # from 0, which draws every image equally often, to 1, which draws every class so
 
 
+def sabour_recipe(profile: Profile) -> Recipe:
+    """That of Sabour et al. 2017, for their capsules and their baseline."""
+    return Recipe(
+        epochs=epochs_for(profile, views=15 * profile.images),
+        batch_size=batch_size_for(profile),
+        learning_rate=1e-3,
+        schedule="exponential",
+        augmentation=Augmentation(shift=2),
+        balance=balance_for(profile),
+    )
+
+
 def batch_size_for(profile: Profile) -> int:
     """Small sets need the steps of small batches, and large images the memory."""
     by_count = 32 if profile.images < 2_000 else 64 if profile.images < 10_000 else 128

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from partwhole.data.profile import Profile
+from partwhole.fields import ShareBelowOne, Size
 from partwhole.models import recipes
-from partwhole.models.base import ModelConfig, Size
+from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import ClassifierConfig
 from partwhole.nn.convolution import FastConv2d
 
@@ -27,7 +28,7 @@ class StemConfig(ClassifierConfig):
     stages: Annotated[tuple[Stage, ...], pydantic.Field(min_length=1, max_length=16)]  # each convolution's channels
     stride: Annotated[int, pydantic.Field(ge=1, le=5)] = 2  # of the first convolution, along a long axis
     pooled: bool = False  # whether the next layer reads the whole image, and not one cell each
-    dropout: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.0  # of the stem's output
+    dropout: ShareBelowOne = 0.0  # of the stem's output
 
 
 class Anywhere(nn.Module):

@@ -14,11 +14,12 @@ from partwhole.data.augment import Augmentation
 from partwhole.data.motions import Pairs, flat_pairs, view_pairs
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
+from partwhole.fields import Share, Size
 from partwhole.models import recipes
 from partwhole.models.abilities import Recognition
-from partwhole.models.base import Model, ModelConfig, Size
+from partwhole.models.base import Model, ModelConfig
 from partwhole.nn.transforming import TransformingCapsules
-from partwhole.transfer import beside
+from partwhole.runtime.transfer import beside
 
 _COLUMNS = {"shift": 1, "affine": 3, "viewpoint": 4}
 _SIZES = {"shift": (8, 64, 40), "affine": (25, 40, 40), "viewpoint": (32, 24, 40)}
@@ -33,12 +34,13 @@ class TransformingConfig(ModelConfig):
     recognition: Size = 40  # units in each capsule
     generation: Size = 40
     upper_capsules: Annotated[int, pydantic.Field(ge=0, le=65_536)] = 0  # of a second level
-    mean: Annotated[float, pydantic.Field(ge=0, le=1)] = 0.13  # of the pixels
+    mean: Share = 0.13  # of the pixels
 
 
 class TransformingAutoencoder(Model):
     name = "transforming-autoencoder"
     config_class = TransformingConfig
+    augments = False  # it moves its images itself
 
     def __init__(self, config: TransformingConfig) -> None:
         super().__init__(config)
@@ -49,8 +51,8 @@ class TransformingAutoencoder(Model):
         below = config.capsules * (1 + 3 * self.capsules.columns)
         self.upper = TransformingCapsules(below, config.upper_capsules, *units) if config.upper_capsules else None
 
-    @classmethod
-    def most_pixels(cls, images: int) -> int:
+    @staticmethod
+    def most_pixels(images: int) -> int:
         return 40 * 40
 
     @classmethod

@@ -3,11 +3,10 @@
 from partwhole.nn.capsules import ConvCapsules, PrimaryCapsules, RoutedCapsules
 from partwhole.nn.decoder import MaskedDecoder
 from partwhole.nn.matrix import MatrixCapsules, MatrixGrid, PrimaryMatrixCapsules
-from partwhole.nn.routing import EarlyExit, RoutingRule, register_routing
+from partwhole.nn.routing import RoutingRule, register_routing
 
 __all__ = [
     "ConvCapsules",
-    "EarlyExit",
     "MaskedDecoder",
     "MatrixCapsules",
     "MatrixGrid",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,12 @@ from partwhole.ops.convolution import Pair
 
 # The squash shortens a total of a child's length, and a stack of such layers would fade to nothing.
 _STACKING_GAIN = 2.5
+
+
+class Routed(NamedTuple):
+    parents: Tensor  # (batch, n_out, d_out)
+    couplings: Tensor | None = None  # (batch, n_in, n_out)
+    iterations: Tensor | None = None  # (batch,): how many each sample took, where that varies
 
 
 class PrimaryCapsules(nn.Module):
@@ -105,18 +111,18 @@ class RoutedCapsules(nn.Module):
             return self.weight
         return (self.weight / self.positions if self.average else self.weight).repeat(self.positions, 1, 1, 1)
 
-    def route(self, children: Tensor, with_couplings: bool = False, iterations: int | None = None) -> ops.Routed:
+    def route(self, children: Tensor, return_couplings: bool = False, iterations: int | None = None) -> Routed:
         """All that the rule reports, by default after the layer's own number of iterations."""
         weight = functional.pad(self.matrices(), (0, 0, 0, 0, 0, 1)) if self.none_of_the_above else self.matrices()
-        found = self.rule(children, weight, iterations or self.iterations, with_couplings)
-        parents, couplings, used = ops.Routed(found) if isinstance(found, Tensor) else ops.Routed(*found)
+        found = self.rule(children, weight, iterations or self.iterations, return_couplings=return_couplings)
+        parents, couplings, used = Routed(found) if isinstance(found, Tensor) else Routed(*found)
         batch, (n_in, n_out, d_out, _) = children.shape[0], weight.shape
         shapes = tuple(parents.shape), None if couplings is None else tuple(couplings.shape)
-        expected = (batch, n_out, d_out), (batch, n_in, n_out) if with_couplings or shapes[1] else None
+        expected = (batch, n_out, d_out), (batch, n_in, n_out) if return_couplings or shapes[1] else None
         if shapes != expected:
             raise ValueError(f"Expected the rule's parents and couplings to be {expected}, but received {shapes}.")
         kept = slice(self.weight.shape[1])
-        return ops.Routed(parents[:, kept], None if couplings is None else couplings[:, :, kept], used)
+        return Routed(parents[:, kept], None if couplings is None else couplings[:, :, kept], used)
 
     @overload
     def forward(self, children: Tensor, *, return_couplings: Literal[False] = ...) -> Tensor: ...
@@ -147,7 +153,7 @@ class ConvCapsules(nn.Module):
         kernel_size: int = 3,
         stride: int = 1,
         padding: int = 0,
-        **routing: Any,
+        **options: Any,
     ) -> None:
         super().__init__()
         require_positive(in_types=in_types, d_out=d_out, kernel_size=kernel_size, stride=stride)
@@ -156,7 +162,7 @@ class ConvCapsules(nn.Module):
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.capsule_shape, n_in = (in_types, d_in), kernel_size**2 * in_types
         scale = _STACKING_GAIN * out_types / math.sqrt(n_in * d_out)
-        self.routed = RoutedCapsules(n_in, d_in, out_types, d_out, **{"weight_scale": scale, **routing})
+        self.routed = RoutedCapsules(n_in, d_in, out_types, d_out, **{"weight_scale": scale, **options})
 
     def forward(self, children: Tensor) -> Tensor:
         if children.shape[3:] != self.capsule_shape:

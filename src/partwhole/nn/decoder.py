@@ -13,12 +13,12 @@ class MaskedDecoder(nn.Module):
     """Zeroes all but the chosen capsules, and draws an image in [0, 1] from what is left."""
 
     def __init__(
-        self, n_capsules: int, dim: int, image_shape: Sequence[int], hidden: Sequence[int] = (512, 1024)
+        self, n_capsules: int, dim: int, image_shape: Sequence[int], widths: Sequence[int] = (512, 1024)
     ) -> None:
         super().__init__()
         self.capsule_shape, self.image_shape = (n_capsules, dim), tuple(image_shape)
         layers: list[nn.Module] = []
-        for inputs, outputs in itertools.pairwise([n_capsules * dim, *hidden, math.prod(image_shape)]):
+        for inputs, outputs in itertools.pairwise([n_capsules * dim, *widths, math.prod(image_shape)]):
             layers += [nn.Linear(inputs, outputs), nn.ReLU()]
         self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
 

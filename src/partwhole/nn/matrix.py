@@ -73,7 +73,7 @@ class MatrixCapsules(nn.Module):
         return self.route(children)[0]
 
     def route(
-        self, children: MatrixGrid, with_assignments: bool = False, iterations: int | None = None
+        self, children: MatrixGrid, return_assignments: bool = False, iterations: int | None = None
     ) -> tuple[MatrixGrid, Tensor | None]:
         """Also the assignments (batch, positions, slots, out_types), if they are asked for."""
         shapes = tuple(children.poses.shape), tuple(children.activations.shape)
@@ -89,7 +89,7 @@ class MatrixCapsules(nn.Module):
             *(self.beta_u, _BETA_A_SCALE * self.beta_a, iterations or self.iterations),
             windows=windows.flatten(0, 1),
             offsets=offsets,
-            return_assignments=with_assignments,
+            return_assignments=return_assignments,
             least_variance=_LEAST_VARIANCE,
         )
         return MatrixGrid(

@@ -1,9 +1,8 @@
 """Routing rules, which the layers of vector capsules take by name or as any such function."""
 
 import copy
-from collections.abc import Callable
 from importlib import metadata
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -15,43 +14,25 @@ ENTRY_POINTS = "partwhole.routing"
 
 
 class RoutingRule(Protocol):
-    def __call__(self, children: Tensor, weight: Tensor, iterations: int, with_couplings: bool) -> ops.Routed:
-        """From children (batch, n_in, d_in) and weight (n_in, n_out, d_out, d_in) to their parents.
-
-        The couplings may be left out unless `with_couplings`. A rule with parameters is an `nn.Module`.
-        """
+    def __call__(self, children: Tensor, weight: Tensor, iterations: int, /, *, return_couplings: bool) -> Any:
+        """As `ops.dynamic_routing`. A rule with parameters is an `nn.Module`."""
 
 
-def _dynamic(children: Tensor, weight: Tensor, iterations: int, with_couplings: bool) -> ops.Routed:
-    if with_couplings:
-        return ops.Routed(*ops.dynamic_routing(children, weight, iterations, return_couplings=True))
-    return ops.Routed(ops.dynamic_routing(children, weight, iterations))
+def _uniform(children: Tensor, weight: Tensor, iterations: int, *, return_couplings: Any) -> Any:
+    return ops.dynamic_routing(children, weight, 1, return_couplings=return_couplings)
 
 
-def _uniform(children: Tensor, weight: Tensor, iterations: int, with_couplings: bool) -> ops.Routed:
-    return _dynamic(children, weight, 1, with_couplings)
+def _attention(children: Tensor, weight: Tensor, iterations: int, *, return_couplings: bool) -> Any:
+    return ops.attention_routing(children, weight, return_couplings=return_couplings)
 
 
-def _attention(children: Tensor, weight: Tensor, iterations: int, with_couplings: bool) -> ops.Routed:
-    return ops.attention_routing(children, weight, return_couplings=with_couplings)
-
-
-class EarlyExit:
-    """Dynamic routing that stops for each sample once its couplings move by under `tolerance`."""
-
-    def __init__(self, tolerance: float = 0.1) -> None:
-        self.tolerance = tolerance
-
-    def __call__(self, children: Tensor, weight: Tensor, iterations: int, with_couplings: bool) -> ops.Routed:
-        return ops.early_exit_routing(children, weight, iterations, self.tolerance)
-
-
-_RULES: dict[str, Callable[..., object]] = {
-    "dynamic": _dynamic,
+_RULES: dict[str, Any] = {
+    "dynamic": ops.dynamic_routing,
     "uniform": _uniform,
     "attention": _attention,
-    "early-exit": EarlyExit,
+    "early-exit": ops.early_exit_routing,
 }
+_BUILT_IN = tuple(_RULES)
 
 
 def register_routing(name: str, rule: RoutingRule | type[RoutingRule]) -> None:
@@ -71,7 +52,4 @@ def rule_named(name: str) -> RoutingRule:
     rule = _RULES[name] if name in _RULES else installed[name].load()
     # No two layers share a rule's parameters. Its constants must be real, even while a model is built without memory.
     with torch.device("cpu"):
-        return rule() if isinstance(rule, type) else copy.deepcopy(rule)  # type: ignore[return-value]
-
-
-_BUILT_IN = tuple(_RULES)
+        return rule() if isinstance(rule, type) else copy.deepcopy(rule)

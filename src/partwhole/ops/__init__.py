@@ -2,7 +2,6 @@
 
 from partwhole.ops.attention import neighbourhood_attention
 from partwhole.ops.capsules import (
-    Routed,
     attention_routing,
     dynamic_routing,
     early_exit_routing,
@@ -13,7 +12,6 @@ from partwhole.ops.capsules import (
 from partwhole.ops.matrix import em_routing, spread_loss
 
 __all__ = [
-    "Routed",
     "attention_routing",
     "dynamic_routing",
     "early_exit_routing",

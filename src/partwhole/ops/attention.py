@@ -11,7 +11,7 @@ from partwhole import _reference
 from partwhole._kernels.attention import NeighbourhoodAttention, neighbour_tables
 from partwhole.ops import backends
 from partwhole.ops.precision import widened, without_autocast
-from partwhole.transfer import beside, sent
+from partwhole.runtime.transfer import beside, sent
 
 MAX_RADIUS = 256
 _OP = "neighbourhood_attention"

@@ -1,7 +1,7 @@
 """The ops of vector capsules."""
 
 from numbers import Integral
-from typing import Literal, NamedTuple, overload
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
@@ -10,12 +10,6 @@ from partwhole import _reference
 from partwhole._kernels.routing import DynamicRouting
 from partwhole.ops import backends
 from partwhole.ops.precision import widened, without_autocast
-
-
-class Routed(NamedTuple):
-    parents: Tensor  # (batch, n_out, d_out)
-    couplings: Tensor | None = None  # (batch, n_in, n_out)
-    iterations: Tensor | None = None  # (batch,): how many each sample took, where that varies
 
 
 def squash(vectors: Tensor, dim: int = -1) -> Tensor:
@@ -47,21 +41,24 @@ def dynamic_routing(
         The parents, (batch, n_out, d_out). Gradients flow through every iteration.
     """
     check_iterations(iterations)
-    parents, couplings = _routed(children, weight, iterations, return_couplings)
-    return parents if couplings is None else (parents, couplings)
+    return _routed(children, weight, iterations, return_couplings)
 
 
-def attention_routing(children: Tensor, weight: Tensor, *, return_couplings: bool = False) -> Routed:
-    """Route in one step: a child's couplings follow each vote's agreement with the sum of that parent's votes."""
-    return Routed(*_routed(children, weight, None, return_couplings))
+def attention_routing(children: Tensor, weight: Tensor, *, return_couplings: bool = False) -> Any:
+    """`dynamic_routing` in one step: couplings follow each vote's agreement with the sum of its parent's votes."""
+    return _routed(children, weight, None, return_couplings)
 
 
-def early_exit_routing(children: Tensor, weight: Tensor, iterations: int = 3, tolerance: float = 0.1) -> Routed:
+def early_exit_routing(
+    children: Tensor, weight: Tensor, iterations: int = 3, *, tolerance: float = 0.1, return_couplings: bool = False
+) -> Any:
     """`dynamic_routing`, in which a sample stops once its couplings settle.
 
     They have settled when an iteration moves under `tolerance` of the children's outputs to other parents, on average.
     A sample that goes on starts again, so this is faster only while most stop after two iterations. In a trace or on
     a GPU the values are the same, but every sample is computed to the end, since asking which have stopped would wait.
+
+    With `return_couplings`, a third tensor (batch,) has the number of iterations that each sample took.
     """
     check_iterations(iterations)
     parents, couplings = dynamic_routing(children, weight, min(iterations, 2), return_couplings=True)
@@ -84,7 +81,7 @@ def early_exit_routing(children: Tensor, weight: Tensor, iterations: int = 3, to
         longer, theirs = dynamic_routing(children[active], weight, count, return_couplings=True)
         parents, couplings = parents.index_copy(0, active, longer), couplings.index_copy(0, active, theirs)
         before, latest, used[active] = latest[is_moving], theirs.detach(), count
-    return Routed(parents, couplings, used)
+    return (parents, couplings, used) if return_couplings else parents
 
 
 def votes(children: Tensor, weight: Tensor) -> Tensor:
@@ -115,8 +112,8 @@ def _check_shapes(children: Tensor, weight: Tensor) -> None:
 
 
 def _routed(
-    children: Tensor, weight: Tensor, iterations: int | None, with_couplings: bool
-) -> tuple[Tensor, Tensor | None]:
+    children: Tensor, weight: Tensor, iterations: int | None, return_couplings: bool
+) -> Tensor | tuple[Tensor, Tensor]:
     _check_shapes(children, weight)
     dtype = torch.promote_types(children.dtype, weight.dtype)
     children, weight = widened("children", children), widened("weight", weight)
@@ -126,15 +123,17 @@ def _routed(
         from partwhole._kernels.gpu.routing import routing
 
         with without_autocast(children.device):
-            parents, couplings = routing(children.contiguous(), weight.contiguous(), iterations, with_couplings)
+            parents, couplings = routing(children.contiguous(), weight.contiguous(), iterations, return_couplings)
     elif backends.runs_native(op, children, weight):
         parents, couplings = DynamicRouting.apply(
-            children.contiguous(), weight.contiguous(), iterations, with_couplings, backends.is_bound()
+            children.contiguous(), weight.contiguous(), iterations, return_couplings, backends.is_bound()
         )
     else:
         with without_autocast(children.device):
             parents, couplings = _reference.routing(children, weight, iterations)
-    return parents.to(dtype), couplings.to(dtype).contiguous() if with_couplings and couplings is not None else None
+    if return_couplings and couplings is not None:
+        return parents.to(dtype), couplings.to(dtype).contiguous()
+    return parents.to(dtype)
 
 
 def margin_loss(

@@ -71,7 +71,7 @@ class ParseTree:
     def _repr_png_(self) -> bytes | None:
         from partwhole import pictures
 
-        return None if self.image is None else pictures.any_tree(self.image, self)
+        return None if self.image is None else pictures.parse_tree(self.image, self)
 
     def __str__(self) -> str:
         return "\n".join(line for root in self.roots for line in self._outline(root))

@@ -30,7 +30,7 @@ def painted(image: Tensor, labels: Tensor) -> NDArray[np.floating]:
     return np.where((labels >= 0).numpy()[..., None], colours, 0.3 * rgb(image))
 
 
-def island_tree(image: Tensor, tree: ParseTree) -> bytes:
+def islands_and_tree(image: Tensor, tree: ParseTree) -> bytes:
     """The input and each level's islands, over the tree of the largest."""
     panels = len(tree.levels) + 1
     figure = Figure(figsize=(11, 11 / max(panels, 3) + 1.15 * len(tree.levels)))

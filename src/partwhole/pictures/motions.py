@@ -1,33 +1,15 @@
 """What a transforming auto-encoder has learned."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from partwhole.pictures.canvas import png, rgb, show
+from partwhole.pictures.canvas import png
 
 _MOST_CAPSULES, _MOST_UNITS, _MOST_PLOTS = 32, 20, 10
-
-
-def image_rows(rows: Mapping[str, Tensor]) -> bytes:
-    """A titled row for each batch of images. Of a stereo pair, the left one is shown."""
-    count = len(next(iter(rows.values())))
-    figure = Figure(figsize=(count + 0.5, 1.05 * len(rows)), layout="constrained")
-    for axes, (title, images) in zip(figure.subplots(len(rows), 1, squeeze=False)[:, 0], rows.items(), strict=True):
-        show(
-            axes,
-            np.hstack(
-                [
-                    np.pad(rgb(image[:1] if len(image) == 2 else image), ((0, 0), (0, 1), (0, 0)), constant_values=1)
-                    for image in images
-                ]
-            ),
-        )
-        axes.set_ylabel(title)
-    return png(figure)
 
 
 def generative_fields(fields: Tensor, numbers: Sequence[int]) -> bytes:

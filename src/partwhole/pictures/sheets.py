@@ -1,7 +1,7 @@
 """Images, alone and in grids."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -22,6 +22,17 @@ def plain(image: Tensor) -> bytes:
     pixels = image.detach().float().cpu().clamp(0, 1).permute(1, 2, 0).numpy() if len(image) in (2, 4) else rgb(image)
     Image.fromarray((pixels * 255).round().astype(np.uint8)).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def image_rows(rows: Mapping[str, Tensor]) -> bytes:
+    """A titled row for each batch of images. Of a stereo pair, the left one is shown."""
+    count = len(next(iter(rows.values())))
+    figure = Figure(figsize=(count + 0.5, 1.05 * len(rows)), layout="constrained")
+    for axes, (title, images) in zip(figure.subplots(len(rows), 1, squeeze=False)[:, 0], rows.items(), strict=True):
+        spaced = functional.pad(images[:, :1] if images.shape[1] == 2 else images, (0, 1), value=1)
+        show(axes, rgb(torch.cat(spaced.unbind(), 2)))
+        axes.set_ylabel(title)
+    return png(figure)
 
 
 def reconstructions(images: Tensor, drawn: Tensor, labels: Sequence[str], predictions: Sequence[str]) -> bytes:

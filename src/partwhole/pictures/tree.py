@@ -10,19 +10,19 @@ from torch import Tensor
 
 from partwhole.parsing import Node, ParseTree
 from partwhole.pictures.canvas import literal, png, rgb, show
-from partwhole.pictures.islands import island_tree
+from partwhole.pictures.islands import islands_and_tree
 
 _MOST_WHOLES, _MOST_PARTS = 3, 8
 _LEGEND = "Each colours the pixels that\nit responds to most. A line's\nwidth is the part's coupling."
 _COLOURS = np.array([matplotlib.color_sequences["tab10"][index] for index in (0, 1, 2, 3, 4, 6, 8, 9)])
 
 
-def any_tree(image: Tensor, tree: ParseTree) -> bytes:
-    """Of capsules, or of islands, which have positions."""
-    return (parse_tree if tree.nodes and tree.nodes[0].position is None else island_tree)(image, tree)
-
-
 def parse_tree(image: Tensor, tree: ParseTree) -> bytes:
+    """Of capsules, or of islands, which have positions."""
+    return (_capsule_tree if tree.nodes and tree.nodes[0].position is None else islands_and_tree)(image, tree)
+
+
+def _capsule_tree(image: Tensor, tree: ParseTree) -> bytes:
     """For each of the strongest wholes: the input, the whole's pixels coloured by part, and its main parts."""
     pixels, wholes = rgb(image), tree.roots[:_MOST_WHOLES]
     figure = Figure(figsize=(10, 4.6 * len(wholes)))

@@ -3,7 +3,7 @@
 import functools
 
 from partwhole.data import DataSet, Split, digits, flat_motion, open_data
-from partwhole.data.dataset import SplitName
+from partwhole.data.dataset import SplitName, sample
 from partwhole.data.motions import moved
 from partwhole.errors import InputError
 from partwhole.studies.contenders import (
@@ -12,7 +12,6 @@ from partwhole.studies.contenders import (
     accuracy,
     baseline,
     classifier,
-    sample,
     scored_digits,
     training_set,
 )
@@ -37,7 +36,7 @@ def transfer(lab: Lab) -> dict[str, Table]:
     upright, table, turned = digits.centred(upright), Table(), Table()
     mirrors = {"mirrored, %": Split(upright.flip(3), labels), "upside down, %": Split(upright.flip(2), labels)}
     turns = {
-        str(degrees): Split(moved(upright, flat_motion(rotation=degrees).expand(len(labels), 3, 3)), labels)
+        str(degrees): Split(moved(upright, flat_motion(rotation=degrees)), labels)
         for degrees in (0, 15, 30, 45, 60, 90, 120, 150, 180)
     }
     for name, options in _MODELS.items():

@@ -8,11 +8,11 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from partwhole.data import DataSet, Split, digits, hold_out, open_data
-from partwhole.data.dataset import even_sample
+from partwhole.data.dataset import sample
 from partwhole.errors import InputError
+from partwhole.evaluation.batches import batches
 from partwhole.models.classifier import Classifier
 from partwhole.studies.runner import Lab
-from partwhole.training.scoring import batches
 
 Options = dict[str, Any]  # of `train`
 
@@ -63,10 +63,6 @@ def users_splits(lab: Lab, own: str) -> tuple[DataSet, Split]:
     if not rest or not scored or not rest.has_labels or rest.is_multi_label:
         raise InputError(f"{found.source} needs images to train on, with one label each; give other data.")
     return training_set(rest, found.classes), scored
-
-
-def sample(split: Split, count: int) -> Split:
-    return split if count >= len(split) else split.take(even_sample(split, count))
 
 
 def ready(model: Classifier, split: Split) -> Split:

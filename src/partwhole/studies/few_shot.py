@@ -6,6 +6,7 @@ import math
 import torch
 
 from partwhole.data import DataSet, Split
+from partwhole.data.dataset import sample
 from partwhole.data.survey import survey
 from partwhole.studies.contenders import (
     CAPSULES,
@@ -17,7 +18,6 @@ from partwhole.studies.contenders import (
     baseline,
     capsules,
     classifier,
-    sample,
     training_set,
     users_splits,
 )

@@ -10,6 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from partwhole.data import Split
+from partwhole.data.dataset import sample
+from partwhole.evaluation.batches import encoded
 from partwhole.models.classifier import Classifier
 from partwhole.studies.contenders import (
     CAPSULES,
@@ -20,13 +22,11 @@ from partwhole.studies.contenders import (
     classifier,
     percent,
     ready,
-    sample,
     training_set,
     users_splits,
 )
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
-from partwhole.training.scoring import encoded
 
 BACKBONE = "facebook/dinov2-small"
 _EPOCHS = 4

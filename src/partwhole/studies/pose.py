@@ -20,20 +20,16 @@ _DIGITS, _DIM = 400, 16
 _AMOUNTS = (0.0, -1.0, -0.5, 0.5, 1.0)
 
 
-def _moved(images: Tensor, **motion: object) -> Tensor:
-    return moved(images, flat_motion(**motion).expand(len(images), 3, 3))  # type: ignore[arg-type]
-
-
 def _thickened(images: Tensor, amount: float) -> Tensor:
     sign = 1 if amount > 0 else -1
     return images.lerp(sign * functional.max_pool2d(sign * images, 3, 1, 1), abs(amount) / 2)
 
 
 CHANGES: dict[str, Callable[[Tensor, float], Tensor]] = {
-    "across": lambda images, amount: _moved(images, shift=(2 * amount, 0)),
-    "down": lambda images, amount: _moved(images, shift=(0, 2 * amount)),
-    "angle": lambda images, amount: _moved(images, rotation=20 * amount),
-    "scale": lambda images, amount: _moved(images, scale=1.2**amount),
+    "across": lambda images, amount: moved(images, flat_motion(shift=(2 * amount, 0))),
+    "down": lambda images, amount: moved(images, flat_motion(shift=(0, 2 * amount))),
+    "angle": lambda images, amount: moved(images, flat_motion(rotation=20 * amount)),
+    "scale": lambda images, amount: moved(images, flat_motion(scale=1.2**amount)),
     "stroke": _thickened,
 }
 

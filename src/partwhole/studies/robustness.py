@@ -10,10 +10,10 @@ from torch.nn import functional
 from partwhole import pictures
 from partwhole.models.abilities import Appraises
 from partwhole.models.classifier import Classifier
+from partwhole.runtime.randomness import seeded
 from partwhole.studies.contenders import CONTENDERS, auroc, digit_model, percent, scored_digits
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
-from partwhole.training.randomness import seeded
 
 _SCORED = 500
 _NOISE, _PATCH, _SCRAPS, _SCRAP = 0.3, 10, 4, 6

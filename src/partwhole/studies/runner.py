@@ -12,11 +12,13 @@ import torch
 from partwhole import pictures
 from partwhole.errors import InputError
 from partwhole.models.base import Model
+from partwhole.runtime.devices import choose_device
+from partwhole.runtime.display import Display
+from partwhole.runtime.randomness import seeded
+from partwhole.storage import load, run_folder
+from partwhole.storage.files import make_folder, write_file
 from partwhole.studies.tables import Spread, Table, gathered, markdown
-from partwhole.training import load, run_folder, train
-from partwhole.training.devices import choose_device
-from partwhole.training.display import Display
-from partwhole.training.randomness import seeded
+from partwhole.training import train
 
 QUICK_EFFORT = 0.12
 
@@ -51,7 +53,7 @@ class Lab:
         return own if self.data is None else f"{self.data.stem}-{self.stamp}"
 
     def keep(self, name: str, content: bytes) -> None:
-        run_folder.write_file(self.folder / name, content)
+        write_file(self.folder / name, content)
 
 
 Experiment = Callable[[Lab], dict[str, Table]]  # gives tables by title
@@ -100,20 +102,23 @@ def run_study(
                     results.setdefault(name, []).append(_kept(lab, name, experiment))
 
     for name, by_seed in results.items():
-        run_folder.write_file(folder / f"{name}.png", pictures.charts(gathered(by_seed)))
+        write_file(folder / f"{name}.png", pictures.charts(gathered(by_seed)))
     tables: dict[str, Spread] = gathered([each for by_seed in results.values() for each in by_seed])
     text = "\n".join(f"## {title}\n\n{markdown(table)}\n" for title, table in tables.items())
-    spread = "one seed" if seeds == 1 else f"the mean and standard deviation of {seeds} seeds"
+    counts = sorted({len(by_seed) for by_seed in results.values()})
+    spread = (
+        "one seed" if counts == [1] else f"the mean and standard deviation of {' or '.join(map(str, counts))} seeds"
+    )
     heading = f"# {study.question}\n\nAt {'full size' if effort >= 1 else 'a quick size'}, with {spread}.\n\n"
-    run_folder.write_file(folder / "results.md", (heading + text).encode())
+    write_file(folder / "results.md", (heading + text).encode())
     record = {"study": study.name, "data": data and data.name, "effort": effort, "tables": tables}
-    run_folder.write_file(folder / "results.json", json.dumps(record, indent=1).encode())
+    write_file(folder / "results.json", json.dumps(record, indent=1).encode())
     return folder
 
 
 def _kept(lab: Lab, name: str, experiment: Experiment) -> dict[str, Table]:
     if not (path := lab.folder / f"{name}.json").exists():
-        run_folder.make_folder(lab.folder)
+        make_folder(lab.folder)
         lab.display.say(f"Running {name}, with seed {lab.seed}.")
         with seeded(lab.seed):
             lab.keep(path.name, json.dumps(experiment(lab)).encode())

@@ -1,9 +1,5 @@
-"""Training, evaluation and the run folder."""
+"""Training. `session` goes from data to a run folder, and `loop` is the loop."""
 
-from partwhole.training.evaluation import evaluate
-from partwhole.training.onnx_export import export
-from partwhole.training.prediction import Prediction, predict
-from partwhole.training.run_folder import load, save
-from partwhole.training.session import train
+from partwhole.training.session import Run, train
 
-__all__ = ["Prediction", "evaluate", "export", "load", "predict", "save", "train"]
+__all__ = ["Run", "train"]

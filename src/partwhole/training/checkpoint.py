@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from partwhole.errors import InputError
-from partwhole.training import run_folder
-from partwhole.training.run_config import RunConfig
+from partwhole.storage import run_folder
+from partwhole.storage.files import write_file
+from partwhole.storage.run_config import RunConfig
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Checkpoint:
     def write(self, folder: Path) -> None:
         buffer = io.BytesIO()
         torch.save({"config": self.config.to_json(), "at": dataclasses.asdict(self.at), "state": self.state}, buffer)
-        run_folder.write_file(folder / run_folder.RESUME, buffer.getvalue())
+        write_file(folder / run_folder.RESUME, buffer.getvalue())
 
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint | None":

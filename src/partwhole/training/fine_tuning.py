@@ -12,8 +12,8 @@ from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.models import model_from
 from partwhole.models.base import Model, ModelConfig
-from partwhole.training import run_folder
-from partwhole.training.display import Display
+from partwhole.runtime.display import Display
+from partwhole.storage import run_folder
 
 RATE_SHARE = 0.3  # of the recipe's learning rate
 _OF_THE_DATA = {"ground", "tolerance", "objects", "apart"}  # fields that describe the images, and fit no weights

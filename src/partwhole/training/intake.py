@@ -16,11 +16,13 @@ from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile, profile
 from partwhole.data.survey import Survey, survey
 from partwhole.errors import InputError
-from partwhole.models.base import MAX_SIDE, Model
+from partwhole.evaluation.splits import prepared, warn_of_copies
+from partwhole.fields import MAX_SIDE
+from partwhole.models.base import Model
+from partwhole.runtime.display import Display
+from partwhole.runtime.team import Team
 from partwhole.training import summary
-from partwhole.training.display import Display
 from partwhole.training.options import Options
-from partwhole.training.team import Team
 
 KEPT_SIDE = 64
 _LEAST_SIDE = 8
@@ -116,33 +118,6 @@ def take_in(data: object, options: Options, kind: type[Model], rations: Rations,
         preprocessing, ground=sample.ground, drawings=sample.drawings, unscaled=list(seen.sizes) == [shape[1:]]
     )
     return Intake(found, train, ready.get("validation"), share, preprocessing, sample, known)
-
-
-def prepared(
-    splits: dict[str, Split], preprocessing: Preprocessing, shape: Shape, display: Display
-) -> dict[str, Split]:
-    """Those of `splits` that have a readable image. Each other image is named."""
-    ready, errors, total = {}, [], sum(map(len, splits.values()))
-    with display.counting("Reading the images", total) as advance:
-        for name, split in splits.items():
-            readable, failures = preprocessing.prepare(split, shape, advance)
-            errors += failures
-            if readable:
-                ready[name] = readable
-    for error in errors:
-        display.warn(str(error))
-    if errors:
-        display.warn(f"{len(errors):,} of {total:,} images could not be read, and are left out.")
-    return ready
-
-
-def warn_of_copies(split: Split, name: str, known: Tensor, display: Display) -> None:
-    if len(copies := torch.isin(fingerprints(split), known).nonzero()[:, 0]):
-        example = split.names[int(copies[0])] if split.names else f"number {int(copies[0])}"
-        display.warn(
-            f"{len(copies):,} of {len(split):,} {name} images, such as {example}, are identical to training images; "
-            "such duplicates flatter the score."
-        )
 
 
 def _trainable(found: DataSet, needs_labels: bool) -> Split:

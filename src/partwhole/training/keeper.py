@@ -11,11 +11,11 @@ from torch import Tensor
 
 from partwhole.errors import InputError, needs_extra
 from partwhole.models.base import Model
-from partwhole.training import run_folder
+from partwhole.runtime.display import Display
+from partwhole.runtime.interruption import Interruption
+from partwhole.storage import run_folder
+from partwhole.storage.run_config import RunConfig
 from partwhole.training.checkpoint import Checkpoint, Position
-from partwhole.training.display import Display
-from partwhole.training.interruption import Interruption
-from partwhole.training.run_config import RunConfig
 from partwhole.training.stepper import Stepper
 
 _SECONDS = 30.0

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from partwhole.data import Split
-from partwhole.errors import DivergedError
-from partwhole.models.base import Model
+from partwhole.evaluation.tasks import task_of
+from partwhole.runtime.display import Display
+from partwhole.runtime.randomness import derived
+from partwhole.runtime.team import Team
 from partwhole.training.budget import Budget
 from partwhole.training.checkpoint import Position
-from partwhole.training.display import Display
+from partwhole.training.guard import Guard, all_finite
 from partwhole.training.keeper import Keeper
-from partwhole.training.randomness import derived
-from partwhole.training.scoring import measure
+from partwhole.training.sampling import balanced_repeats, shuffled_batches
 from partwhole.training.stepper import Stepper
-from partwhole.training.team import Team
 
 _LOOK_STEPS = 20  # between readings of the loss, each of which makes a GPU wait
 _TARGET_STEPS = 50  # between validations, when there is an accuracy to reach
@@ -38,7 +38,7 @@ def fit(
     If the loss stops being finite, the model goes back to weights whose loss was, and `DivergedError` is raised.
     """
     model, recipe, options, team = stepper.model, stepper.recipe, stepper.options, stepper.team
-    repeats, guard, tally = balanced_repeats(train, recipe.balance), _Guard(model, at.step), _Tally(team)
+    repeats, guard, tally = balanced_repeats(train, recipe.balance), Guard(model, at.step), _Tally(team)
     start, doubted = time.monotonic() - at.seconds, False
     model.train()
 
@@ -50,7 +50,7 @@ def fit(
 
     def validate(split: Split) -> tuple[dict[str, float], str | None]:
         team.align_statistics(model)
-        return measure(model, split, team)
+        return task_of(model).measure(model, split, team)
 
     while at.progress < 1:
         order = torch.Generator().manual_seed(derived(options.seed, len(at.history)))
@@ -95,28 +95,6 @@ def fit(
             doubted = True
 
 
-def balanced_repeats(split: Split, balance: float) -> Tensor:
-    """How often each image is drawn in an epoch, on average. They sum to the number of images."""
-    _, classes, sizes = split.strata().unique(return_inverse=True, return_counts=True)
-    weights = sizes[classes].double() ** -balance
-    return weights / weights.mean()
-
-
-def shuffled_batches(repeats: Tensor, batch_size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
-    """Each image its `repeats`, rounded up or down, in batches of nearly one size: a small last one would be noisy."""
-    count = len(repeats)
-    order = torch.randperm(count, generator=generator)
-    if not (repeats == 1).all():
-        marks = torch.randperm(count, generator=generator) + torch.rand((), generator=generator, dtype=torch.float64)
-        order = order[torch.searchsorted(repeats[order].cumsum(0), marks).clamp(max=count - 1)]
-    return order.tensor_split(math.ceil(count / batch_size))
-
-
-def all_finite(weights: dict[str, Tensor]) -> bool:
-    """Batch normalisation's statistics can overflow while the training loss, which ignores them, stays finite."""
-    return bool(torch.stack([tensor.isfinite().all() for tensor in weights.values()]).all())
-
-
 class _Tally:
     """Sums that stay on the device until they are read."""
 
@@ -137,26 +115,3 @@ class _Tally:
         means = {name: total / self.images for name, total in totals.items()}
         self.sums, self.images = {}, 0
         return means
-
-
-class _Guard:
-    """Keeps recent weights whose loss was finite."""
-
-    def __init__(self, model: Model, step: int) -> None:
-        self.model = model
-        self.propose(step)
-        self.good = self.proposed
-
-    def propose(self, step: int) -> None:
-        self.proposed = step, {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
-
-    def check(self, loss: float, step: int) -> None:
-        """`loss` covers the proposed weights."""
-        if not math.isfinite(loss):
-            self.model.load_state_dict(self.good[1])
-            raise DivergedError(
-                f"The loss or the weights stopped being finite by step {step}, so the run keeps the weights of step "
-                f"{self.good[0]}; try a lower learning rate."
-            )
-        if self.proposed is not self.good and all_finite(self.proposed[1]):
-            self.good = self.proposed

@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 from partwhole.data.augment import Augmentation
 from partwhole.data.preprocessing import Resize
 from partwhole.errors import InputError
-from partwhole.models.base import MAX_SIDE, validated
+from partwhole.fields import MAX_SIDE, Positive, Share, ShareBelowOne, Weight, validated
 from partwhole.models.recipes import Recipe
 
 _FLAGS = {"set": "model_options", "from": "start_from"}
@@ -32,7 +32,6 @@ def _sides(size: object) -> object:
 Text = Annotated[str, BeforeValidator(lambda value: value if value is None else str(value))]
 Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=2, le=MAX_SIDE)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +47,7 @@ class Options:
     until: Annotated[float, Field(gt=0, le=1)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     include: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
-    validation: Annotated[float, Field(ge=0, lt=1)] | None = None
+    validation: ShareBelowOne | None = None
     size: Annotated[tuple[Side, Side], BeforeValidator(_sides)] | None = None
     channels: Annotated[int, Field(ge=1, le=4)] | None = None
     resize: Resize = "pad"
@@ -56,8 +55,8 @@ class Options:
     routing: str | None = None
     batch_size: Count | None = None
     learning_rate: Positive | None = None
-    weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    balance: Annotated[float, Field(ge=0, le=1)] | None = None
+    weight_decay: Weight | None = None
+    balance: Share | None = None
     augment: bool = True
     augmentation: dict[str, Any] = field(default_factory=dict)
     model_options: dict[str, Any] = field(default_factory=dict)

@@ -10,18 +10,17 @@ import torch
 
 from partwhole.data.augment import Augmentation
 from partwhole.errors import InputError
+from partwhole.fields import validated
 from partwhole.models import build_model, model_class, model_from
-from partwhole.models.abilities import Transforms
-from partwhole.models.base import Model, validated
-from partwhole.models.capsule_classifier import CapsuleConfig
+from partwhole.models.base import Model
 from partwhole.models.pretrained import Pretrained
 from partwhole.models.recipes import Recipe
+from partwhole.runtime.display import Display
+from partwhole.storage.run_config import RunConfig
 from partwhole.training import fine_tuning
 from partwhole.training.checkpoint import Checkpoint
-from partwhole.training.display import Display
 from partwhole.training.intake import Intake
 from partwhole.training.options import Options
-from partwhole.training.run_config import RunConfig
 
 
 def model_and_fields(options: Options) -> tuple[str, dict[str, Any]]:
@@ -29,7 +28,7 @@ def model_and_fields(options: Options) -> tuple[str, dict[str, Any]]:
     fields = options.model_options | ({"routing": options.routing} if options.routing else {})
     if options.routing and options.model_options.get("routing", options.routing) != options.routing:
         raise InputError("The routing rule is set twice, in two ways; give only one of them.")
-    if "routing" in fields and not issubclass(kind.config_class, CapsuleConfig):
+    if "routing" in fields and not hasattr(kind.config_class, "routing"):
         raise InputError(f"The {options.model} model has no routing rule to choose; compact and capsnet do.")
     if options.until and not kind.needs_labels:
         raise InputError(f"The {options.model} model has no accuracy to reach; give epochs or minutes.")
@@ -56,10 +55,8 @@ def planned(
     recipe = options.applied_to(model.recipe(profile), fine_tuning.RATE_SHARE if options.start_from else 1)
     if stored and stored.config.training:
         recipe = stored.config.training.recipe
-    if model.learner is not model and recipe.augmentation != Augmentation():
-        raise InputError("A backbone sees each image once, so it cannot be augmented; leave the augmentation out.")
-    if isinstance(model, Transforms) and recipe.augmentation != Augmentation():
-        raise InputError(f"The {name} model moves its images itself; leave the augmentation out.")
+    if not model.augments and recipe.augmentation != Augmentation():
+        raise InputError(f"The {name} model's images cannot be augmented; leave the augmentation out.")
     if options.until and not intake.validation:
         raise InputError("An accuracy to reach needs validation images; hold some out, or give epochs or minutes.")
     model.lesson(intake.train, torch.arange(1))  # refuses unfit data before anything is written

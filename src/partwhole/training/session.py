@@ -11,26 +11,29 @@ from typing import Any
 
 from partwhole.data import Split
 from partwhole.errors import DivergedError, InputError
+from partwhole.evaluation.batches import encoded
+from partwhole.evaluation.familiarity import familiar_bounds
+from partwhole.evaluation.tasks import draw_run, task_of
+from partwhole.fields import validated
 from partwhole.models import model_class
-from partwhole.models.abilities import Settles
-from partwhole.models.base import Model, validated
+from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
-from partwhole.training import fine_tuning, planning, run_folder, summary
+from partwhole.runtime.devices import check_precision
+from partwhole.runtime.display import Display
+from partwhole.runtime.interruption import held_back
+from partwhole.runtime.randomness import seeded
+from partwhole.runtime.team import Team
+from partwhole.storage import run_folder
+from partwhole.storage.files import unused_name
+from partwhole.storage.run_config import RunConfig, Training
+from partwhole.training import fine_tuning, planning, summary
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
 from partwhole.training.checkpoint import Checkpoint, Position
-from partwhole.training.devices import check_precision
-from partwhole.training.display import Display
 from partwhole.training.intake import Intake, Rations, take_in
-from partwhole.training.interruption import held_back
 from partwhole.training.keeper import Keeper, summary_writer
 from partwhole.training.loop import fit
 from partwhole.training.options import Options
-from partwhole.training.randomness import seeded
-from partwhole.training.run_config import RunConfig, Training
-from partwhole.training.run_pictures import draw_run
-from partwhole.training.scoring import FAMILIAR_SAMPLE, SETTLED_SAMPLE, encoded, familiar_bounds
 from partwhole.training.stepper import Stepper
-from partwhole.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,6 @@ def train(
     given = {name: value for name, value in locals().items() if name != "data" and value is not None}
     started, team = time.monotonic(), Team.join()
     options = validated(Options, given, "the training options")
-    if options.start_from and not options.resume:
-        options = validated(Options, fine_tuning.inherited_options(options.start_from, given), "the training options")
     if options.tensorboard:
         summary_writer()
 
@@ -92,25 +93,25 @@ def train(
         folder, stored = team.by_writer(lambda: _opened(data, options, stack))
         if stored:
             options = planning.resumed_options(options, given, stored.config, folder)
-        elif options.start_from and options.resume:
-            options = validated(Options, fine_tuning.inherited_options(options.start_from, given), "the options")
+        elif options.start_from:
+            options = validated(
+                Options, fine_tuning.inherited_options(options.start_from, given), "the training options"
+            )
         return _session(data, options, folder, stored, started, team, display)
 
 
 def _opened(data: object, options: Options, stack: contextlib.ExitStack) -> tuple[Path, Checkpoint | None]:
     """The run's folder, which is this process's until `stack` closes, and what there is to resume."""
-    label = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "data"
-    source = options.start_from
-    name = f"{label}-{run_folder.read_config(source).model if source else planning.model_and_fields(options)[0]}"
-    folder = _default_folder(name, options.resume) if options.out is None else options.out.expanduser()
-    if source and run_folder.locate(source).resolve() == folder.resolve():
+    folder = _default_folder(data, options) if options.out is None else options.out.expanduser()
+    stack.enter_context(run_folder.claimed(folder))
+    if options.resume and (stored := Checkpoint.read(folder)):
+        return folder, stored
+    if options.start_from and run_folder.locate(options.start_from).resolve() == folder.resolve():
         raise InputError(
             f"{folder} is the run to start from, and would be lost; choose another folder for the new one."
         )
-    stack.enter_context(run_folder.claimed(folder))
-    if not (stored := Checkpoint.read(folder) if options.resume else None):
-        run_folder.require_free(folder, options.overwrite)
-    return folder, stored
+    run_folder.require_free(folder, options.overwrite)
+    return folder, None
 
 
 def _session(
@@ -194,9 +195,8 @@ def _budget(
 ) -> Budget:
     if not minutes:
         return StepBudget(recipe.epochs * math.ceil(len(train) / recipe.batch_size))
-    closing_images = len(held or ()) + min(len(held or train), FAMILIAR_SAMPLE)
-    closing_images = 4 * SETTLED_SAMPLE if isinstance(model, Settles) else closing_images
-    return TimeBudget(started, 60 * minutes, closing_images / recipe.batch_size, at.step, at.progress)
+    closing_batches = task_of(model).closing_passes(train, held) / recipe.batch_size
+    return TimeBudget(started, 60 * minutes, closing_batches, at.step, at.progress)
 
 
 def _finish(folder: Path, config: RunConfig, model: Model, intake: Intake, history: list[dict[str, Any]]) -> None:
@@ -206,13 +206,15 @@ def _finish(folder: Path, config: RunConfig, model: Model, intake: Intake, histo
     (folder / run_folder.RESUME).unlink()
 
 
-def _default_folder(name: str, resume: bool) -> Path:
-    """The first of the numbered names that is free, or to `resume`, the last that is taken."""
+def _default_folder(data: object, options: Options) -> Path:
+    """The first of the numbered names that is free, or to resume, the last that is taken."""
+    label, source = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "data", options.start_from
+    name = f"{label}-{run_folder.read_config(source).model if source else planning.model_and_fields(options)[0]}"
     taken = []
 
     def is_taken(candidate: str) -> bool:
         taken.append(candidate)
         return Path("runs", candidate).exists()
 
-    free = run_folder.unused_name(name, is_taken)
-    return Path("runs", taken[-2] if resume and len(taken) > 1 else free)
+    free = unused_name(name, is_taken)
+    return Path("runs", taken[-2] if options.resume and len(taken) > 1 else free)

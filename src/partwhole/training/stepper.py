@@ -7,15 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from partwhole.data import Split
-from partwhole.data.motions import Pairs
+from partwhole.evaluation.metrics import are_right
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
-from partwhole.training.metrics import are_right
+from partwhole.runtime.randomness import derived, seeded
+from partwhole.runtime.team import Team
+from partwhole.runtime.transfer import sent
 from partwhole.training.optimizers import create_optimizers, rate_factor
 from partwhole.training.options import Options
-from partwhole.training.randomness import derived, seeded
-from partwhole.training.team import Team
-from partwhole.transfer import sent
 
 
 class Stepper:
@@ -58,19 +57,12 @@ class Stepper:
 
     def _measured(self, split: Split, indices: Tensor, progress: float) -> dict[str, Tensor]:
         (images, targets), device = self.model.lesson(split, indices), self.model.device
-        targets = (
-            Pairs(*(sent(each, device) for each in targets)) if isinstance(targets, Pairs) else sent(targets, device)
-        )
-        images = self.recipe.augmentation(
-            images if self.model.mixes_on_cpu else sent(images, device), torch.default_generator
-        )
+        targets = sent(targets, device) if isinstance(targets, Tensor) else targets.to(device)
+        images = images if self.model.mixes_on_cpu else sent(images, device)
+        images = self.recipe.augmentation(images, torch.default_generator)
         with _autocast(device, self.options.precision):
             terms, scores = self.examiner(images, targets, progress)
-        accuracy = (
-            {}
-            if scores is None or isinstance(targets, Pairs)
-            else {"accuracy": are_right(scores, targets).float().mean()}
-        )
+        accuracy = {} if scores is None else {"accuracy": are_right(scores, targets).float().mean()}
         return {"loss": torch.stack([term.float() for term in terms.values()]).sum(), **terms, **accuracy}
 
     @property

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from partwhole._kernels import gpu
-from partwhole.transfer import sent
+from partwhole.runtime.transfer import sent
 
 _TILE = 1024  # numbers
 

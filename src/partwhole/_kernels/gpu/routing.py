@@ -17,7 +17,7 @@ _TILE_WIDTH, _ENOUGH_PROGRAMS, _LEAST_SPAN = 256, 1024, 16
 
 
 def routing(
-    children: Tensor, weight: Tensor, iterations: int | None, with_couplings: bool
+    children: Tensor, weight: Tensor, iterations: int | None, return_couplings: bool
 ) -> tuple[Tensor, Tensor | None]:
     """As `_reference.routing`, for contiguous float32 tensors."""
     _, n_out, d_out, _ = weight.shape
@@ -29,7 +29,7 @@ def routing(
     history = squash(total / n_out) if iterations else total / d_out**0.5
     for _ in range((iterations or 2) - 2):
         history = history + squash(CoupledSums.apply(children, weight, history.contiguous(), False)[0])
-    total, couplings = CoupledSums.apply(children, weight, history.contiguous(), with_couplings)
+    total, couplings = CoupledSums.apply(children, weight, history.contiguous(), return_couplings)
     return squash(total), couplings
 
 
@@ -38,11 +38,11 @@ class CoupledSums(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, children: Tensor, weight: Tensor, history: Tensor, with_couplings: bool
+        ctx: Any, children: Tensor, weight: Tensor, history: Tensor, return_couplings: bool
     ) -> tuple[Tensor, Tensor | None]:
         ctx.save_for_backward(children, weight, history)
         ctx.set_materialize_grads(False)
-        couplings = children.new_empty(*children.shape[:2], weight.shape[1]) if with_couplings else None
+        couplings = children.new_empty(*children.shape[:2], weight.shape[1]) if return_couplings else None
         with torch.cuda.device_of(children):
             return _Launcher(children, weight, history).sums(couplings), couplings
 

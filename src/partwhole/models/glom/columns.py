@@ -15,7 +15,7 @@ from partwhole._reference.attention import attention_by_pairs
 from partwhole.models.glom.config import Reach
 from partwhole.ops.attention import Neighbourhood, Packing
 from partwhole.ops.precision import widened, without_autocast
-from partwhole.transfer import sent
+from partwhole.runtime.transfer import sent
 
 
 class Columns:
@@ -46,6 +46,13 @@ class Columns:
 
     def attended(self, own: Tensor, level: int, beta: Tensor) -> Tensor:
         return self.own(self.neighbourhoods[level].attend(self.shared(own, level), beta, self.packing), level)
+
+    def own_states(self, states: Tensor) -> list[Tensor]:
+        """From a settling's (batch, levels, rows, columns, dim) to each level's packed vectors, in their own frames."""
+        return [self.own(self.packed(grid), level) for level, grid in enumerate(states.unbind(1))]
+
+    def shared_states(self, states: Sequence[Tensor]) -> Tensor:
+        return torch.stack([self.unpacked(self.shared(own, level)) for level, own in enumerate(states)], 1)
 
 
 class TracedColumns(Columns):

@@ -9,11 +9,12 @@ from pydantic import BeforeValidator, Field
 
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
-from partwhole.models.base import ModelConfig, Size, Weight
+from partwhole.fields import Iterations, Share, ShareBelowOne, Size, Weight
+from partwhole.models.base import ModelConfig
 from partwhole.ops.attention import MAX_RADIUS
 
 MAX_STEPS = 1000
-Share = Annotated[float, Field(ge=0, le=1)]
+Colour = Annotated[tuple[Share, ...], BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)]
 Radius = Annotated[int, Field(ge=1, le=MAX_RADIUS)]
 
 _MOST_COLUMNS, _MOST_COLUMNS_ON_GROUND = 32, 64  # along a side, by default
@@ -38,9 +39,7 @@ class GlomConfig(ModelConfig):
     far: Radius = 9  # of the wholes'
     neighbours: Size = 200  # about the most that a column attends to
     frequencies: tuple[Weight, Weight] = (2.0, 2.0)  # the first highest, of parts and wholes, in radians a column
-    ground: Annotated[tuple[Share, ...], BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)] | None = (
-        None  # the colour of pixels that need no column
-    )
+    ground: Colour | None = None  # of pixels that need no column
     tolerance: Share = 0.2  # how far from that they may be
     steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 8
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.6  # the cosine at which columns are as likely one island as two
@@ -56,9 +55,9 @@ class GlomConfig(ModelConfig):
     grouping_weight: Weight = 1.0
     contrast_weight: Weight = 0.0
     variance_weight: Weight = 0.0
-    chance: Annotated[float, Field(ge=0, lt=1)] = 0.3  # that two nearby wholes of an overlay are from one image
+    chance: ShareBelowOne = 0.3  # that two nearby wholes of an overlay are from one image
     tightening: Weight = 3.0  # the further pull on pairs that are surely one island
-    traced_steps: Annotated[int, Field(ge=1, le=100)] = 5  # through which gradients flow
+    traced_steps: Iterations = 5  # through which gradients flow
     motion: Annotated[int, Field(ge=0, le=16)] = 1  # columns by which a training image may have moved since its state
     sampled: Size = 128  # columns of each training image, on average, at most
 

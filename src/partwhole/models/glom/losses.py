@@ -17,7 +17,7 @@ def consensus(predictions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     return torch.stack([_mean(1 - (unit(guess) * state.detach()).sum(1)) for guess, state in predictions]).mean()
 
 
-class Pairs:
+class ColumnPairs:
     """The pairs of columns within each image whose `ids` are known (not 0), and which of them are alike.
 
     `counts`, each image's number of columns, is on the CPU.

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from partwhole.models.glom.columns import Columns, unit
+from partwhole.data.ground import ink_of
+from partwhole.models.glom.columns import Columns, anywhere_in_patch, as_patches, surroundings, unit
 from partwhole.models.glom.config import GlomConfig
-from partwhole.transfer import beside
+from partwhole.runtime.transfer import beside
 
 _FIRST_BETA = 4.0
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -52,8 +53,21 @@ class Network(nn.Module):
     def columns(self, mask: Tensor, kind: type[Columns] = Columns) -> Columns:
         return kind(mask, self.frequencies, self.config.reaches)
 
+    def mask(self, images: Tensor) -> Tensor:
+        """(batch, rows, columns): where there is more than ground."""
+        config = self.config
+        is_ground = ink_of(images, config.ground or (0,)) <= (-1 if config.ground is None else config.tolerance)
+        return anywhere_in_patch(~is_ground, config.patch)
+
+    def see(self, images: Tensor, hidden: Tensor, columns: Columns) -> Tensor:
+        """The lowest level's bottom-up prediction, which no step changes. `hidden` marks columns."""
+        contrasts = images - beside(self.config.ground or (0.5,), images).view(-1, 1, 1)
+        patches = as_patches(contrasts, self.config.patch).masked_fill(hidden[:, None], 0)
+        patches = torch.cat([patches, hidden[:, None]], 1)
+        return self.read(surroundings(patches, columns, self.config.sight)).to(self.log_weights.dtype)
+
     def forward(self, columns: Columns, seen: Tensor, states: Sequence[Tensor] | None) -> Update:
-        """One step. `seen` is `read`'s prediction of the lowest level. Without `states` there is only bottom-up.
+        """One step. `seen` is what `see` gave. Without `states` there is only bottom-up.
 
         Levels go from the bottom, each seeing the new state below it, so that news rises in one step.
         """

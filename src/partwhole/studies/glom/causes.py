@@ -83,6 +83,5 @@ def _predicted_parts(lab: Lab, model: Glom, vectors: Tensor, scenes: Scenes) -> 
     parts = subjects.island_vectors(settling.states[:, 0], scenes.parts, PARTS * vectors.shape[1])
     agreements = torch.zeros(*scenes.parts.shape, parts.shape[1])
     agreements[scene, row, column] = (parts[scene] @ guesses[..., None])[..., 0].cpu()
-    return functional.pad(agreements, (1, 0)).gather(3, scenes.parts.long()[..., None])[..., 0], agreements.argmax(
-        3
-    ) + 1
+    with_own = functional.pad(agreements, (1, 0)).gather(3, scenes.parts.long()[..., None])[..., 0]
+    return with_own, agreements.argmax(3) + 1

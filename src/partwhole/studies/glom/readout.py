@@ -10,13 +10,13 @@ from torch.nn import functional
 from partwhole import pictures
 from partwhole.data import Scenes
 from partwhole.data.scene_sets import with_masks
+from partwhole.evaluation.islands import island_report
 from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import phases, turned
 from partwhole.studies.glom import baselines, subjects
 from partwhole.studies.glom.slot_attention import trained_slots
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
-from partwhole.training.island_report import island_report
 
 _SHOWN = 6
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from partwhole.data import Scenes, Split, make_figure_scenes, make_glyph_scenes
 from partwhole.data.scene_sets import with_masks
+from partwhole.evaluation.islands import island_report
 from partwhole.models.glom import Glom
+from partwhole.storage import load
 from partwhole.studies.runner import Lab
-from partwhole.training import load
-from partwhole.training.island_report import island_report
 
 TRAINING_SCENES, SCORED_SCENES = 32_000, 300
 _TRAINING_SEED, _SCORED_SEED = 1000, 2000

@@ -6,10 +6,10 @@ import torch
 
 from partwhole import pictures
 from partwhole.data.scene_sets import with_hidden_part, with_masks
+from partwhole.evaluation.islands import island_report
 from partwhole.studies.glom import subjects
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
-from partwhole.training.island_report import island_report
 
 _SCENES, _SHOWN = 8_000, 6
 _PAPER = {"grouping_weight": 0}

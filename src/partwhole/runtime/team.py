@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from partwhole.errors import InputError
-from partwhole.training.devices import choose_device
+from partwhole.runtime.devices import choose_device
 
 T = TypeVar("T")
 

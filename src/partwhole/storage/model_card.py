@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from partwhole.models.base import Model
-from partwhole.training.run_config import RunConfig
+from partwhole.storage.run_config import RunConfig
 
 _HEAD = "---\nlibrary_name: partwhole\n"
 _LAST = "<!-- partwhole rewrites this card for as long as this line is here. -->\n"

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import importlib.util
 import json
 import logging
 import warnings
@@ -18,9 +17,10 @@ from partwhole.data import flat_motion
 from partwhole.errors import InputError, needs_extra
 from partwhole.models.abilities import Settles, Transforms
 from partwhole.models.base import Model
-from partwhole.training import run_folder
-from partwhole.training.randomness import seeded
-from partwhole.training.run_config import RunConfig
+from partwhole.runtime.randomness import seeded
+from partwhole.storage import run_folder
+from partwhole.storage.files import make_folder, write_file
+from partwhole.storage.run_config import RunConfig
 
 _MOST_DIFFERENCE = 1e-3  # beyond which it is a fault, and not rounding
 _OPSET = 20
@@ -30,18 +30,19 @@ _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 def export(run: str | Path | Model, out: str | Path) -> dict[str, Any]:
     """Write ONNX with a free batch size. Gives its `inputs`, its `outputs`, and the largest `difference` from PyTorch.
 
-    The difference is measured in ONNX Runtime, on other batch sizes than the traced one; without that it is None.
+    The difference is measured in ONNX Runtime, on other batch sizes than the traced one.
     """
     path = Path(out).expanduser()
     if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
         raise InputError(f"{path} exists and is no ONNX file; give a name such as model.onnx.")
     with needs_extra("export", "Exporting"):
         import onnx
+        import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
     model = copy.deepcopy(run).cpu().eval() if isinstance(run, Model) else run_folder.load(run)
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
         raise InputError("The weights are over ONNX's limit of 2 GB for one file; export a smaller model.")
-    run_folder.make_folder(path.parent)
+    make_folder(path.parent)
 
     with torch.no_grad(), seeded(0):
         graph, traced = _Graph(model), _examples(model, 2)
@@ -62,10 +63,10 @@ def export(run: str | Path | Model, out: str | Path) -> dict[str, Any]:
             del item.metadata_props[:]  # stack traces, with the paths of this machine
         onnx.helper.set_model_props(proto, _metadata(model))
         content = proto.SerializeToString()
-        difference = _difference(graph, content) if importlib.util.find_spec("onnxruntime") else None
-    if difference is not None and not difference <= _MOST_DIFFERENCE:
+        difference = _difference(graph, content)
+    if not difference <= _MOST_DIFFERENCE:
         raise InputError(f"ONNX Runtime and PyTorch differ by {difference:.2g}, so nothing is written; upgrade both.")
-    run_folder.write_file(path, content)
+    write_file(path, content)
     return {"path": str(path), "inputs": list(traced), "outputs": names, "difference": difference}
 
 

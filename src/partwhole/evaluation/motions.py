@@ -1,6 +1,6 @@
-"""Scoring a model that transforms images, on pairs that are drawn in the same way each time."""
+"""Judging a model that transforms images, on pairs that are drawn in the same way each time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,11 +9,14 @@ from torch import Tensor
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample
 from partwhole.data.motions import Pairs
+from partwhole.evaluation.splits import Chosen
 from partwhole.models.abilities import Transforms
 from partwhole.models.base import Model
-from partwhole.training.randomness import seeded
+from partwhole.runtime.display import Display
+from partwhole.runtime.randomness import seeded
+from partwhole.runtime.team import Team
 
-SCORED_PAIRS = 4000
+_SCORED, _MEASURED = 4000, 512  # pairs: for a report, and for each epoch
 _AT_ONCE = 256
 _ACTIVE = 0.25  # of the highest mean presence, above which a capsule is active
 _SHOWN = 12
@@ -37,8 +40,28 @@ class Tracking(NamedTuple):
         return xy / xx, xy * xy / (xx * yy)
 
 
+def measure(model: Model, split: Split, team: Team) -> tuple[dict[str, float], str | None]:
+    report = _report(model, split, (), _MEASURED)
+    return {key: report[key] for key in ("loss", "error", "copy_error", "slope")}, None
+
+
+def closing_passes(train: Split, validation: Split | None) -> int:
+    return 8 * min(len(validation or train), _MEASURED)
+
+
+def assess(
+    model: Model, chosen: Chosen, steps: int | None, display: Display
+) -> tuple[dict[str, Any], Callable[[], dict[str, bytes]]]:
+    classes = chosen.found.classes if chosen.split.has_labels else ()
+    return _report(model, chosen.split, classes, _SCORED), lambda: _pictures(model, chosen.split)
+
+
+def illustrate(model: Model, split: Split, examples: Tensor) -> dict[str, bytes]:
+    return _pictures(model, split)
+
+
 @torch.no_grad()
-def motion_report(model: Model, split: Split, classes: Sequence[str] = (), most: int = SCORED_PAIRS) -> dict[str, Any]:
+def _report(model: Model, split: Split, classes: Sequence[str], most: int) -> dict[str, Any]:
     """Errors are mean squared ones, and a ratio compares one with that of copying the input."""
     assert isinstance(model, Transforms)
     indices, errors, uppers, losses = even_sample(split, most), [], [], []
@@ -68,7 +91,7 @@ def motion_report(model: Model, split: Split, classes: Sequence[str] = (), most:
 
 
 @torch.no_grad()
-def motion_pictures(model: Model, split: Split) -> dict[str, bytes]:
+def _pictures(model: Model, split: Split) -> dict[str, bytes]:
     from partwhole import pictures
 
     assert isinstance(model, Transforms)

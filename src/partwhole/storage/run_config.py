@@ -10,7 +10,8 @@ import pydantic
 
 from partwhole.data.preprocessing import Preprocessing
 from partwhole.errors import InputError
-from partwhole.models.base import Familiar, Model, validated
+from partwhole.fields import validated
+from partwhole.models.base import Familiar, Model
 from partwhole.models.recipes import Recipe
 
 FORMAT_VERSION = 1

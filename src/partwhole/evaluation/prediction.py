@@ -12,18 +12,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from partwhole.data import find_images
 from partwhole.data.dataset import Source
-from partwhole.data.files import Include
+from partwhole.data.files import Include, find_images
 from partwhole.data.images import UNNAMED, glance
 from partwhole.data.labels import names_of
 from partwhole.data.preprocessing import batched, tried
 from partwhole.errors import InputError
+from partwhole.evaluation.batches import batch_size
+from partwhole.evaluation.familiarity import appraised
 from partwhole.models import require
 from partwhole.models.abilities import Classifies, decisions
 from partwhole.models.base import Model
-from partwhole.training import run_folder
-from partwhole.training.scoring import appraised, batch_size
+from partwhole.storage import run_folder
 
 
 @dataclass(frozen=True, kw_only=True)

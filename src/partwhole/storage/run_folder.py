@@ -3,11 +3,9 @@
 import contextlib
 import itertools
 import json
-import os
 import shutil
-import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +16,11 @@ import torch
 from partwhole.errors import InputError
 from partwhole.models import model_from
 from partwhole.models.base import FROZEN, Model
-from partwhole.training import hub
-from partwhole.training.devices import choose_device
-from partwhole.training.model_card import may_replace, model_card
-from partwhole.training.run_config import RunConfig
+from partwhole.runtime.devices import choose_device
+from partwhole.storage import hub
+from partwhole.storage.files import make_folder, write_file
+from partwhole.storage.model_card import may_replace, model_card
+from partwhole.storage.run_config import RunConfig
 
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
 FINGERPRINTS, RESUME, CARD, BOARD = "fingerprints.safetensors", "resume.pt", "README.md", "tensorboard"
@@ -110,20 +109,6 @@ def write_run(folder: Path, config: RunConfig, model: Model, history: list[dict[
         (folder / name).unlink(missing_ok=True)
 
 
-def unused_name(name: str, is_taken: Callable[[str], bool]) -> str:
-    """The first of `name`, `name-2`, `name-3` and so on that is not taken."""
-    numbered = (f"{name}-{number}" for number in itertools.count(2))
-    return next(itertools.filterfalse(is_taken, itertools.chain([name], numbered)))
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()  # now, and not after an hour of training
-    except OSError as error:
-        raise InputError(f"The folder {folder} cannot be written to ({error.strerror}); choose another.") from error
-
-
 def require_free(folder: Path, overwrite: bool) -> None:
     taken = [name for name in (RESUME, *_CONTENTS) if (folder / name).exists()]
     if taken and not overwrite:
@@ -131,19 +116,8 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder} already holds {taken[0]}; choose another folder, or ask to {verbs} it.")
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, and never a part of either."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise InputError(f"{path} cannot be written ({error.strerror}); check the disk and the folder.") from error
+def shipped_names() -> list[str]:
+    return sorted(folder.name for folder in SHIPPED.glob("*/"))
 
 
 def locate(run: str | Path) -> Path:
@@ -151,14 +125,13 @@ def locate(run: str | Path) -> Path:
     if isinstance(run, str) and run.startswith(hub.PREFIX):
         read_config(hub.fetched(run, (CONFIG,)))  # before any weights are fetched
         return hub.fetched(run, (CONFIG, WEIGHTS, FINGERPRINTS, f"{FROZEN}/*.json", f"{FROZEN}/*.safetensors"))
-    shipped = {folder.name: folder for folder in sorted(SHIPPED.glob("*/"))}
     if (Path(run).expanduser() / CONFIG).is_file():
         return Path(run).expanduser()
-    if isinstance(run, str) and run.lower() in shipped:
-        return shipped[run.lower()]
+    if isinstance(run, str) and run.lower() in shipped_names():
+        return SHIPPED / run.lower()
     raise InputError(
         f"{run} is not a run folder, since it has no {CONFIG}; give one that training made, or the name of shipped "
-        f"weights: {', '.join(shipped)}."
+        f"weights: {', '.join(shipped_names())}."
     )
 
 

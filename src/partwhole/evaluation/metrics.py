@@ -64,12 +64,15 @@ def report(scores: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, 
     }
 
 
-def wrongness(scores: Tensor, labels: Tensor) -> Tensor:
-    """(count,): by how much the scores favour a wrong answer."""
+def mistakes(scores: Tensor, labels: Tensor) -> Tensor:
+    """The indices of the wrong answers, by how much the scores favour them."""
     if labels.ndim == 2:
-        return (THRESHOLD - scores).where(labels, scores - THRESHOLD).amax(1)
-    is_true = functional.one_hot(labels, scores.shape[1]).bool()
-    return scores.masked_fill(is_true, 0).amax(1) - scores[is_true]
+        wrongness = (THRESHOLD - scores).where(labels, scores - THRESHOLD).amax(1)
+    else:
+        is_true = functional.one_hot(labels, scores.shape[1]).bool()
+        wrongness = scores.masked_fill(is_true, 0).amax(1) - scores[is_true]
+    order = wrongness.argsort(descending=True, stable=True)
+    return order[~are_right(scores, labels)[order]]
 
 
 def _calibration(scores: Tensor, came_true: Tensor) -> dict[str, Any]:

@@ -1,0 +1,38 @@
+"""Train, predict and open the explorer with an installed partwhole: python scripts/try_install.py [reference]"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import urllib.request
+
+from PIL import Image, ImageDraw
+
+COMMAND = [sys.executable, "-m", "partwhole"]
+KERNELS = sys.argv[1] if sys.argv[1:] else "native"
+
+
+def partwhole(*arguments: str) -> str:
+    return subprocess.run([*COMMAND, *arguments], cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+with tempfile.TemporaryDirectory() as folder:
+    machine = json.loads(partwhole("doctor", "--json"))
+    assert machine["kernels"].startswith(KERNELS), machine["kernels"]
+
+    partwhole("train", "figures", "--minutes", "0.3", "--out", "run", "--quiet")
+    accuracy = json.loads(partwhole("evaluate", "run", "--json"))["accuracy"]
+    assert accuracy > 0.3, accuracy
+
+    ImageDraw.Draw(seven := Image.new("L", (28, 28))).line([7, 6, 21, 6, 12, 22], 255, 2)
+    seven.save(f"{folder}/seven.png")
+    assert json.loads(partwhole("predict", "mnist", "seven.png", "--json"))["label"] == "7"
+
+    with subprocess.Popen([*COMMAND, "explore", "run", "--no-browser"], cwd=folder, stdout=subprocess.PIPE) as server:
+        try:
+            address, local = server.stdout.readline().decode().strip(), urllib.request.ProxyHandler({})
+            for path, content in (("", b"<html"), ("views/routing.js", b"export"), ("api/runs/0/images/0", b"picture")):
+                assert content in urllib.request.build_opener(local).open(address + path).read(), path
+        finally:
+            server.terminate()
+print(*(f"{key} {machine[key]}" for key in ("partwhole", "python", "torch", "kernels")), f"{accuracy:.1%}", sep="; ")

@@ -1,0 +1,69 @@
+"""Scoring a stored run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from partwhole.data.dataset import even_sample
+from partwhole.data.files import Include
+from partwhole.data.formats.split_names import exact_split
+from partwhole.data.ground import common_ground
+from partwhole.errors import InputError
+from partwhole.evaluation.splits import choose, ready_for, warn_of_copies
+from partwhole.evaluation.tasks import task_of
+from partwhole.models import require
+from partwhole.models.abilities import Settles
+from partwhole.runtime.display import Display
+from partwhole.storage import run_folder
+from partwhole.storage.files import make_folder, write_file
+
+
+def evaluate(
+    run: str | Path,
+    data: object = None,
+    *,
+    split: str | None = None,
+    include: Include = (),
+    steps: int | None = None,
+    out: str | Path | None = None,
+    device: str = "auto",
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Score a run on `data`, by default its own, and draw its errors into `out`, by default the run's folder.
+
+    The default split is the first there is of test and validation. Other data with neither is scored whole.
+    `steps` is for a model that settles.
+    """
+    split = split and (exact_split(split) or split.lower())
+    training, model = run_folder.read_config(run).training, run_folder.load(run, device=device)
+    if steps is not None:
+        require(model, Settles)
+    chosen = choose(run, model, data, split, include, alone=model.needs_labels)
+    name, source = chosen.name, chosen.found.source
+    with Display(quiet) as display:
+        for note in chosen.found.notes:
+            display.warn(note)
+        if training and training.include and not include and source != training.data:
+            display.warn(f"Training used --include {' '.join(training.include)}, but all files here are scored.")
+        if out is not None and source and Path(out).expanduser().resolve().is_relative_to(source):
+            raise InputError(f"{out} lies inside the data, where its pictures would become a class; choose another.")
+        ready = ready_for(model, chosen.split, name, display)
+        if split != "train":
+            warn_of_copies(ready, "scored" if name == "all" else name, run_folder.read_fingerprints(run), display)
+        ground, learned = common_ground(ready.batch(even_sample(ready, 64))[0]), model.preprocessing.ground
+        if ground and learned and ground != learned:
+            display.warn(f"These images have {ground} grounds and the model learned on {learned} ones; invert them.")
+
+        report, drawn = task_of(model).assess(model, replace(chosen, split=ready), steps, display)
+        pictures: list[str] = []
+        if out is not None or not run_folder.is_borrowed(run):
+            try:
+                make_folder(folder := Path(out or run_folder.locate(run)).expanduser())
+                for file, content in drawn().items():
+                    write_file(folder / file, content)
+                    pictures.append(str(folder / file))
+            except InputError as error:
+                display.warn(f"The pictures are not drawn. {error}")
+
+    counts = {"images": len(ready), "unreadable": len(chosen.split) - len(ready), "data": source, "split": name}
+    return {**counts, **report, "pictures": pictures}

@@ -1,0 +1,54 @@
+"""Moving a user's image with a model that transforms."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import torch
+
+from partwhole import pictures
+from partwhole.data.images import glance
+from partwhole.data.motions import MOTIONS, motion_of, trained_ranges
+from partwhole.errors import InputError
+from partwhole.models import require
+from partwhole.models.abilities import Transforms
+from partwhole.models.base import Model
+
+_LARGEST = 1000
+
+
+@torch.no_grad()
+def transformed(
+    model: Model,
+    image: Path,
+    amounts: Mapping[str, float],
+    from_elevation: float,
+    capsule: int | None,
+    warn: Callable[[str], object],
+) -> bytes:
+    """A PNG file, in which a stereo pair is side by side. `amounts` are named as in `MOTIONS`."""
+    require(model, Transforms)
+    assert isinstance(model, Transforms)
+    channels, height, width = model.config.image_shape
+    known, ranges = MOTIONS[model.config.motion], trained_ranges(min(height, width))
+    for name, value in amounts.items():
+        if value and (name not in known or not abs(value) <= _LARGEST):
+            flags = ", ".join(f"--{each}" for each in known)
+            raise InputError(f"This run cannot apply that --{name}; give it numbers up to {_LARGEST} for {flags}.")
+        if abs(value) > ranges[name]:
+            warn(f"That --{name} is more than any in training, so the result may be poor.")
+    if capsule not in (None, *range(model.config.capsules)):
+        raise InputError(f"There is no capsule {capsule}; choose one from 0 to {model.config.capsules - 1}.")
+
+    (rows, columns), _ = glance(image)
+    is_side_by_side = channels == 2 and columns / rows > 1.5 * width / height
+    shape = (1, height, 2 * width) if is_side_by_side else (channels, height, width)
+    pixels, oddity = model.preprocessing.read_stranger(image, shape)
+    if oddity:
+        warn(f"{image} {oddity}.")
+
+    motion = motion_of(model.config.motion, {**amounts, "from_elevation": from_elevation})
+    presences, poses = model.recognise((torch.cat(pixels.chunk(2, 2)) if is_side_by_side else pixels)[None])
+    chosen = slice(None) if capsule is None else slice(capsule, capsule + 1)
+    poses[:, chosen] = model.move(poses[:, chosen], motion)
+    drawn = model.generate(presences, poses)[0]
+    return pictures.plain(torch.cat(drawn.split(1), 2) if channels == 2 else drawn)

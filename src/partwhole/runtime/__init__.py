@@ -1,0 +1,1 @@
+"""Where work runs: devices, processes, random numbers, signals and the progress display."""
