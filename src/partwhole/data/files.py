@@ -58,6 +58,11 @@ class Folder:
         return [entry for entry in self._entries if isinstance(entry, Folder) and (entry.images or not entry._has_runs)]
 
     @cached_property
+    def image_folders(self) -> list["Folder"]:
+        """The folders directly in it that have images at some depth."""
+        return [folder for folder in self.folders if folder.images]
+
+    @cached_property
     def all_files(self) -> list[str]:
         """The files at every depth."""
         if self._is_run:

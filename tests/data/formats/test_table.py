@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from partwhole.data import open_data
-from partwhole.data.formats import table_cells
+from partwhole.data.formats.table.cells import MAX_BYTES
 from partwhole.errors import InputError
 
 
@@ -172,7 +172,7 @@ def test_other_encodings_are_refused(tmp_path, encoding):
 
 def test_a_huge_table_is_refused_unread(tmp_path):
     with (tmp_path / "a.csv").open("wb") as file:
-        file.truncate(table_cells.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 64 MiB"):
         open_data(tmp_path / "a.csv")
 

@@ -7,7 +7,7 @@ from types import ModuleType
 from partwhole.data.dataset import DataSet, SplitName
 from partwhole.data.files import Folder, Include, few, is_image, suffix
 from partwhole.data.formats import arrays, cifar, folders, idx, matlab, norb, npz, table
-from partwhole.data.formats.folder_layout import has_classes, unreadable
+from partwhole.data.formats.folders.layout import has_classes, unreadable
 from partwhole.data.formats.split_names import exact_split, mentioned_split, paired_splits
 from partwhole.errors import InputError
 

@@ -8,20 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from partwhole.data.dataset import SplitName
 from partwhole.data.files import Folder, suffix, tail
 from partwhole.data.formats.split_names import mentioned_split
-from partwhole.data.formats.table_columns import Entry
+from partwhole.data.formats.table.columns import Entry
 from partwhole.errors import InputError
-
-if TYPE_CHECKING:
-    from partwhole.data.dataset import SplitName
 
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 
-def locate(table: Path, entries: list[Entry], split: "SplitName") -> list[str]:
+def locate(table: Path, entries: list[Entry], split: SplitName) -> list[str]:
     """The file of each entry. All must exist."""
     paths = [posixpath.normpath(entry.path.replace("\\", "/")) for entry in entries]
     # An absolute path from another machine may lose the folders that all of them share, but none that tells two apart.
@@ -70,7 +67,7 @@ def _respeller() -> Callable[[str], str]:
     return lambda path: str(respelled(Path(path)))
 
 
-def _search(table: Path, entries: list[Entry], paths: list[str], split: "SplitName") -> list[str]:
+def _search(table: Path, entries: list[Entry], paths: list[str], split: SplitName) -> list[str]:
     """Tables often leave out the folder that the images are in, or their suffix."""
     by_tail = defaultdict(list)
     depths = {path.count("/") + 1 for path in paths}

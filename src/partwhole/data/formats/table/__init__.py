@@ -6,8 +6,8 @@ from pathlib import Path
 
 from partwhole.data.dataset import DataSet, Loose, SplitName
 from partwhole.data.files import Include, matching, require_match
-from partwhole.data.formats.table_columns import Entry, read_entries
-from partwhole.data.formats.table_paths import locate
+from partwhole.data.formats.table.columns import Entry, read_entries
+from partwhole.data.formats.table.paths import locate
 from partwhole.data.labels import Labelled, assemble, class_key
 from partwhole.errors import InputError
 

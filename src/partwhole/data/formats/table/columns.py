@@ -4,16 +4,14 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from partwhole.data.dataset import SplitName
 from partwhole.data.files import few, is_image
 from partwhole.data.formats.split_names import SPLIT_WORDS, exact_split, mentioned_split
-from partwhole.data.formats.table_cells import read_cells
-from partwhole.data.formats.table_labels import flag, read_labels
+from partwhole.data.formats.table.cells import read_cells
+from partwhole.data.formats.table.labels import flag, read_labels
 from partwhole.errors import InputError
-
-if TYPE_CHECKING:
-    from partwhole.data.dataset import SplitName
 
 # Headings in lower case without punctuation. The second of a pair counts only where the first is absent.
 _PATHS = (r"(image|img|photo|picture|file)(file)?(path|name)?s?|paths?", r"(image|img|file)?id|name")
@@ -30,7 +28,7 @@ class Entry(NamedTuple):
     line: int
     path: str
     labels: tuple[str, ...] | None  # None where the cell is empty, which is not the same as a row of zeros
-    split: "SplitName | None"
+    split: SplitName | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +120,7 @@ def _holds_splits(column: _Column) -> bool:
     return "train" in splits and splits != {"train", None}  # A column of vehicles has trains, too.
 
 
-def _split(table: Path, line: int, cell: str) -> "SplitName | None":
+def _split(table: Path, line: int, cell: str) -> SplitName | None:
     if cell and not exact_split(cell):
         raise InputError(
             f"Line {line} of {table} has the split {cell!r}; write train, val or test, or rename that column."

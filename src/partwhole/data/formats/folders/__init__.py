@@ -7,7 +7,7 @@ from pathlib import Path
 
 from partwhole.data.dataset import SPLITS, DataSet, Loose, SplitName, unlabelled
 from partwhole.data.files import Folder, Include, few, is_image, matching, require_match, suffix
-from partwhole.data.formats.folder_layout import MASK_FOLDERS, PHOTO_FOLDERS, Classes, find_classes, unreadable
+from partwhole.data.formats.folders.layout import MASK_FOLDERS, PHOTO_FOLDERS, Classes, find_classes, unreadable
 from partwhole.data.formats.split_names import exact_split, paired_splits
 from partwhole.data.labels import Labelled, assemble
 from partwhole.errors import InputError
@@ -26,8 +26,8 @@ def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> 
     notes: list[str] = []
     found = {}
     layout = find_classes(root, notes)
-    for split in filter(layout.__contains__, splits):
-        folder, classes = layout[split]
+    wanted = {split: layout[split] for split in splits if split in layout}
+    for split, (folder, classes) in wanted.items():
         if not classes and split == "train":
             raise _no_classes(folder)
         if not classes:
@@ -37,10 +37,11 @@ def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> 
             raise _empty_class(empty)
         paths = [path for files in images.values() for path in files]
         found[split] = Labelled(Loose(paths), [(name,) for name, files in images.items() for _ in files], paths)
+    by_split = [classes for _, classes in wanted.values()]
     if not include:
-        notes += _doubts([layout[split][1] for split in found])
-    if found:
-        notes += _twins(layout[next(iter(found))][1], include)
+        notes += _doubts([folder for classes in by_split for folder in classes.values()])
+    if by_split:
+        notes += _twins(by_split[0], include)
     return assemble(str(root.path), LAYOUT, found, notes=notes)
 
 
@@ -53,20 +54,21 @@ def read_any(root: Folder, splits: tuple[SplitName, ...], include: Include = ())
             return whole if splits == SPLITS else read(root, splits, include)
 
     folder = root
-    while len(filled := [child for child in folder.folders if child.images]) == 1 and filled[0].images == root.images:
-        folder = filled[0]
-    paired, found = paired_splits(child.name for child in filled), dict[SplitName, list[str]]()
-    for child in filled:
+    while len(folder.image_folders) == 1 and folder.image_folders[0].images == root.images:
+        folder = folder.image_folders[0]
+    paired = paired_splits(child.name for child in folder.image_folders)
+    found: dict[SplitName, list[str]] = {}
+    for child in folder.image_folders:
         found.setdefault(paired.get(child.name) or exact_split(child.name) or "train", []).extend(child.images)
     found.setdefault("train", []).extend(filter(is_image, folder.files))
     chosen = {split: paths for split in splits if (paths := matching(found.get(split, []), include))}
     train, validation, test = (unlabelled(Loose(chosen[s]), chosen[s]) if s in chosen else None for s in SPLITS)
-    notes = () if include else tuple(_doubts([{"": root}]))
+    notes = () if include else tuple(_doubts([root]))
     return DataSet(str(root.path), (), train, test, validation, "a folder of images", notes)
 
 
 def _no_classes(folder: Folder) -> InputError:
-    if not (inside := [child.name for child in folder.folders if child.images]):
+    if not (inside := [child.name for child in folder.image_folders]):
         return InputError(
             f"{folder.path} holds images ({len(folder.images):,}) but no class folders; put the images of each class "
             "in a folder of its own, or give a CSV table of their paths and labels, or train the model glom on them."
@@ -92,8 +94,7 @@ def _empty_class(empty: list[Folder]) -> InputError:
     )
 
 
-def _doubts(splits: list[Classes]) -> Iterator[str]:
-    folders = [folder for classes in splits for folder in classes.values()]
+def _doubts(folders: list[Folder]) -> Iterator[str]:
     if others := [file for folder in folders for file in unreadable(folder)]:
         yield (
             f"Pictures in a format that Pillow cannot read are left out: {len(others):,}, such as {others[0]}; "

@@ -22,16 +22,17 @@ def find_classes(root: Folder, notes: list[str]) -> dict[SplitName, tuple[Folder
         return _splits_inside_classes(root) or {"train": (root, _classes(root, notes))}
     _note_loose(root, notes)
     # A split may have one class only, and that must not be taken for a wrapper.
-    known = {class_key(child.name) for split in splits.values() if len(_filled(split)) > 1 for child in split.folders}
+    of_several = [split for split in splits.values() if len(split.image_folders) > 1]
+    known = {class_key(child.name) for split in of_several for child in split.folders}
     inner = {name: _unwrapped(folder, notes, known, within_split=True) for name, folder in splits.items()}
     return {name: (folder, _classes(folder, notes, known, within_split=True)) for name, folder in inner.items()}
 
 
 def has_classes(folder: Folder) -> bool:
     """Whether several folders directly in it look like classes, or like splits of classes."""
-    filled = _filled(folder)
+    filled = folder.image_folders
     if splits := _named_splits(folder):
-        return len(filled) > 1 and any(len(_filled(child)) > 1 for child in splits)
+        return len(filled) > 1 and any(len(child.image_folders) > 1 for child in splits)
     return len(filled) > 1 and not _are_kinds_of_file(filled)
 
 
@@ -41,13 +42,9 @@ def unreadable(folder: Folder) -> list[str]:
     return sorted(file for file in others if suffix(file) in _OTHER_PICTURES)
 
 
-def _filled(folder: Folder) -> list[Folder]:
-    return [child for child in folder.folders if child.images]
-
-
 def _unwrapped(folder: Folder, notes: list[str], known: Collection[str] = (), within_split: bool = False) -> Folder:
     """Go down while one folder holds all the folders of images. Folders of annotations or code may lie beside it."""
-    while len(filled := _filled(folder)) == 1 and _filled(only := filled[0]):
+    while len(folder.image_folders) == 1 and (only := folder.image_folders[0]).image_folders:
         beside = [child for child in folder.folders if child is not only]
         is_class = class_key(only.name) in known or any(not child.all_files or unreadable(child) for child in beside)
         is_split = not within_split and mentioned_split(only.name)
@@ -62,17 +59,17 @@ def _unwrapped(folder: Folder, notes: list[str], known: Collection[str] = (), wi
 
 
 def _named_splits(folder: Folder) -> dict[Folder, SplitName]:
-    """None where a name such as `train` or `valid` is more likely a class."""
-    filled = _filled(folder)
+    """Empty where a name such as `train` or `valid` is more likely a class."""
+    filled = folder.image_folders
     paired = paired_splits(child.name for child in filled)
     named = {child: split for child in filled if (split := paired.get(child.name) or mentioned_split(child.name))}
     all_are_named = len(named) == len(filled) and len(set(named.values())) > 1
-    return named if paired or all_are_named or any(map(_filled, named)) else {}
+    return named if paired or all_are_named or any(child.image_folders for child in named) else {}
 
 
 def _split_folders(root: Folder, notes: list[str]) -> dict[SplitName, Folder]:
     named = _named_splits(root)
-    if named and (others := [child.name for child in _filled(root) if child not in named]):
+    if named and (others := [child.name for child in root.image_folders if child not in named]):
         names = few(child.name for child in named)
         if not paired_splits(child.name for child in named):
             raise InputError(
@@ -96,12 +93,13 @@ def _one_each(named: dict[Folder, SplitName]) -> dict[SplitName, Folder]:
 
 def _splits_inside_classes(root: Folder) -> dict[SplitName, tuple[Folder, Classes]]:
     """Such as `cats/train` and `cats/test`."""
-    divided = [folder for folder in root.folders if paired_splits(child.name for child in _filled(folder))]
-    if not divided or _are_kinds_of_file(_filled(root)):
+    divided = [folder for folder in root.folders if paired_splits(child.name for child in folder.image_folders)]
+    if not divided or _are_kinds_of_file(root.image_folders):
         return {}
     found: dict[SplitName, tuple[Folder, Classes]] = {"train": (root, {})}
     for folder in root.folders:
-        flat = {child: split for child in folder.folders if not _filled(child) and (split := exact_split(child.name))}
+        leaves = [child for child in folder.folders if not child.image_folders]
+        flat = {child: split for child in leaves if (split := exact_split(child.name))}
         if sum(len(child.images) for child in flat) < len(folder.images):
             raise InputError(
                 f"{root.path} holds {few(f.name for f in root.folders)}, and {divided[0].name} has splits of its own, "
@@ -117,7 +115,7 @@ def _splits_inside_classes(root: Folder) -> dict[SplitName, tuple[Folder, Classe
 
 
 def _classes(folder: Folder, notes: list[str], known: Collection[str] = (), within_split: bool = False) -> Classes:
-    filled = _filled(folder)
+    filled = folder.image_folders
     if not filled or _are_kinds_of_file(filled):
         return {}
     if len(filled) == 1 and mentioned_split(filled[0].name) and class_key(filled[0].name) not in known:

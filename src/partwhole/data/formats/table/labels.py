@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 
-from partwhole.data.formats.table_cells import unquoted
+from partwhole.data.formats.table.cells import unquoted
 from partwhole.data.labels import class_key
 from partwhole.errors import InputError
 
@@ -16,15 +17,15 @@ _LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^;|,]+)""")
 Meanings = dict[str, tuple[str, ...] | None]  # None for a cell with no label, which is not the same as a row of zeros
 
 
-def read_labels(owner: object, lines: Mapping[str, int], separator: str, notes: list[str]) -> Meanings:
+def read_labels(table: Path, lines: Mapping[str, int], separator: str, notes: list[str]) -> Meanings:
     """The classes that each cell means. `lines` has the first line on which each is found."""
-    if masks := _masks(owner, lines):
-        notes.append(f"The lists of 0 and 1 in {owner} are read as marking the classes 0, 1 and so on by position.")
+    if masks := _masks(table, lines):
+        notes.append(f"The lists of 0 and 1 in {table} are read as marking the classes 0, 1 and so on by position.")
         return {cell: masks.get(cell) for cell in lines}
     commas = sorted((cell for cell in lines if "," in cell), key=lines.__getitem__)
     if commas and all(re.fullmatch(r"-?\d+,\d+" if separator == ";" else r"\d+,0", cell) for cell in commas):
         raise InputError(
-            f"Line {lines[commas[0]]} of {owner} has the label {commas[0]!r}, which could be one number or two "
+            f"Line {lines[commas[0]]} of {table} has the label {commas[0]!r}, which could be one number or two "
             "labels; write whole numbers or names, and separate labels with |."
         )
 
@@ -36,7 +37,7 @@ def read_labels(owner: object, lines: Mapping[str, int], separator: str, notes: 
     names = {name for found in meanings.values() for name in found}
     doubts = [name for name in names if "," in name or (" " in name and not names.isdisjoint(name.split()))]
     if doubts:
-        notes.append(f"{min(doubts)!r} in {owner} is read as one class; if it is several, separate them with ; or |.")
+        notes.append(f"{min(doubts)!r} in {table} is read as one class; if it is several, separate them with ; or |.")
     return {cell: found or None for cell, found in meanings.items()}
 
 
@@ -45,7 +46,7 @@ def flag(cell: str) -> bool | None:
     return _FLAGS.get(_whole(cell).lower())
 
 
-def _masks(owner: object, lines: Mapping[str, int]) -> Meanings:
+def _masks(table: Path, lines: Mapping[str, int]) -> Meanings:
     """Empty unless the cells are like `[1, 0, 0]`, `[1. 0. 0.]` or `1 0 0`."""
     masks = {cell: list(map(flag, re.findall(r"[^][()\s,;|]+", cell))) for cell in lines if cell not in _MISSING}
     if not masks or any(None in mask for mask in masks.values()):
@@ -58,7 +59,7 @@ def _masks(owner: object, lines: Mapping[str, int]) -> Meanings:
         return {}
     if odd:
         raise InputError(
-            f"Line {lines[odd[0]]} of {owner} has {odd[0]!r}, beside lists of {length} zeros and ones; give every row "
+            f"Line {lines[odd[0]]} of {table} has {odd[0]!r}, beside lists of {length} zeros and ones; give every row "
             "a 0 or 1 for each class."
         )
     return {cell: tuple(str(k) for k, is_set in enumerate(mask) if is_set) for cell, mask in masks.items()}
