@@ -99,6 +99,13 @@ def test_mistakes(path, contents, complaint):
         npz.read(path, SPLITS)
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_counts_that_differ_name_both_keys(path, labelled):
+    np.savez(path, x=IMAGES, y=LABELS[1:])
+    with pytest.raises(InputError, match=r"npz\[x\] has 7 images but .*npz\[y\] has 6 labels"):
+        npz.read(path, SPLITS, labelled)
+
+
 @pytest.mark.parametrize(("count", "complaint"), [(10**6, "more than it can hold"), (10**12, "64 GiB")])
 def test_a_declared_size_is_refused_from_the_header(path, count, complaint):
     np.savez(path, y=LABELS)
