@@ -9,8 +9,8 @@ from pathlib import Path
 import platformdirs
 
 from partwhole.data.dataset import DataSet, Split, SplitName
-from partwhole.data.formats import cifar
-from partwhole.data.formats.idx import CONTENTS, LAYOUT, Content, find_idx, read_split, usual_name, verify
+from partwhole.data.formats import cifar, idx
+from partwhole.data.formats.idx import Content, usual_name
 from partwhole.errors import InputError
 
 TIMEOUT_SECONDS = 20.0
@@ -81,8 +81,8 @@ def data_folder() -> Path:
 
 
 def missing_files(name: str) -> list[tuple[SplitName, Content]]:
-    roles = [(split, content) for split, checksums in PUBLISHED[name].sha256.items() for content in checksums]
-    return [role for role in roles if not find_idx(data_folder() / name, *role)]
+    found = {split: idx.find_files(data_folder() / name, split) for split in PUBLISHED[name].sha256}
+    return [(split, content) for split, paths in found.items() for content, copies in paths.items() if not copies]
 
 
 def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
@@ -92,40 +92,41 @@ def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
     missing = missing_files(name)
     if any(split in splits for split, _ in missing):
         # The whole set at once, so that a later evaluation works offline.
-        _download_all(name, folder, missing)
+        _download_idx(name, folder, missing)
     found = {}
     for split, checksums in published.sha256.items():
         if split in splits:
-            paths = {content: find_idx(folder, split, content) for content in CONTENTS}
-            found[split] = Split(*read_split(folder, split, paths, checksums))
-    return DataSet(name, published.classes, found.get("train"), found.get("test"), layout=LAYOUT)
+            found[split] = Split(*idx.read_split(folder, split, idx.find_files(folder, split), checksums))
+    return DataSet(name, published.classes, found.get("train"), found.get("test"), layout=idx.LAYOUT)
 
 
 def open_cifar10(splits: tuple[SplitName, ...]) -> DataSet:
     """Read the binary batches in `$PARTWHOLE_DATA/cifar10`, after downloading them if there is no such folder."""
-    import pooch
-
     if not (folder := data_folder() / "cifar10").exists():
-        print(f"Downloading CIFAR-10 to {folder}", file=sys.stderr)
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".download-", dir=folder.parent) as scratch:
-                fetch = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
-                files = pooch.retrieve(
-                    CIFAR10_URL, CIFAR10_HASH, path=scratch, processor=pooch.Untar(), downloader=fetch
-                )
-                Path(files[0]).parent.replace(folder)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"cifar10 could not be downloaded intact ({type(error).__name__}); try again when online, or fetch "
-                f"{CIFAR10_URL} and put its batches in {folder}."
-            ) from error
+        _download_cifar10(folder)
     if not cifar.matches(folder):
         raise InputError(f"{folder} holds no CIFAR-10 batches; put data_batch_1.bin and the rest there, or remove it.")
     return replace(cifar.read(folder, splits), source="cifar10")
 
 
-def _download_all(name: str, folder: Path, missing: list[tuple[SplitName, Content]]) -> None:
+def _download_cifar10(folder: Path) -> None:
+    import pooch  # Slow to import, and needed once.
+
+    print(f"Downloading CIFAR-10 to {folder}", file=sys.stderr)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder.parent) as scratch:
+            fetch = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+            files = pooch.retrieve(CIFAR10_URL, CIFAR10_HASH, path=scratch, processor=pooch.Untar(), downloader=fetch)
+            Path(files[0]).parent.replace(folder)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cifar10 could not be downloaded intact ({type(error).__name__}); try again when online, or fetch "
+            f"{CIFAR10_URL} and put its batches in {folder}."
+        ) from error
+
+
+def _download_idx(name: str, folder: Path, missing: list[tuple[SplitName, Content]]) -> None:
     published = PUBLISHED[name]
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -150,14 +151,14 @@ def _download_all(name: str, folder: Path, missing: list[tuple[SplitName, Conten
 
 def _download(mirrors: tuple[str, ...], path: Path, content: Content, sha256: str) -> str | None:
     """Fetch `path` from the first mirror that has it intact, or return why none did."""
-    import pooch  # Slow to import, and needed once.
+    import pooch
 
     failure = "no mirror delivered it"
     for mirror in mirrors:
         try:
             # Not pooch.retrieve, whose checksum is of the compressed bytes.
             pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(mirror + path.name, str(path), None)
-            verify(path, content, sha256)
+            idx.verify(path, content, sha256)
         except InputError:
             failure = f"{mirror}{path.name} arrived damaged"
         except OSError as error:

@@ -23,8 +23,7 @@ def open_file(path: Path, splits: tuple[SplitName, ...], include: Include, label
         raise InputError(f"{path} is an archive; unpack it first, and give the folder.")
     for reader in _ARRAY_FORMATS:
         if reader.matches(path):
-            refuse_include(include, path)
-            return _read(reader, path, splits, labelled)
+            return _read_arrays(reader, path, splits, include, labelled)
     if is_image(path.name):
         wanted = "a folder of images for each class" if labelled else "the images"
         raise InputError(f"{path} is a single image; give the folder that has {wanted}.")
@@ -33,30 +32,25 @@ def open_file(path: Path, splits: tuple[SplitName, ...], include: Include, label
 
 def open_folder(path: Path, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:
     root = folder = Folder(path)
+    read_images = folders.read if labelled else folders.read_any
     while True:
         tables = [Path(file) for file in folder.files if suffix(file) in table.SUFFIXES]
-        if data := _read_arrays(folder, tables, splits, include, labelled):
-            break
+        if reader := _array_reader(folder, tables):
+            return _noting(tables, folder, _read_arrays(reader, folder.path, splits, include, labelled))
         try:
             if chosen := _choose_tables(folder, tables):
-                data = table.read(folder.path, chosen, splits, include)
-                tables = [file for file in tables if file not in chosen.values()]
-                break
+                unread = [file for file in tables if file not in chosen.values()]
+                return _noting(unread, folder, table.read(folder.path, chosen, splits, include))
         except InputError as error:
             if not labelled and root.images:  # such as a log or a table of metadata
-                data = folders.read_any(root, splits, include)
                 break
             raise InputError(f"{str(error).removesuffix('.')}{_way_to_classes(folder, tables)}.") from error
         if len(inside := [child for child in folder.folders if child.all_files]) != 1:
-            if not root.images:
-                raise _nothing_to_read(root)
-            data = (folders.read if labelled else folders.read_any)(root, splits, include)
             break
         folder = inside[0]
-    if not tables:
-        return data
-    note = f"{folder.path} is read as {data.layout}, without {few(file.name for file in tables)}"
-    return replace(data, notes=(*data.notes, f"{note}; give a table's own path to read it instead."))
+    if not root.images:
+        raise _nothing_to_read(root)
+    return _noting(tables, folder, read_images(root, splits, include))
 
 
 def refuse_include(include: Include, owner: object) -> None:
@@ -64,9 +58,14 @@ def refuse_include(include: Include, owner: object) -> None:
         raise InputError(f"--include picks image files by name, but {owner} has no such files; leave it out.")
 
 
-def _read_arrays(
-    folder: Folder, tables: list[Path], splits: tuple[SplitName, ...], include: Include, labelled: bool
-) -> DataSet | None:
+def _noting(unread: list[Path], folder: Folder, data: DataSet) -> DataSet:
+    if not unread:
+        return data
+    note = f"{folder.path} is read as {data.layout}, without {few(file.name for file in unread)}"
+    return replace(data, notes=(*data.notes, f"{note}; give a table's own path to read it instead."))
+
+
+def _array_reader(folder: Folder, tables: list[Path]) -> ModuleType | None:
     if not (readers := [reader for reader in _ARRAY_FORMATS if reader.matches(folder.path)]):
         return None
     layouts = [reader.LAYOUT for reader in readers]
@@ -81,11 +80,13 @@ def _read_arrays(
             f"{folder.path} holds more than one kind of data ({', '.join(layouts)}); give the path of the file that "
             f"you mean{way_out}."
         )
-    refuse_include(include, folder.path)
-    return _read(readers[0], folder.path, splits, labelled)
+    return readers[0]
 
 
-def _read(reader: ModuleType, path: Path, splits: tuple[SplitName, ...], labelled: bool) -> DataSet:
+def _read_arrays(
+    reader: ModuleType, path: Path, splits: tuple[SplitName, ...], include: Include, labelled: bool
+) -> DataSet:
+    refuse_include(include, path)
     return npz.read(path, splits, labelled) if reader is npz else reader.read(path, splits)
 
 
@@ -100,16 +101,17 @@ def _way_to_classes(folder: Folder, obstacles: list[Path]) -> str:
 
 
 def _choose_tables(folder: Folder, tables: list[Path]) -> dict[SplitName, Path]:
-    """None where the folder is to be read as class folders."""
+    """Empty where the folder is to be read as class folders."""
     paired = paired_splits(file.stem for file in tables)
     named = [(split, file) for file in tables if (split := paired.get(file.stem) or exact_split(file.stem))]
-    if not tables or (has_classes(folder) and "train" not in dict(named)):
+    by_split = dict(named)
+    if not tables or (has_classes(folder) and "train" not in by_split):
         return {}
     if len(tables) == 1:
         return {mentioned_split(tables[0].stem) or "train": tables[0]}
     # Beside labels.csv, a test.csv does not say where the training images are.
-    if len(dict(named)) == len(named) and ("train" in dict(named) or len(named) == len(tables)):
-        return dict(named)
+    if len(by_split) == len(named) and ("train" in by_split or len(named) == len(tables)):
+        return by_split
     raise InputError(
         f"{folder.path} holds several tables ({few(file.name for file in tables)}); give the path of the one that "
         "you mean, or name them train.csv, val.csv and test.csv."

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,10 +21,15 @@ from partwhole.errors import InputError
 Content = Literal["images", "labels"]
 
 LAYOUT = "idx files"
-CONTENTS: tuple[Content, ...] = ("images", "labels")
 _MAGIC: dict[Content, bytes] = {"images": b"\0\0\x08\x03", "labels": b"\0\0\x08\x01"}
 _SPLIT_WORDS: dict[str, SplitName] = {**SPLIT_WORDS, "t10k": "test"}
 _NAME = re.compile(r"(?:(.*)[-_.])?(images|labels)[-_.]idx\d[-_.]ubyte(?:\.gz)?", re.IGNORECASE)
+
+
+class _Name(NamedTuple):
+    prefix: str  # such as "emnist-digits-train"
+    content: Content
+    split: SplitName | None
 
 
 def matches(path: Path) -> bool:
@@ -32,18 +37,18 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, splits: tuple[SplitName, ...]) -> DataSet:
-    folder, prefix = path, None
+    folder, given = path, None
     if not path.is_dir():
         folder = path.parent.parent if _NAME.fullmatch(path.parent.name) else path.parent
-        prefix = _parts(path)[0]
-        splits = tuple(split for split in splits if split == (_named_split(path) or "train"))
+        given = _name(path)
+        splits = tuple(split for split in splits if split == (given.split or "train"))
 
     found: dict[SplitName, Labelled] = {}
     sizes: dict[Path, str] = {}
     for split in splits:
-        paths = {content: find_idx(folder, split, content, prefix) for content in CONTENTS}
-        if prefix is not None:
-            paths["images" if _parts(path)[1] == "images" else "labels"] = [path]
+        paths = find_files(folder, split, given.prefix if given else None)
+        if given:
+            paths[given.content] = [path]
         if any(paths.values()):
             images, labels = read_split(folder, split, paths)
             found[split] = Labelled(images, arrays.label_names(labels.numpy(), path))
@@ -73,19 +78,19 @@ def read_split(
                     f"{copies[0]} and {other} differ, and either could be the {split} {content}; "
                     "keep only one of them in the folder."
                 )
-    images, labels = (_chunks(paths[content][0], content, sha256[content] if sha256 else None) for content in CONTENTS)
+    images, labels = (_chunks(paths[content][0], content, sha256[content] if sha256 else None) for content in _MAGIC)
     found = spool(images), torch.cat(list(labels)).long()
     arrays.check_counts(paths["images"][0], len(found[0]), paths["labels"][0], len(found[1]))
     return found
 
 
-def find_idx(folder: Path, split: SplitName, content: Content, prefix: str | None = None) -> list[Path]:
-    """Every file in `folder` whose name says that it holds `content` for `split`. None is opened."""
-    files = [path for path in _files(folder) if prefix in (None, _parts(path)[0])]
-    chosen = [path for path in files if _named_split(path) == split]
+def find_files(folder: Path, split: SplitName, prefix: str | None = None) -> dict[Content, list[Path]]:
+    """The files in `folder` whose names say that they hold the images or the labels of `split`. None is opened."""
+    names = {path: name for path in _files(folder) if prefix in (None, (name := _name(path)).prefix)}
+    chosen = [path for path, name in names.items() if name.split == split]
     if split == "train" and not chosen:
-        chosen = [path for path in files if _named_split(path) is None]
-    return [path for path in chosen if _parts(path)[1] == content]
+        chosen = [path for path, name in names.items() if name.split is None]
+    return {content: [path for path in chosen if names[path].content == content] for content in _MAGIC}
 
 
 def verify(path: Path, content: Content, sha256: str) -> None:
@@ -105,17 +110,12 @@ def _files(path: Path) -> list[Path]:
     return [file for entry in named for file in arrays.entries(entry) if _NAME.fullmatch(file.name)]
 
 
-def _parts(path: Path) -> tuple[str, ...]:
-    """("emnist-digits-train", "images"), for example."""
-    name = _NAME.fullmatch(path.name.lower())
-    if name is None:
+def _name(path: Path) -> _Name:
+    if not (name := _NAME.fullmatch(path.name.lower())):
         raise InputError(f"{path} is not named as an idx file; name it like {usual_name('train', 'images')}.")
-    return name.groups("")
-
-
-def _named_split(path: Path) -> SplitName | None:
-    words = reversed(re.split("[-_.]", _parts(path)[0]))
-    return next(filter(None, (_SPLIT_WORDS.get(word) for word in words)), None)
+    prefix, content = name.groups("")
+    splits = [_SPLIT_WORDS[word] for word in re.split("[-_.]", prefix) if word in _SPLIT_WORDS]
+    return _Name(prefix, "images" if content == "images" else "labels", splits[-1] if splits else None)
 
 
 def _chunks(path: Path, content: Content, sha256: str | None) -> Iterator[Tensor]:

@@ -32,7 +32,6 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, splits: tuple[SplitName, ...]) -> DataSet:
-    folder = path if path.is_dir() else path.parent
     found = {}
     for split in splits:
         stems = sorted({name[1] for name in _names(path) if SPLIT_WORDS[name[2].lower()] == split})
@@ -42,7 +41,7 @@ def read(path: Path, splits: tuple[SplitName, ...]) -> DataSet:
                 "or give the path of one -dat.mat file."
             )
         if stems:
-            found[split] = _read_split(*(_find(path, folder, stems[0], kind) for kind in ("dat", "cat", "info")))
+            found[split] = _read_split(path, stems[0])
     return assemble(str(path), LAYOUT, found, order=CLASSES)
 
 
@@ -50,19 +49,18 @@ def _names(path: Path) -> list[re.Match[str]]:
     return [name for entry in arrays.entries(path) if (name := _NAME.fullmatch(entry.name))]
 
 
-def _find(given: Path, folder: Path, stem: str, kind: str) -> Path | None:
-    """The file that was given, or else the unzipped one before the gzipped one."""
-    for name in (*_names(given), *_names(folder)):
-        if (name[1].lower(), name[3].lower()) == (stem.lower(), kind):
-            return folder / name[0]
-    if kind == "info":
-        return None
-    content = "images" if kind == "dat" else "labels"
-    raise InputError(f"{folder} has no {content} for {stem}; put {stem}-{kind}.mat, gzipped or not, in that folder.")
-
-
-def _read_split(images_path: Path | None, labels_path: Path | None, info_path: Path | None) -> Labelled:
-    assert images_path and labels_path
+def _read_split(given: Path, stem: str) -> Labelled:
+    folder = given if given.is_dir() else given.parent
+    paths: dict[str, Path] = {}
+    for name in (*_names(given), *_names(folder)):  # The file that was given first, and unzipped before gzipped.
+        if name[1].lower() == stem.lower():
+            paths.setdefault(name[3].lower(), folder / name[0])
+    for kind, content in (("dat", "images"), ("cat", "labels")):
+        if kind not in paths:
+            raise InputError(
+                f"{folder} has no {content} for {stem}; put {stem}-{kind}.mat, gzipped or not, in that folder."
+            )
+    images_path, labels_path = paths["dat"], paths["cat"]
     labels = np.concatenate(list(_chunks(labels_path, "labels")))
     if len(unknown := labels[(labels < 0) | (labels >= len(CLASSES))]):
         raise InputError(
@@ -71,13 +69,12 @@ def _read_split(images_path: Path | None, labels_path: Path | None, info_path: P
         )
     images = spool(arrays.as_images(chunk, images_path) for chunk in _chunks(images_path, "images"))
     arrays.check_counts(images_path, len(images), labels_path, len(labels))
-    return Labelled(images, arrays.label_names(np.array(CLASSES)[labels], labels_path), views=_views(info_path, labels))
+    views = _views(paths["info"], labels) if "info" in paths else None
+    return Labelled(images, arrays.label_names(np.array(CLASSES)[labels], labels_path), views=views)
 
 
-def _views(path: Path | None, labels: np.ndarray) -> Tensor | None:
+def _views(path: Path, labels: np.ndarray) -> Tensor:
     """A toy under another lighting counts as another object, so that two views differ only in viewpoint."""
-    if path is None:
-        return None
     info = np.concatenate(list(_chunks(path, "views")))
     if info.shape != (len(labels), 4):
         raise InputError(
