@@ -198,6 +198,18 @@ def test_a_corrupt_item_is_named_and_left_out(image):
     assert "left out: 1, item 1 (bad.png is junk)" in data.notes[0]
 
 
+@pytest.mark.parametrize("item", [IMAGES[0], PAIRS[0]])
+def test_the_first_item_may_be_corrupt_where_labels_are_optional(item):
+    data = python.read(Items([OSError("bad.png is junk"), item]), SPLITS, labelled=False)
+    assert (data.train.names, data.train.has_labels) == (["item 1"], item is PAIRS[0])
+    assert "left out: 1, item 0 (bad.png is junk)" in data.notes[0]
+
+
+def test_items_that_are_numbers_are_an_input_error_where_labels_are_optional():
+    with pytest.raises(InputError, match="item of type int"):
+        python.read(Items([1, 2]), SPLITS, labelled=False)
+
+
 def test_an_item_that_fails_later_is_an_input_error():
     items = Items([(Image.new("L", (6, 5)), 0)])
     images = read(items).train.images

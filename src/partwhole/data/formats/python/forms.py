@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence, Sized
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,17 @@ from torch.utils.data import Dataset, IterableDataset
 
 from partwhole.data.dataset import Source
 from partwhole.data.files import is_image
+from partwhole.data.formats.python.datasets import DAMAGE
 from partwhole.data.formats.python.items import LABEL_KEYS
 from partwhole.errors import InputError
 
 
 def is_bare(data: Any) -> bool:
     """Whether it holds images alone."""
-    if isinstance(data, Dataset):
-        if not isinstance(data, Sized) or isinstance(data, IterableDataset) or not len(data):
-            return False
-        item = data[0]
-        if isinstance(item, Mapping):
-            return not any(key in item for key in LABEL_KEYS)
-        return _is_an_image(item) or len(item) == 1
+    if isinstance(data, Dataset) and isinstance(data, Sized) and not isinstance(data, IterableDataset):
+        for key in range(len(data)):
+            with suppress(*DAMAGE):  # The first item that can be read decides.
+                return _lacks_a_label(data[key])
     if isinstance(data, tuple | list):
         # Images beside a row of zeros and ones for each would pass for two images.
         is_pair = len(data) == 2 and getattr(data[0], "ndim", 0) > getattr(data[1], "ndim", math.inf)
@@ -44,6 +43,12 @@ def are_pairs(data: Sequence[Any], owner: str) -> bool:
             "{'train': (x_train, y_train), 'test': (x_test, y_test)}."
         )
     return True
+
+
+def _lacks_a_label(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        return not any(key in item for key in LABEL_KEYS)
+    return _is_an_image(item) or _length(item) == 1
 
 
 def _length(value: Any) -> int:
