@@ -29,7 +29,7 @@ patches = patches - patches.mean((0, 1, 2))
 components = patches @ torch.pca_lowrank(patches.flatten(0, 2), COMPONENTS)[2]
 features = (255 * (components / components.std()).sigmoid()).byte().movedim(3, 1)
 
-data = DataSet("", (), unlabelled(features[SHOWN:]), None)
+data = DataSet("", (), train=unlabelled(features[SHOWN:]))
 run = partwhole.train(data, model="glom", epochs=20, out=out.with_suffix(""), model_options={"sight": 1})
 trees = [run.model.parse(image / 255) for image in features[:SHOWN]]
 rows = {level.name: [tree.levels[k].labels for tree in trees] for k, level in enumerate(trees[0].levels)}

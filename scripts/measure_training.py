@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import partwhole
-from partwhole.cli.train import keep_freed_memory
+from partwhole.cli.machine import keep_freed_memory
 from partwhole.data import make_figures
 from partwhole.training.keeper import Keeper
 

@@ -67,7 +67,7 @@ def made_up_mnist(monkeypatch):
         return Split(images, labels)
 
     monkeypatch.setattr(digits, "mnist", mnist)
-    both = DataSet("mnist", tuple("0123456789"), mnist("train"), mnist("test"))
+    both = DataSet("mnist", tuple("0123456789"), train=mnist("train"), test=mnist("test"))
     monkeypatch.setitem(named._OPENERS, "mnist", lambda splits: both)
 
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from partwhole.errors import BackendError, DivergedError, InputError
 
 if TYPE_CHECKING:
-    from partwhole import data, nn, ops
+    from partwhole import data, nn, ops, parsing
     from partwhole.evaluation import Prediction, evaluate, predict
     from partwhole.models import create_model
+    from partwhole.models.base import Model
     from partwhole.ops.backends import backend
     from partwhole.parsing import ParseTree
     from partwhole.storage import export, load, save
@@ -19,6 +20,7 @@ __all__ = [
     "BackendError",
     "DivergedError",
     "InputError",
+    "Model",
     "ParseTree",
     "Prediction",
     "Run",
@@ -30,12 +32,14 @@ __all__ = [
     "load",
     "nn",
     "ops",
+    "parsing",
     "predict",
     "save",
     "train",
 ]
 
 _HOMES = {
+    "Model": "models.base",
     "ParseTree": "parsing",
     "Prediction": "evaluation",
     "Run": "training",

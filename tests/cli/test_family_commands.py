@@ -72,10 +72,12 @@ def test_a_shift_autoencoder_learns_from_unlabelled_images_to_move_them(cli, tmp
 
 def test_views_make_a_viewpoint_autoencoder_and_nothing_else_does(cli, bars, tmp_path):
     split = make_solids(size=10).split()
-    data = DataSet("", tuple("abcde"), split.take((split.labels < 4).nonzero()[:, 0]), split)
+    data = DataSet("", tuple("abcde"), train=split.take((split.labels < 4).nonzero()[:, 0]), test=split)
     run = partwhole.train(data, model=AUTOENCODER[1], epochs=12, out="run", model_options={"capsules": 6}, quiet=True)
     report = partwhole.evaluate(run.folder, data, quiet=True)
-    assert run.model.config.motion == "viewpoint" and max(report["per_class"][name] for name in "ae") < 0.8
+    assert (
+        run.model.config.motion == "viewpoint" and max(report["per_class"][name]["error_ratio"] for name in "ae") < 0.8
+    )
     assert cli("transform", "run", "run/example.png", "--azimuth", 40, "--out", "turned.png").status == 0
     assert Image.open("turned.png").size == (20, 10)
     assert "more than any in training" in cli("transform", "run", "turned.png", "--azimuth", 90, "--out", "far.png").err

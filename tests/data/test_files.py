@@ -1,6 +1,6 @@
 import pytest
 
-from partwhole.data import find_images
+from partwhole.data.files import find_images
 from partwhole.errors import InputError
 
 

@@ -68,7 +68,7 @@ def test_large_routing_matches_the_reference_and_repeats_its_bits(sizes):
     "op",
     [
         lambda *both: ops.attention_routing(*both, return_couplings=True),
-        lambda *both: ops.early_exit_routing(*both, tolerance=0.01, return_couplings=True)[:2],
+        lambda *both: ops.early_exit_routing(*both, tolerance=0.01, return_couplings=True),
         lambda *both: ops.dynamic_routing(*both, 2, return_couplings=True)[1],
     ],
     ids=["attention", "early exit", "couplings alone"],

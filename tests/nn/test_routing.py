@@ -53,7 +53,7 @@ def test_attention_is_each_votes_agreement_with_all_the_votes_for_its_parent():
 def test_each_sample_stops_when_its_own_couplings_settle():
     children, weight = torch.randn(12, 20, 4) * torch.logspace(-1.5, 0.3, 12).view(-1, 1, 1), torch.randn(20, 3, 6, 4)
     parents, couplings, used = ops.early_exit_routing(
-        children.requires_grad_(), weight, 6, tolerance=0.05, return_couplings=True
+        children.requires_grad_(), weight, 6, tolerance=0.05, return_couplings=True, return_iterations=True
     )
     by_count = [ops.dynamic_routing(children, weight, count, return_couplings=True) for count in range(1, 7)]
     moves = torch.stack([pair[1] for pair in by_count]).diff(dim=0).abs().sum(3).mean(2) / 2

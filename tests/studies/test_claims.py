@@ -14,7 +14,7 @@ from partwhole.training import session
 def few_solids():
     views = torch.cartesian_prod(torch.arange(5), torch.tensor([0, 180]), torch.tensor([30, 60]))
     split = Split(torch.rand(len(views), 2, 32, 32), views[:, 0], views=views)
-    return DataSet("solids", tuple("abcde"), split, split)
+    return DataSet("solids", tuple("abcde"), train=split, test=split)
 
 
 @pytest.fixture(scope="module")

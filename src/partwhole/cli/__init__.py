@@ -8,7 +8,7 @@ import typer
 
 import partwhole
 from partwhole.cli import evaluate, explore, export, images, machine, study, train, transform
-from partwhole.cli.printing import complain, warn
+from partwhole.cli.printing import tell, warn
 
 app = typer.Typer(
     add_completion=False,
@@ -53,8 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = warn
             app(arguments, prog_name="partwhole")
     except (partwhole.InputError, OSError) as error:
-        complain(error)
+        tell(error)
         sys.exit(2)
     except partwhole.DivergedError as error:
-        complain(error)
+        tell(error)
         sys.exit(1)

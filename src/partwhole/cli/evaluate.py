@@ -13,10 +13,10 @@ from partwhole.cli.printing import (
     JsonFlag,
     RunArgument,
     StepsOption,
-    complain,
     print_fields,
     print_json,
     shown,
+    tell,
 )
 
 
@@ -39,9 +39,9 @@ def evaluate(
     if as_json:
         print_json(report)
     else:
-        (_print_islands if "islands" in report else _print_motions if "slope" in report else _print_report)(report)
+        {"classes": _print_classes, "islands": _print_islands, "motions": _print_motions}[report["task"]](report)
     for picture in report["pictures"]:
-        complain(picture, "Picture")
+        tell(picture, "Picture")
 
 
 def _scored(report: dict[str, Any]) -> str:
@@ -70,7 +70,7 @@ def _print_islands(report: dict[str, Any]) -> None:
 
 
 def _print_motions(report: dict[str, Any]) -> None:
-    ratios = {shown(name): ratio for name, ratio in report["per_class"].items()}
+    ratios = {shown(name): row["error_ratio"] for name, row in report["per_class"].items()}
     if report["upper_error_ratio"] is not None:
         ratios["the second level"] = report["upper_error_ratio"]
     print_fields(
@@ -85,7 +85,7 @@ def _print_motions(report: dict[str, Any]) -> None:
     )
 
 
-def _print_report(report: dict[str, Any]) -> None:
+def _print_classes(report: dict[str, Any]) -> None:
     print_fields(
         {
             "data": _scored(report),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from partwhole.cli.printing import DeviceOption, complain
+from partwhole.cli.printing import DeviceOption, tell
 
 
 def explore(
@@ -22,7 +22,7 @@ def explore(
 
     def announce(address: str) -> None:
         print(address, flush=True)
-        complain("press Ctrl-C to stop.", "Serving the explorer")
+        tell("press Ctrl-C to stop.", "Serving the explorer")
 
     with contextlib.suppress(KeyboardInterrupt):
         serve(runs or (), port, device, browser, announce)

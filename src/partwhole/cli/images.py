@@ -18,9 +18,9 @@ from partwhole.cli.printing import (
     JsonFlag,
     RunArgument,
     StepsOption,
-    complain,
     print_json,
     shown,
+    tell,
     warn,
 )
 
@@ -92,7 +92,7 @@ def parse(
         else:
             print(f"{shown(path)}\n{textwrap.indent(str(tree), '  ')}")
         for picture in drawer.write(Path(path), parse_pictures(model, image, tree, steps)) if drawer else ():
-            complain(picture, "Picture")
+            tell(picture, "Picture")
 
 
 def _readable(results: Iterable[T]) -> Iterator[T]:
@@ -102,13 +102,13 @@ def _readable(results: Iterable[T]) -> Iterator[T]:
         total += 1
         if result.error:
             failures += 1
-            complain(result.error)
+            tell(result.error)
             continue
         if result.warning:
             warn(result.warning)
         yield result
     if failures and total > 1:
-        complain(f"{failures:,} of {total:,} images could not be read.")
+        tell(f"{failures:,} of {total:,} images could not be read.")
     if failures:
         raise typer.Exit(2)
 

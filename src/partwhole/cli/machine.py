@@ -1,5 +1,7 @@
-"""`bench` and `doctor`."""
+"""`bench` and `doctor`, and what the commands that train ask of the machine."""
 
+import ctypes
+import platform
 import sys
 from typing import Annotated
 
@@ -50,3 +52,14 @@ def doctor(as_json: JsonFlag = False) -> None:
                 for key, value in machine.items()
             }
         )
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each step's tensors to the system, and faulting them back in slows training by half.
+
+    The setting is process-wide, so the command makes it and the library does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)

@@ -39,10 +39,10 @@ def print_fields(fields: dict[str, object]) -> None:
         print(f"{name:{width}}  {value}")
 
 
-def complain(message: object, kind: str = "Error") -> None:
+def tell(message: object, kind: str = "Error") -> None:
     print(f"{kind}: {message}", file=sys.stderr)
 
 
 def warn(message: object, *_: object, **__: object) -> None:
     """Also fit to be `warnings.showwarning`."""
-    complain(message, "Warning")
+    tell(message, "Warning")

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import partwhole
-from partwhole.cli.printing import DeviceOption, complain
-from partwhole.cli.train import keep_freed_memory
+from partwhole.cli.machine import keep_freed_memory
+from partwhole.cli.printing import DeviceOption, tell
 
 
 def study(
@@ -43,4 +43,4 @@ def study(
         STUDIES[name], out.expanduser(), effort=effort, seeds=seeds, only=only or (), data=data, device=device
     )
     print((folder / "results.md").read_text("utf-8"))
-    complain(folder, "Results")
+    tell(folder, "Results")

@@ -1,10 +1,8 @@
 """`train`."""
 
 import contextlib
-import ctypes
 import json
 import os
-import platform
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import partwhole
+from partwhole.cli.machine import keep_freed_memory
 from partwhole.cli.printing import DATA_HELP, IncludeOption
 
 
@@ -99,14 +98,3 @@ def _setting(text: str, flag: str) -> tuple[str, object]:
     with contextlib.suppress(ValueError):  # what is not JSON is text
         return key, json.loads(value)
     return key, value
-
-
-def keep_freed_memory() -> None:
-    """By default glibc returns each step's tensors to the system, and faulting them back in slows training by half.
-
-    The setting is process-wide, so the command makes it and the library does not.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(most_mappings, 0)

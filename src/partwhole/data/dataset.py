@@ -1,7 +1,7 @@
 """Labelled images, and the validation split."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -90,9 +90,10 @@ class DataSet:
 
     source: str  # `open_data(source)` opens it again. Empty for data from Python
     classes: tuple[str, ...]  # what labels index; none if no split has labels
-    train: Split | None
-    test: Split | None
+    _: KW_ONLY
+    train: Split | None = None
     validation: Split | None = None
+    test: Split | None = None
     layout: str = "images"  # how they were kept, such as "class folders"
     notes: tuple[str, ...] = ()  # what the user should know of how they were read
     others: Mapping[str, Split] = field(default_factory=dict)  # further splits to score, by name

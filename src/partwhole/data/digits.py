@@ -94,7 +94,9 @@ def open_digits(name: str, splits: tuple[SplitName, ...]) -> DataSet:
             found[split] = affine_mnist(digits, seed, distorted=split == "test", copies=2 if split == "train" else 1)
     train, validation, test = (found.get(split) for split in SPLITS)
     notes = (_TRANSFER_NOTE,) if name == "affine-mnist" and train else ()
-    return DataSet(name, PUBLISHED["mnist"].classes, train, test, validation, layout="generated", notes=notes)
+    return DataSet(
+        name, PUBLISHED["mnist"].classes, train=train, validation=validation, test=test, layout="generated", notes=notes
+    )
 
 
 def source_digits(split: SplitName) -> Split:

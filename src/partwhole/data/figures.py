@@ -97,7 +97,7 @@ def open_figures(splits: tuple[SplitName, ...]) -> DataSet:
         count, seed = _COUNTS_AND_SEEDS[split]
         figures = make_figures(count, seed=seed)
         found[split] = Split(figures.images, figures.labels)
-    return DataSet("figures", FIGURE_CLASSES, found.get("train"), found.get("test"), layout="generated")
+    return DataSet("figures", FIGURE_CLASSES, train=found.get("train"), test=found.get("test"), layout="generated")
 
 
 def choose_whole_poses(

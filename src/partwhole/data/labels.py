@@ -66,7 +66,9 @@ def assemble(
     }
     classes = tuple(usual[key] for key in keys)
     train, validation, test = (splits.get(name) for name in ("train", "validation", "test"))
-    return DataSet(source, classes, train, test, validation, layout, (*notes, *respelled))
+    return DataSet(
+        source, classes, train=train, validation=validation, test=test, layout=layout, notes=(*notes, *respelled)
+    )
 
 
 def class_key(label: str) -> str:

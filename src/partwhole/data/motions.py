@@ -52,9 +52,9 @@ def flat_motion(shift: tuple[float, float] = (0, 0), rotation: float = 0, scale:
     return torch.tensor([[cos, -sin, shift[0]], [sin, cos, shift[1]], [0, 0, 1]])
 
 
-def view_motion(azimuth: float = 0, elevation: float = 0, start: float = 50) -> Tensor:
-    """The camera moves round and up by so many degrees, from the elevation `start`."""
-    before, after = camera(torch.tensor([0, azimuth]), torch.tensor([start, start + elevation]))
+def view_motion(azimuth: float = 0, elevation: float = 0, from_elevation: float = 50) -> Tensor:
+    """The camera moves round and up by so many degrees."""
+    before, after = camera(torch.tensor([0, azimuth]), from_elevation + torch.tensor([0, elevation]))
     return after @ before.T
 
 

@@ -63,14 +63,17 @@ def open_data(
 def _fitted(found: DataSet, shape: Shape) -> DataSet:
     if len(shape) != 3 or not 1 <= min(shape) <= max(shape) <= MAX_SIDE:
         raise InputError(f"image_shape is {shape}; give (channels, height, width), each from 1 to {MAX_SIDE:,}.")
-    splits = found.splits
+    splits = found.splits | dict(found.others)
     white = survey(next(iter(splits.values()))).white if splits else None
     ready: dict[str, Any] = {}
     for name, split in splits.items():
+        if sizes := {tuple(mask.shape[1:]) for mask in split.masks.values()} - {tuple(shape[1:])}:
+            raise InputError(f"The {name} masks have the size {min(sizes)}, and are not resized; keep to that size.")
         ready[name], errors = Preprocessing(resize="pad", white=white).prepare(split, (shape[0], shape[1], shape[2]))
         for error in errors:
             warnings.warn(f"An image is left out. {error}", stacklevel=3)
-    return replace(found, **ready)
+    others = {name: ready.pop(name) for name in found.others}
+    return replace(found, **ready, others=others)
 
 
 def _opened(source: object, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:

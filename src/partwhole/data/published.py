@@ -97,7 +97,7 @@ def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
     for split, checksums in published.sha256.items():
         if split in splits:
             found[split] = Split(*idx.read_split(folder, split, idx.find_files(folder, split), checksums))
-    return DataSet(name, published.classes, found.get("train"), found.get("test"), layout=idx.LAYOUT)
+    return DataSet(name, published.classes, train=found.get("train"), test=found.get("test"), layout=idx.LAYOUT)
 
 
 def open_cifar10(splits: tuple[SplitName, ...]) -> DataSet:

@@ -61,9 +61,9 @@ def open_scenes(name: str, splits: tuple[SplitName, ...]) -> DataSet:
     return DataSet(
         name,
         (),
-        train() if "train" in splits else None,
-        test() if "test" in splits else None,
-        validation() if "validation" in splits else None,
+        train=train() if "train" in splits else None,
+        test=test() if "test" in splits else None,
+        validation=validation() if "validation" in splits else None,
         layout="generated",
         others={split: make() for split, make in makers.items() if "test" in splits},
     )

@@ -66,7 +66,7 @@ def open_solids(splits: tuple[SplitName, ...]) -> DataSet:
     train, validation, test = (
         make_solids(some).split() if name in splits else None for name, some in _INSTANCES.items()
     )
-    return DataSet("solids", SOLID_CLASSES, train, test, validation, layout="generated")
+    return DataSet("solids", SOLID_CLASSES, train=train, validation=validation, test=test, layout="generated")
 
 
 def camera(azimuths: Tensor, elevations: Tensor) -> Tensor:

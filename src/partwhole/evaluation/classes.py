@@ -18,6 +18,7 @@ from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.runtime.team import Team
 
+NAME = "classes"
 _MISTAKES = 24
 _INSPECTED = 200
 _LEAST_LIFE = 0.01  # a presence's standard deviation

@@ -22,6 +22,12 @@ def appraised(model: Classifies, images: Tensor) -> tuple[Tensor, Sequence[float
     return scores, errors.tolist()
 
 
+def is_unfamiliar(model: Model, image: Tensor, scores: Tensor, error: float | None) -> bool | None:
+    """None if the model has no bounds to go by."""
+    is_outside = None if model.familiar is None else model.familiar.excludes(float(scores.max()), error)
+    return model.preprocessing.is_blank(image) or is_outside
+
+
 def familiar_bounds(model: Model, train: Split, validation: Split | None) -> Familiar | None:
     """From held-out images, helped by training ones where those are few. Each bound lets about 99% through."""
     if not isinstance(model, Classifies):

@@ -11,7 +11,8 @@ from torch import Tensor
 from partwhole.data import Split, hold_out
 from partwhole.data.dataset import TRUTHS, even_sample, sample
 from partwhole.evaluation import metrics
-from partwhole.evaluation.splits import Chosen, ready_for
+from partwhole.evaluation.preparation import ready_for
+from partwhole.evaluation.splits import Chosen
 from partwhole.models.abilities import Settles, Settling
 from partwhole.models.base import Model
 from partwhole.parsing import ParseTree
@@ -19,6 +20,7 @@ from partwhole.runtime.display import Display
 from partwhole.runtime.randomness import seeded
 from partwhole.runtime.team import Team
 
+NAME = "islands"
 # Numbers of images: for each epoch's loss and its islands; for a report without masks; for the probe; for a picture.
 _MEASURED, _PARSED, _COUNTED, _PROBED, _SHOWN = 128, 16, 200, 5000, 8
 _COLUMNS_AT_ONCE = 2**15

@@ -16,6 +16,7 @@ from partwhole.runtime.display import Display
 from partwhole.runtime.randomness import seeded
 from partwhole.runtime.team import Team
 
+NAME = "motions"
 _SCORED, _MEASURED = 4000, 512  # pairs: for a report, and for each epoch
 _AT_ONCE = 256
 _ACTIVE = 0.25  # of the highest mean presence, above which a capsule is active
@@ -82,7 +83,9 @@ def _report(model: Model, split: Split, classes: Sequence[str], most: int) -> di
         "error": float(both[0].mean()),
         "copy_error": float(both[1].mean()),
         "error_ratio": _ratio(both.sum(1)),
-        "per_class": {name: _ratio(both[:, labels == k].sum(1)) for k, name in enumerate(classes) if k in labels},
+        "per_class": {
+            name: {"error_ratio": _ratio(both[:, labels == k].sum(1))} for k, name in enumerate(classes) if k in labels
+        },
         "upper_error_ratio": _ratio(torch.stack(uppers).sum(0)) if uppers else None,
         "active_capsules": len(slopes),
         "slope": float(slopes.median()),

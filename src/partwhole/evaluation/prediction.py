@@ -14,16 +14,17 @@ from torch import Tensor
 
 from partwhole.data.dataset import Source
 from partwhole.data.files import Include, find_images
-from partwhole.data.images import UNNAMED, glance
+from partwhole.data.images import UNNAMED
 from partwhole.data.labels import names_of
 from partwhole.data.preprocessing import batched, tried
 from partwhole.errors import InputError
 from partwhole.evaluation.batches import batch_size
-from partwhole.evaluation.familiarity import appraised
+from partwhole.evaluation.familiarity import appraised, is_unfamiliar
 from partwhole.models import require
 from partwhole.models.abilities import Classifies, decisions
 from partwhole.models.base import Model
 from partwhole.storage import run_folder
+from partwhole.storage.run_folder import RunName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ class Reading(NamedTuple):
 
 
 def predict(
-    run: str | Path | Model, images: Source | Iterable[Source], *, include: Include = (), device: str = "auto"
+    run: RunName | Model, images: Source | Iterable[Source], *, include: Include = (), device: str = "auto"
 ) -> list[Prediction]:
     """One prediction for each image, in order, after the run's own preprocessing.
 
@@ -83,13 +84,10 @@ def read_batches(model: Model, sources: Sequence[Source]) -> Iterator[list[Readi
         source, numbered = sources[index], f"Image {index}"
         path = str(source) if isinstance(source, str | Path) else None
         try:
-            shape = model.shape_for(size := glance(source)[0]) if model.takes_any_size else model.config.image_shape
-            image, oddity = model.preprocessing.read_stranger(source, shape)
-            if model.takes_any_size and model.preprocessing.unscaled and shape[1:] != size:
-                oddity = "is too large to keep its size, and was shrunk to {}×{}".format(*shape[1:])
+            image, oddity = model.read_stranger(source)
         except InputError as error:
             return Reading(path, None, error=str(error).replace(UNNAMED, numbered, 1))
-        return Reading(path, image.to(model.device), oddity and f"{path or numbered} {oddity}.")
+        return Reading(path, image, oddity and f"{path or numbered} {oddity}.")
 
     return batched(tried(read, len(sources)), batch_size(model))  # type: ignore[arg-type]
 
@@ -105,14 +103,12 @@ def predict_each(model: Model, sources: Sequence[Source]) -> Iterator[Prediction
                 yield Prediction(path=path, error=error)
                 continue
             scores, misfit = next(answers)
-            bounds = model.familiar
-            is_outside = None if bounds is None else bounds.excludes(float(scores.max()), misfit)
             yield Prediction(
                 path=path,
                 label=model.classes[int(scores.argmax())],
                 labels=tuple(names_of(decisions(scores[None], model.multi_label)[0], model.classes)),
                 scores=dict(zip(model.classes, scores.tolist(), strict=True)),
                 reconstruction_error=misfit,
-                unfamiliar=model.preprocessing.is_blank(image) or is_outside,
+                unfamiliar=is_unfamiliar(model, image, scores, misfit),
                 warning=warning,
             )

@@ -1,21 +1,18 @@
-"""Finding the images on which a run is scored, and making them ready for its model."""
+"""Finding the images on which a run is scored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data import DataSet, Split, hold_out, open_data
-from partwhole.data.dataset import SPLITS, Loose, even_sample
+from partwhole.data.dataset import SPLITS, even_sample
 from partwhole.data.files import Include
-from partwhole.data.fingerprints import fingerprints
 from partwhole.data.labels import class_key
-from partwhole.data.preprocessing import Preprocessing, Shape
-from partwhole.data.survey import survey
 from partwhole.errors import InputError
+from partwhole.evaluation.preparation import ready_for
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.storage import run_folder
@@ -31,69 +28,26 @@ class Chosen:
     others: Mapping[str, Split]  # to score beside it
 
 
-def choose(run: str | Path, model: Model, data: object, split: str | None, include: Include, *, alone: bool) -> Chosen:
-    """With `alone`, no other split is read unless it must be."""
-    found, name, splits = _splits(run_folder.read_config(run), run, data, split, include, model.needs_labels, alone)
+def choose(
+    config: RunConfig, run: str, model: Model, data: object, split: str | None, include: Include, *, alone: bool
+) -> Chosen:
+    """With `alone`, no other split is read unless it must be. `run` names the model in messages."""
+    found, name, splits = _splits(config, run, data, split, include, model.needs_labels, alone)
     scored = _relabelled(splits[name], found, model, run) if model.needs_labels else splits[name]
     train = None if name in ("all", "train") else splits.get("train")
     return Chosen(found, name, scored, train, found.others if split is None else {})
 
 
-def default_split(run: str | Path, model: Model, most: int, display: Display) -> tuple[str, Split]:
+def default_split(run: str, model: Model, most: int, display: Display) -> tuple[str, Split]:
     """The name of the split that `evaluate` would score, and at most so many of its images, ready for the model."""
-    chosen = choose(run, model, None, None, (), alone=True)
+    chosen = choose(run_folder.read_config(run), run, model, None, None, (), alone=True)
     some = chosen.split.take(indices := even_sample(chosen.split, most).sort().values)
     names = some.names or [f"Image {index}" for index in indices.tolist()]
     return chosen.name, ready_for(model, replace(some, names=names), chosen.name, display)
 
 
-def ready_for(model: Model, split: Split, name: str, display: Display) -> Split:
-    shape = model.config.image_shape
-    if isinstance(split.images, Loose):
-        if model.takes_any_size and len(sizes := survey(split).sizes) == 1:
-            shape = model.shape_for(*sizes)
-    elif (size := tuple(split.images.shape[2:])) != (shape := model.shape_for(size))[1:]:
-        if split.masks and ("hidden" in split.masks or size[0] * shape[2] != size[1] * shape[1]):
-            raise InputError(
-                "The {} masks are {}×{}, and would not fit the model's {}×{}; train on images of their size.".format(
-                    name, *size, *shape[1:]
-                )
-            )
-        display.say("These images of {}×{} are resized to the model's {}×{}.".format(*size, *shape[1:]))
-    if not (ready := prepared({name: split}, model.preprocessing, shape, display).get(name)):
-        raise InputError(f"None of the {name} images can be read; give other data.")
-    return ready
-
-
-def prepared(
-    splits: dict[str, Split], preprocessing: Preprocessing, shape: Shape, display: Display
-) -> dict[str, Split]:
-    """Those of `splits` that have a readable image. Each other image is named."""
-    ready, errors, total = {}, [], sum(map(len, splits.values()))
-    with display.counting("Reading the images", total) as advance:
-        for name, split in splits.items():
-            readable, failures = preprocessing.prepare(split, shape, advance)
-            errors += failures
-            if readable:
-                ready[name] = readable
-    for error in errors:
-        display.warn(str(error))
-    if errors:
-        display.warn(f"{len(errors):,} of {total:,} images could not be read, and are left out.")
-    return ready
-
-
-def warn_of_copies(split: Split, name: str, known: Tensor, display: Display) -> None:
-    if len(copies := torch.isin(fingerprints(split), known).nonzero()[:, 0]):
-        example = split.names[int(copies[0])] if split.names else f"number {int(copies[0])}"
-        display.warn(
-            f"{len(copies):,} of {len(split):,} {name} images, such as {example}, are identical to training images; "
-            "such duplicates flatter the score."
-        )
-
-
 def _splits(
-    config: RunConfig, run: object, data: object, split: str | None, include: Include, labelled: bool, alone: bool
+    config: RunConfig, run: str, data: object, split: str | None, include: Include, labelled: bool, alone: bool
 ) -> tuple[DataSet, str, dict[str, Split]]:
     """The data, the name of the split to score, and the splits that were read: with `alone`, perhaps just that."""
     training = config.training
@@ -130,7 +84,7 @@ def _splits(
     return found, name, splits
 
 
-def _relabelled(split: Split, found: DataSet, model: Model, run: object) -> Split:
+def _relabelled(split: Split, found: DataSet, model: Model, run: str) -> Split:
     """With labels that index the model's classes, matched by name."""
     owner = found.source or "The data"
     if split.is_multi_label and not model.multi_label:

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample, unlabelled
-from partwhole.data.images import glance
 from partwhole.data.labels import named
 from partwhole.data.named import needs_download
 from partwhole.errors import InputError
@@ -62,7 +61,7 @@ class Exhibit:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "upload")).write_bytes(content)
             try:
-                picture, oddity = self.model.preprocessing.read_stranger(path, self.model.shape_for(glance(path)[0]))
+                picture, oddity = self.model.read_stranger(path)
             except InputError as error:
                 raise InputError(
                     str(error).replace(str(path), "The file").partition(" (")[0].rstrip(".") + "."

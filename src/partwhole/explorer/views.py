@@ -10,11 +10,12 @@ from torch.nn import functional
 
 from partwhole.data.motions import MOTIONS, motion_of, trained_ranges
 from partwhole.errors import InputError
-from partwhole.evaluation.familiarity import appraised
+from partwhole.evaluation.familiarity import appraised, is_unfamiliar
 from partwhole.explorer.editing import edited
 from partwhole.explorer.messages import Input, Question
 from partwhole.models.abilities import THRESHOLD, Classifies, Parses, Reconstructs, Routes, Settles, Transforms
 from partwhole.models.base import Model
+from partwhole.models.glom.columns import as_pixels
 
 Answer = dict[str, Any]
 
@@ -61,7 +62,7 @@ def scores(model: Any, image: Tensor, question: Question | None = None) -> Answe
     answer: Answer = {
         "scores": _classes(model, values, order[:_CLASSES].sort().values),
         "present": present.tolist(),
-        "unfamiliar": bool(model.familiar and model.familiar.excludes(float(values.max()), error)),
+        "unfamiliar": bool(is_unfamiliar(model, image, values, error)),
     }
     if isinstance(model, Reconstructs):
         answer["wholes"] = model.decode(model(image[None]).capsules.expand(len(present), -1, -1), present)  # type: ignore[operator]
@@ -154,8 +155,7 @@ def islands(model: Any, image: Tensor, question: Question) -> Answer:
     if question.pixel and all(place < side for place, side in zip(question.pixel, image.shape[1:], strict=True)):
         states = settling.states[0]
         cosines = (states * states[:, question.pixel[0] // patch, question.pixel[1] // patch, None, None]).sum(3)
-        cosines = cosines.repeat_interleave(patch, 1).repeat_interleave(patch, 2)
-        answer["agreement"] = cosines[:, : image.shape[1], : image.shape[2]]
+        answer["agreement"] = as_pixels(cosines, patch, image.shape[1:])
     return answer
 
 

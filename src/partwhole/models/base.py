@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from partwhole.data import Split
 from partwhole.data.dataset import Source
-from partwhole.data.images import glance
+from partwhole.data.images import glance, name_of
 from partwhole.data.preprocessing import Preprocessing
 from partwhole.data.profile import Profile
 from partwhole.fields import Side, Size
@@ -112,8 +113,19 @@ class Model(nn.Module):
         return self.loss(images, targets, progress=progress), None
 
     def read(self, image: Source) -> Tensor:
-        """A file, a Pillow image or an array as the model's input (channels, height, width), on its device."""
-        return self.preprocessing.read(image, self.shape_for(glance(image)[0])).to(self.device)
+        """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), on its device."""
+        pixels, oddity = self.read_stranger(image)
+        if oddity:
+            warnings.warn(f"{name_of(image)} {oddity}.", stacklevel=2)
+        return pixels
+
+    def read_stranger(self, image: Source) -> tuple[Tensor, str | None]:
+        """`read`, and in place of its warning what is odd about the image."""
+        shape = self.shape_for(size := glance(image)[0]) if self.takes_any_size else self.config.image_shape
+        pixels, oddity = self.preprocessing.read_stranger(image, shape)
+        if self.takes_any_size and self.preprocessing.unscaled and shape[1:] != size:
+            oddity = "is too large to keep its size, and was shrunk to {}×{}".format(*shape[1:])
+        return pixels.to(self.device), oddity
 
     def check_images(self, images: Tensor) -> None:
         if not isinstance(images, Tensor):

@@ -154,8 +154,9 @@ class CapsuleClassifier(Classifier):
         return drawn if drawn.shape[2:] == size else functional.interpolate(drawn, size, mode="bilinear")
 
     def reconstruct(self, images: Tensor) -> Tensor:
-        """The images as their longest class capsules draw them."""
-        return self.decode(self(images).capsules)
+        """The images as the capsules of their predicted classes draw them."""
+        scores, capsules = self(images)
+        return self.decode(capsules, decisions(scores, self.multi_label))
 
     def parse(self, image: Tensor, *, threshold: float = 0.5, max_parts: int = 12) -> ParseTree:
         """The class capsules that are present in one image, and the capsules just below that couple to them.
@@ -175,7 +176,7 @@ class CapsuleClassifier(Classifier):
         with self.evaluating(), torch.no_grad():
             children, steps = self.parts(image[None]), list[tuple[Tensor, Tensor]]()
             for count in range(1, self.routed.iterations + 1):
-                parents, couplings, _ = self.routed.route(children, True, count)
+                parents, couplings, _ = self.routed.route(children, return_couplings=True, iterations=count)
                 assert couplings is not None
                 if steps and torch.equal(parents[0], steps[-1][1]):
                     break  # the rule has stopped, or does not iterate

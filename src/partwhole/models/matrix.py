@@ -111,7 +111,8 @@ class Matrix(Classifier):
     def routing(self, image: Tensor) -> Routing:
         with self.evaluating(), torch.no_grad():
             children, last = self._grids(image[None])[0][-2], self.layers[-1]
-            grids, shares = zip(*(last.route(children, True, k + 1) for k in range(last.iterations)), strict=True)
+            rounds = (last.route(children, return_assignments=True, iterations=k + 1) for k in range(last.iterations))
+            grids, shares = zip(*rounds, strict=True)
             weight, offsets = last.matrices(*children.activations.shape[1:3])
             votes = (children.poses.flatten(0, 3)[:, None] @ weight + offsets[:, None]).flatten(2)
         cells = itertools.product(*map(range, children.activations.shape[1:]))
@@ -130,7 +131,7 @@ class Matrix(Classifier):
         self.check_images(images)
         grids, assignments = [self.primary(self.stem(images))], []
         for layer in self.layers:
-            grid, shares = layer.route(grids[-1], return_assignments)
+            grid, shares = layer.route(grids[-1], return_assignments=return_assignments)
             grids.append(grid)
             assignments.append(shares)
         return grids, assignments

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor, nn
@@ -111,7 +111,7 @@ class RoutedCapsules(nn.Module):
             return self.weight
         return (self.weight / self.positions if self.average else self.weight).repeat(self.positions, 1, 1, 1)
 
-    def route(self, children: Tensor, return_couplings: bool = False, iterations: int | None = None) -> Routed:
+    def route(self, children: Tensor, *, return_couplings: bool = False, iterations: int | None = None) -> Routed:
         """All that the rule reports, by default after the layer's own number of iterations."""
         weight = functional.pad(self.matrices(), (0, 0, 0, 0, 0, 1)) if self.none_of_the_above else self.matrices()
         found = self.rule(children, weight, iterations or self.iterations, return_couplings=return_couplings)
@@ -129,7 +129,7 @@ class RoutedCapsules(nn.Module):
     @overload
     def forward(self, children: Tensor, *, return_couplings: Literal[True]) -> tuple[Tensor, Tensor]: ...
     def forward(self, children: Tensor, *, return_couplings: bool = False) -> Tensor | tuple[Tensor, Tensor]:
-        parents, couplings, _ = self.route(children, return_couplings)
+        parents, couplings, _ = self.route(children, return_couplings=return_couplings)
         return (parents, couplings) if return_couplings and couplings is not None else parents
 
     def extra_repr(self) -> str:
@@ -141,7 +141,7 @@ class ConvCapsules(nn.Module):
     """`RoutedCapsules` in a sliding window, so that layers of capsules stack.
 
     Maps (batch, rows, columns, in_types, d_in) to (batch, rows, columns, out_types, d_out). Each window is routed
-    apart. Further keywords are those of `RoutedCapsules`.
+    apart. The keywords are those of `RoutedCapsules`.
     """
 
     def __init__(
@@ -153,7 +153,11 @@ class ConvCapsules(nn.Module):
         kernel_size: int = 3,
         stride: int = 1,
         padding: int = 0,
-        **options: Any,
+        *,
+        iterations: int = 3,
+        routing: str | RoutingRule = "dynamic",
+        none_of_the_above: bool = False,
+        weight_scale: float | None = None,
     ) -> None:
         super().__init__()
         require_positive(in_types=in_types, d_out=d_out, kernel_size=kernel_size, stride=stride)
@@ -161,8 +165,17 @@ class ConvCapsules(nn.Module):
             raise ValueError(f"Expected padding to be at least 0, but received {padding}.")
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.capsule_shape, n_in = (in_types, d_in), kernel_size**2 * in_types
-        scale = _STACKING_GAIN * out_types / math.sqrt(n_in * d_out)
-        self.routed = RoutedCapsules(n_in, d_in, out_types, d_out, **{"weight_scale": scale, **options})
+        scale = weight_scale or _STACKING_GAIN * out_types / math.sqrt(n_in * d_out)
+        self.routed = RoutedCapsules(
+            n_in,
+            d_in,
+            out_types,
+            d_out,
+            iterations,
+            routing=routing,
+            none_of_the_above=none_of_the_above,
+            weight_scale=scale,
+        )
 
     def forward(self, children: Tensor) -> Tensor:
         if children.shape[3:] != self.capsule_shape:

@@ -73,7 +73,7 @@ class MatrixCapsules(nn.Module):
         return self.route(children)[0]
 
     def route(
-        self, children: MatrixGrid, return_assignments: bool = False, iterations: int | None = None
+        self, children: MatrixGrid, *, return_assignments: bool = False, iterations: int | None = None
     ) -> tuple[MatrixGrid, Tensor | None]:
         """Also the assignments (batch, positions, slots, out_types), if they are asked for."""
         shapes = tuple(children.poses.shape), tuple(children.activations.shape)

@@ -26,11 +26,18 @@ def _attention(children: Tensor, weight: Tensor, iterations: int, *, return_coup
     return ops.attention_routing(children, weight, return_couplings=return_couplings)
 
 
+def _early_exit(children: Tensor, weight: Tensor, iterations: int, *, return_couplings: bool) -> Any:
+    """`evaluate` reports how many iterations it took."""
+    return ops.early_exit_routing(
+        children, weight, iterations, return_couplings=return_couplings, return_iterations=return_couplings
+    )
+
+
 _RULES: dict[str, Any] = {
     "dynamic": ops.dynamic_routing,
     "uniform": _uniform,
     "attention": _attention,
-    "early-exit": ops.early_exit_routing,
+    "early-exit": _early_exit,
 }
 _BUILT_IN = tuple(_RULES)
 

@@ -50,7 +50,13 @@ def attention_routing(children: Tensor, weight: Tensor, *, return_couplings: boo
 
 
 def early_exit_routing(
-    children: Tensor, weight: Tensor, iterations: int = 3, *, tolerance: float = 0.1, return_couplings: bool = False
+    children: Tensor,
+    weight: Tensor,
+    iterations: int = 3,
+    *,
+    tolerance: float = 0.1,
+    return_couplings: bool = False,
+    return_iterations: bool = False,
 ) -> Any:
     """`dynamic_routing`, in which a sample stops once its couplings settle.
 
@@ -58,7 +64,7 @@ def early_exit_routing(
     A sample that goes on starts again, so this is faster only while most stop after two iterations. In a trace or on
     a GPU the values are the same, but every sample is computed to the end, since asking which have stopped would wait.
 
-    With `return_couplings`, a third tensor (batch,) has the number of iterations that each sample took.
+    With `return_iterations`, a last tensor (batch,) has the number of iterations that each sample took.
     """
     check_iterations(iterations)
     parents, couplings = dynamic_routing(children, weight, min(iterations, 2), return_couplings=True)
@@ -81,7 +87,8 @@ def early_exit_routing(
         longer, theirs = dynamic_routing(children[active], weight, count, return_couplings=True)
         parents, couplings = parents.index_copy(0, active, longer), couplings.index_copy(0, active, theirs)
         before, latest, used[active] = latest[is_moving], theirs.detach(), count
-    return (parents, couplings, used) if return_couplings else parents
+    extras = [couplings] * return_couplings + [used] * return_iterations
+    return (parents, *extras) if extras else parents
 
 
 def votes(children: Tensor, weight: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ _OPSET = 20
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 
 
-def export(run: str | Path | Model, out: str | Path) -> dict[str, Any]:
+def export(run: run_folder.RunName | Model, out: str | Path) -> dict[str, Any]:
     """Write ONNX with a free batch size. Gives its `inputs`, its `outputs`, and the largest `difference` from PyTorch.
 
     The difference is measured in ONNX Runtime, on other batch sizes than the traced one.

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ from partwhole.storage import hub
 from partwhole.storage.files import make_folder, write_file
 from partwhole.storage.model_card import may_replace, model_card
 from partwhole.storage.run_config import RunConfig
+
+RunName = str | os.PathLike[str]  # a folder, a `Run`, shipped weights, or hf://OWNER/NAME
 
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
 FINGERPRINTS, RESUME, CARD, BOARD = "fingerprints.safetensors", "resume.pt", "README.md", "tensorboard"
@@ -90,7 +93,7 @@ def start_afresh(folder: Path, model: Model, fingerprints: torch.Tensor | None) 
         write_file(folder / FINGERPRINTS, safetensors.torch.save({"train": fingerprints}))
 
 
-def read_fingerprints(run: str | Path) -> torch.Tensor:
+def read_fingerprints(run: RunName) -> torch.Tensor:
     """Those of the training images. They only serve a warning, so a run may lack them."""
     with contextlib.suppress(OSError, KeyError, safetensors.SafetensorError):
         return safetensors.torch.load((locate(run) / FINGERPRINTS).read_bytes())["train"]
@@ -120,7 +123,7 @@ def shipped_names() -> list[str]:
     return sorted(folder.name for folder in SHIPPED.glob("*/"))
 
 
-def locate(run: str | Path) -> Path:
+def locate(run: RunName) -> Path:
     """A run's folder. A name such as `mnist` means the shipped weights, unless a run of that name is here."""
     if isinstance(run, str) and run.startswith(hub.PREFIX):
         read_config(hub.fetched(run, (CONFIG,)))  # before any weights are fetched
@@ -130,17 +133,17 @@ def locate(run: str | Path) -> Path:
     if isinstance(run, str) and run.lower() in shipped_names():
         return SHIPPED / run.lower()
     raise InputError(
-        f"{run} is not a run folder, since it has no {CONFIG}; give one that training made, or the name of shipped "
-        f"weights: {', '.join(shipped_names())}."
+        f"{os.fspath(run)} is not a run folder, since it has no {CONFIG}; give one that training made, or the name "
+        f"of shipped weights: {', '.join(shipped_names())}."
     )
 
 
-def is_borrowed(run: str | Path) -> bool:
+def is_borrowed(run: RunName) -> bool:
     """Whether its folder is the package's or the Hub's, and not one to write in."""
     return str(run).startswith(hub.PREFIX) or locate(run).parent == SHIPPED
 
 
-def read_config(run: str | Path) -> RunConfig:
+def read_config(run: RunName) -> RunConfig:
     path = locate(run) / CONFIG
     try:
         return RunConfig.from_json(path.read_bytes(), path)
@@ -149,7 +152,7 @@ def read_config(run: str | Path) -> RunConfig:
 
 
 @torch.inference_mode(False)  # parsing takes gradients through the weights
-def load(run: str | Path, *, device: str | torch.device = "cpu") -> Model:
+def load(run: RunName, *, device: str | torch.device = "cpu") -> Model:
     """The model of a run folder, in evaluation mode, with its class names in `classes`."""
     config, folder = read_config(run), locate(run)
     with torch.device("meta"):  # allocates nothing, whatever the config asks for, and draws no random numbers

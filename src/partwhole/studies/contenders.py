@@ -53,7 +53,7 @@ def scored_digits(lab: Lab, count: int = 10_000) -> Split:
 
 
 def training_set(train: Split, classes: tuple[str, ...], validation: Split | None = None) -> DataSet:
-    return DataSet("", classes, train, None, validation)
+    return DataSet("", classes, train=train, validation=validation)
 
 
 def users_splits(lab: Lab, own: str) -> tuple[DataSet, Split]:

@@ -24,7 +24,7 @@ def _solids(toys: int, test_toys: int) -> DataSet:
     train, test = (
         make_solids(some).split() for some in (range(toys), range(_FIRST_TEST_TOY, _FIRST_TEST_TOY + test_toys))
     )
-    return DataSet("solids", SOLID_CLASSES, train, test)
+    return DataSet("solids", SOLID_CLASSES, train=train, test=test)
 
 
 def _compared(lab: Lab, models: dict[str, Options]) -> dict[str, Table]:

@@ -16,7 +16,7 @@ from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile, profile
 from partwhole.data.survey import Survey, survey
 from partwhole.errors import InputError
-from partwhole.evaluation.splits import prepared, warn_of_copies
+from partwhole.evaluation.preparation import prepared, warn_of_copies
 from partwhole.fields import MAX_SIDE
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display

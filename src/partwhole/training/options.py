@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -29,9 +30,9 @@ def _sides(size: object) -> object:
     return [*sides, *sides] if len(sides) == 1 else sides
 
 
-Text = Annotated[str, BeforeValidator(lambda value: value if value is None else str(value))]
+Text = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else str(value))]
 Count = Annotated[int, Field(ge=1)]
-Side = Annotated[int, Field(ge=2, le=MAX_SIDE)]
+InputSide = Annotated[int, Field(ge=2, le=MAX_SIDE)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ class Options:
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     include: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
     validation: ShareBelowOne | None = None
-    size: Annotated[tuple[Side, Side], BeforeValidator(_sides)] | None = None
+    size: Annotated[tuple[InputSide, InputSide], BeforeValidator(_sides)] | None = None
     channels: Annotated[int, Field(ge=1, le=4)] | None = None
     resize: Resize = "pad"
     backbone: Text | None = None

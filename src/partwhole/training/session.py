@@ -13,7 +13,7 @@ from partwhole.data import Split
 from partwhole.errors import DivergedError, InputError
 from partwhole.evaluation.batches import encoded
 from partwhole.evaluation.familiarity import familiar_bounds
-from partwhole.evaluation.tasks import draw_run, task_of
+from partwhole.evaluation.tasks import task_of
 from partwhole.fields import validated
 from partwhole.models import model_class
 from partwhole.models.base import Model
@@ -26,9 +26,11 @@ from partwhole.runtime.team import Team
 from partwhole.storage import run_folder
 from partwhole.storage.files import unused_name
 from partwhole.storage.run_config import RunConfig, Training
+from partwhole.storage.run_folder import RunName
 from partwhole.training import fine_tuning, planning, summary
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
 from partwhole.training.checkpoint import Checkpoint, Position
+from partwhole.training.illustration import draw_run
 from partwhole.training.intake import Intake, Rations, take_in
 from partwhole.training.keeper import Keeper, summary_writer
 from partwhole.training.loop import fit
@@ -41,6 +43,10 @@ class Run:
     folder: Path
     model: Model = field(repr=False)  # in evaluation mode
     history: list[dict[str, Any]] = field(repr=False)  # the rows of metrics.jsonl
+
+    def __fspath__(self) -> str:
+        """It stands for its folder, as in `evaluate(run)`."""
+        return str(self.folder)
 
 
 def train(
@@ -69,7 +75,7 @@ def train(
     device: str = "auto",
     precision: str | None = None,
     accumulate: int | None = None,
-    start_from: str | Path | None = None,
+    start_from: RunName | None = None,
     resume: bool = False,
     checkpoint_every: float | None = None,
     tensorboard: bool = False,

@@ -64,7 +64,9 @@ def read_any(root: Folder, splits: tuple[SplitName, ...], include: Include = ())
     chosen = {split: paths for split in splits if (paths := matching(found.get(split, []), include))}
     train, validation, test = (unlabelled(Loose(chosen[s]), chosen[s]) if s in chosen else None for s in SPLITS)
     notes = () if include else tuple(_doubts([root]))
-    return DataSet(str(root.path), (), train, test, validation, "a folder of images", notes)
+    return DataSet(
+        str(root.path), (), train=train, validation=validation, test=test, layout="a folder of images", notes=notes
+    )
 
 
 def _no_classes(folder: Folder) -> InputError:

@@ -1,0 +1,58 @@
+"""Making images ready for a model, and saying what is wrong with them."""
+
+import torch
+from torch import Tensor
+
+from partwhole.data import Split
+from partwhole.data.dataset import Loose
+from partwhole.data.fingerprints import fingerprints
+from partwhole.data.preprocessing import Preprocessing, Shape
+from partwhole.data.survey import survey
+from partwhole.errors import InputError
+from partwhole.models.base import Model
+from partwhole.runtime.display import Display
+
+
+def ready_for(model: Model, split: Split, name: str, display: Display) -> Split:
+    shape = model.config.image_shape
+    if isinstance(split.images, Loose):
+        if model.takes_any_size and len(sizes := survey(split).sizes) == 1:
+            shape = model.shape_for(*sizes)
+    elif (size := tuple(split.images.shape[2:])) != (shape := model.shape_for(size))[1:]:
+        if split.masks and ("hidden" in split.masks or size[0] * shape[2] != size[1] * shape[1]):
+            raise InputError(
+                "The {} masks are {}×{}, and would not fit the model's {}×{}; train on images of their size.".format(
+                    name, *size, *shape[1:]
+                )
+            )
+        display.say("These images of {}×{} are resized to the model's {}×{}.".format(*size, *shape[1:]))
+    if not (ready := prepared({name: split}, model.preprocessing, shape, display).get(name)):
+        raise InputError(f"None of the {name} images can be read; give other data.")
+    return ready
+
+
+def prepared(
+    splits: dict[str, Split], preprocessing: Preprocessing, shape: Shape, display: Display
+) -> dict[str, Split]:
+    """Those of `splits` that have a readable image. Each other image is named."""
+    ready, errors, total = {}, [], sum(map(len, splits.values()))
+    with display.counting("Reading the images", total) as advance:
+        for name, split in splits.items():
+            readable, failures = preprocessing.prepare(split, shape, advance)
+            errors += failures
+            if readable:
+                ready[name] = readable
+    for error in errors:
+        display.warn(str(error))
+    if errors:
+        display.warn(f"{len(errors):,} of {total:,} images could not be read, and are left out.")
+    return ready
+
+
+def warn_of_copies(split: Split, name: str, known: Tensor, display: Display) -> None:
+    if len(copies := torch.isin(fingerprints(split), known).nonzero()[:, 0]):
+        example = split.names[int(copies[0])] if split.names else f"number {int(copies[0])}"
+        display.warn(
+            f"{len(copies):,} of {len(split):,} {name} images, such as {example}, are identical to training images; "
+            "such duplicates flatter the score."
+        )
