@@ -5,7 +5,7 @@ PAGE := src/partwhole/explorer/page
 PRETTIER := npx --yes prettier@3.6.2 --print-width 120 --log-level warn
 TSC := npx --yes --package typescript@5.9.3 tsc
 
-.PHONY: demo test gpu format install
+.PHONY: demo test docs gpu format install
 
 demo: install
 	$(BIN)/partwhole train figures --minutes 1 --out runs/demo --overwrite
@@ -26,6 +26,9 @@ else
 	$(TSC) --project .
 endif
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+docs: install
+	$(BIN)/mkdocs build
 
 # Installs nothing, so it needs no network. BIN is the folder of a Python that has a CUDA build of PyTorch.
 gpu:
