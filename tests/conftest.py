@@ -1,5 +1,7 @@
+import json
 import os
 import signal
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import partwhole
 from partwhole._kernels import native
+from partwhole.cli import main
 from partwhole.data import DataSet, Split, digits, named
 from partwhole.models import MODELS
 from partwhole.training import session
@@ -106,3 +109,24 @@ def photo_run(tmp_path_factory):
     write_class_folders(folder / "data/train")
     write_class_folders(folder / "data/test", (4, 4, 4), seed=50)
     return partwhole.train(folder / "data", out=folder / "run", epochs=15, batch_size=12, device="cpu", quiet=True)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def json_lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as caught:
+            main([str(argument) for argument in arguments])
+        return Outcome(caught.value.code, *capsys.readouterr())
+
+    return call

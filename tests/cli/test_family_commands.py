@@ -39,22 +39,8 @@ def test_a_shift_autoencoder_learns_from_unlabelled_images_to_move_them(cli, tmp
         image[top : top + 6, left : left + 6] = 255
     np.savez("squares.npz", train_images=images)
     fields = "motion=shift capsules=4 upper_capsules=2"
-    assert (
-        cli(
-            "train",
-            "squares.npz",
-            *AUTOENCODER,
-            "--set",
-            fields,
-            "--epochs",
-            70,
-            "--learning-rate",
-            0.01,
-            "--out",
-            "run",
-        ).status
-        == 0
-    )
+    length = ("--epochs", 70, "--learning-rate", 0.01)
+    assert cli("train", "squares.npz", *AUTOENCODER, "--set", fields, *length, "--out", "run").status == 0
     assert {"fields.png", "poses.png", "transformations.png"} <= {path.name for path in (tmp_path / "run").iterdir()}
     (report,) = cli("evaluate", "run", "--json").json_lines()
     assert report["error_ratio"] < 1 / 3 and report["upper_error_ratio"] < 1 / 3 and report["r_squared"] > 0.8
@@ -64,8 +50,9 @@ def test_a_shift_autoencoder_learns_from_unlabelled_images_to_move_them(cli, tmp
     assert cli(*move, "--out", "all.png").status == cli(*move, "--capsule", 0, "--out", "one.png").status == 0
     assert centre("all.png") - centre("square.png") == pytest.approx([-2, 3], abs=0.5)
     assert (tmp_path / "all.png").read_bytes() != (tmp_path / "one.png").read_bytes()
-    for extra, cause in [(("--rotation", 5), "--right, --down"), (("--capsule", 4), "0 to 3"), ((), "overwrite")]:
-        assert cause in cli(*move, *extra, "--out", "all.png").err
+    for extra, cause in [(("--rotation", 5), "--right, --down"), (("--capsule", 4), "0 to 3")]:
+        assert cause in cli(*move, *extra, "--out", "new.png").err
+    assert "overwrite" in cli(*move, "--out", "all.png").err
     assert "matrix" in cli("predict", "run", "square.png").err and "glom" in cli("parse", "run", "square.png").err
     assert "transforming-autoencoder" in cli("transform", "mnist", "square.png", "--out", "new.png").err
 

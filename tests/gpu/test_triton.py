@@ -162,7 +162,7 @@ def test_what_the_kernels_cannot_serve_is_an_error():
 
 def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
     """The interpreter accepts code that the compiler rejects."""
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path), "DISABLE_PTXAS_OPT": "1"}
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py")]
     built = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
     names = ("softmaxes", "sums", "input_grads", "forward", "backward")

@@ -110,5 +110,7 @@ def test_layers(name, use):
 def test_the_default_compiler_gives_the_references_values():
     layer = LAYERS["vectors"]()
     torch.compiler.reset()
+    # Trying each instruction set, and precompiling headers, take longer than the layer itself.
+    options = {"cpp.vec_isa_ok": True, "cpp_cache_precompile_headers": False}
     with torch.no_grad():
-        assert_close([torch.compile(layer, fullgraph=True)(images_of(3))], [layer(images_of(3))])
+        assert_close([torch.compile(layer, fullgraph=True, options=options)(images_of(3))], [layer(images_of(3))])

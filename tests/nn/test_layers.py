@@ -44,7 +44,7 @@ def test_the_layers_train_inside_a_users_network():
 
 
 def test_the_decoder_sees_only_the_chosen_capsule():
-    decoder, capsules = MaskedDecoder(3, 4, (2, 5, 6), hidden=(32,)), torch.randn(2, 3, 4, requires_grad=True)
+    decoder, capsules = MaskedDecoder(3, 4, (2, 5, 6), widths=(32,)), torch.randn(2, 3, 4, requires_grad=True)
     drawn = decoder(capsules, torch.tensor([2, 0]))
     drawn.sum().backward()
     assert drawn.shape == (2, 2, 5, 6)

@@ -1,3 +1,4 @@
+import functools
 import json
 
 import pytest
@@ -54,6 +55,7 @@ def test_generalisation_and_accounting_measure_what_they_name(shipped, tmp_path)
 def test_variants_are_trained_once_each_with_their_own_fields(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
     monkeypatch.setattr(subjects, "training_glyphs", lambda lab, count: subjects.glyphs(lab).images)
+    monkeypatch.setattr(subjects, "glyph_model", functools.partial(subjects.glyph_model, dim=8, width=8, steps=2))
     results_of(tmp_path, "collapse", "ablation")
     configs = [json.loads(path.read_text())["model_config"] for path in tmp_path.glob("runs/*/*/config.json")]
     assert len(configs) == len({json.dumps(config) for config in configs}) == 13

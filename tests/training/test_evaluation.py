@@ -58,3 +58,13 @@ def test_training_images_are_never_scored_unasked(train, tmp_path):
     run = train(write_class_folders(tmp_path / "data"), epochs=1, validation=0)
     with pytest.raises(partwhole.InputError, match="no test or validation split"):
         partwhole.evaluate(run.folder)
+
+
+def test_a_run_its_folder_and_its_model_score_alike(run, bars, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = partwhole.load(run).train()
+    reports = [partwhole.evaluate(each, bars, out="out") for each in (run, run.folder, model)]
+    assert reports[0] == reports[1] == reports[2] and reports[0]["task"] == "classes" and model.training
+    assert partwhole.evaluate(model, bars)["pictures"] == []
+    with pytest.raises(partwhole.InputError, match="The model does not record any training data"):
+        partwhole.evaluate(model)

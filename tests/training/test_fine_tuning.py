@@ -1,6 +1,8 @@
+import shutil
+
 import pytest
 import torch
-from helpers import TINY_FIELDS, bar_image, made_up_profile
+from helpers import TINY_FIELDS, bar_image, made_up_profile, same_weights
 
 import partwhole
 from partwhole.runtime.display import Display
@@ -51,3 +53,10 @@ def test_what_describes_the_data_follows_the_new_data(train, tmp_path, monkeypat
     assert tuned.model.config.ground == (1.0,) and train(light, resume=True, **options).folder == tuned.folder
     partwhole.save(partwhole.create_model("cnn", image_shape=(3, 20, 20), mean=(0.1, 0.2, 0.3)), "colour")
     assert len(train(light, **options | {"start_from": "colour", "channels": 1}).model.config.mean) == 1
+
+
+def test_a_fine_tuned_run_resumes_without_the_run_that_it_started_from(train, tmp_path):
+    options = {"start_from": train(epochs=1, out=tmp_path / "first"), "epochs": 1}
+    tuned = train(**options)
+    shutil.rmtree(tmp_path / "first")
+    assert same_weights(train(resume=True, **options).model, tuned.model)

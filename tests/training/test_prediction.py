@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import noisy_bar
+from helpers import bar_image, noisy_bar
 from PIL import Image
 
 import partwhole
@@ -53,3 +53,10 @@ def test_an_unreadable_image_keeps_its_place(photo_run, tmp_path):
 def test_images_unlike_the_training_ones_are_flagged(photo_run):
     noise = np.random.default_rng(0).integers(0, 256, (30, 40), dtype=np.uint8)
     assert [each.unfamiliar for each in partwhole.predict(photo_run.folder, [CLEAN, noise])] == [False, True]
+
+
+def test_a_model_reads_an_image_as_predict_does():
+    model, inverted = partwhole.load("mnist"), 255 - bar_image(1, 2, size=28)
+    with pytest.warns(UserWarning, match="polarity was inverted") as caught:
+        (expected,), image = partwhole.predict(model, inverted), model.read(inverted)
+    assert len(caught) == 2 and model.classify(image[None])[0].tolist() == list(expected.scores.values())

@@ -21,6 +21,8 @@ JOBS = {
     "timed": {"model_options": TINY, "minutes": 0.02},
     "glom": {"model": "glom", "model_options": TINY_FIELDS["glom"] | {"top_down": 0}, "epochs": 1, "batch_size": 70},
 }
+# Forked workers share these imports, which would take most of the time.
+TORCHRUN = "import partwhole.training, torch._dynamo, torch.distributed.run as torchrun; torchrun.main()"
 SCRIPT = """
 import json, os, sys
 import partwhole
@@ -51,10 +53,18 @@ except partwhole.InputError as error:
 def launched(bars, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     (folder / "script.py").write_text(SCRIPT)
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1", "--local-addr=127.0.0.1"]
+    launcher = [
+        "-c",
+        TORCHRUN,
+        "--start-method=fork",
+        "--run-path",
+        "--nproc-per-node=2",
+        "--max-restarts=1",
+        "--local-addr=127.0.0.1",
+    ]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *launcher, "script.py", bars, json.dumps(JOBS)]
+    command = [sys.executable, *launcher, folder / "script.py", bars, json.dumps(JOBS)]
     done = subprocess.run(command, cwd=folder, env=os.environ | loopback, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     return folder

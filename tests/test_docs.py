@@ -1,0 +1,70 @@
+"""Each page's blocks run in order, as a reader would run them, on few images and for a few steps."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import uvicorn
+from helpers import bar_image, write_class_folders
+from PIL import Image
+
+from partwhole.data import figures, named, scene_sets
+from partwhole.data.dataset import DataSet
+from partwhole.models import MODELS
+from partwhole.nn import routing
+from partwhole.training import session
+from partwhole.training.budget import StepBudget
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
+]
+
+
+@pytest.fixture
+def small(monkeypatch, made_up_mnist):
+    scenes = scene_sets.with_masks(scene_sets.make_glyph_scenes(12))
+    monkeypatch.setitem(
+        named._OPENERS, "glyph-scenes", lambda splits: DataSet("glyph-scenes", (), train=scenes, test=scenes)
+    )
+    monkeypatch.setattr(figures, "_COUNTS_AND_SEEDS", {"train": (40, 1), "test": (10, 2)})
+    monkeypatch.setattr(session, "_budget", lambda *arguments: StepBudget(2))
+    # The `run` fixture covers the other pictures.
+    monkeypatch.setattr(
+        session,
+        "draw_run",
+        lambda folder, model, *rest: Image.new("L", model.config.image_shape[:0:-1]).save(folder / "example.png"),
+    )
+    monkeypatch.setattr(uvicorn.Server, "run", lambda *arguments, **options: None)
+    monkeypatch.setattr("webbrowser.open", lambda address: None)
+    monkeypatch.setattr(routing, "_RULES", dict(routing._RULES))
+    yield
+    MODELS.pop("shallow", None)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_examples_run(page, cli, small, backbone):
+    if page.stem != "tutorial":  # which draws its own
+        for folder in ("photos", "new", "new-photos"):
+            write_class_folders(Path(folder), (4, 4), size=(20, 20))
+        Image.fromarray(bar_image(0, 0)).save("seven.png")
+    names = {"__name__": __name__}
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "python":
+            exec(compile(code, page.name, "exec", dont_inherit=True), names)
+            continue
+        for command in re.findall(r"^partwhole (.*)", code.replace("facebook/dinov2-small", backbone), re.MULTILINE):
+            outcome = cli(*shlex.split(command, comments=True))
+            assert outcome.status == 0, (command, outcome.err)
+
+
+def test_the_manual_builds_and_its_links_lead_somewhere(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    for path, heading in re.findall(r"\]\(([\w/.-]+)(?:#([\w-]+))?\)", (ROOT / "README.md").read_text("utf-8")):
+        assert (ROOT / path).exists(), path
+        assert not heading or f'id="{heading}"' in (tmp_path / Path(path).stem / "index.html").read_text("utf-8")

@@ -1,0 +1,144 @@
+"""What users' programs may rely on. `interface.txt` may gain entries, and never change or lose one."""
+
+import dataclasses
+import inspect
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+
+import partwhole
+from partwhole import benchmarks
+from partwhole.benchmarks import suite
+from partwhole.cli import app
+from partwhole.data import make_glyph_scenes
+from partwhole.data.augment import Augmentation
+from partwhole.data.named import KNOWN_NAMES
+from partwhole.models import MODELS, abilities
+from partwhole.nn import routing
+from partwhole.ops.matrix import MatrixParents
+from partwhole.storage.run_folder import shipped_names
+from partwhole.studies import STUDIES, run_study
+from partwhole.studies.runner import Study
+
+RECORD = Path(__file__).with_name("interface.txt")
+STORED = Path(__file__).with_name("stored") / "version-1"
+MODEL_METHODS = [
+    "forward",
+    "loss",
+    "read",
+    "classify",
+    "parse",
+    "decode",
+    "reconstruct",
+    "settle",
+    "watch",
+    "fill",
+    "read_out",
+    "recognise",
+    "move",
+    "generate",
+]
+METHODS = {
+    "ParseTree": ["roots", "children", "to_dict"],
+    "Split": ["batch", "take"],
+    "Solids": ["split"],
+    "PrimaryCapsules": ["count"],
+    "RoutingRule": ["__call__"],
+}
+KEYED_BY_DATA = {"per_class", "scores", "islands", "ari", "cosine", "others", "tables"}
+
+
+def parameters(function):
+    """Each with its default, and with its place if it can be given by place."""
+    found = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    places = ["" if each.kind == each.KEYWORD_ONLY else f"{place}:" for place, each in enumerate(found, 1)]
+    return [f"{place}{each.replace(annotation=each.empty)}" for place, each in zip(places, found, strict=True)]
+
+
+def described(name, value, methods=()):
+    if inspect.isclass(value) and issubclass(value, Exception):
+        yield name, [value.__base__.__name__]
+    elif value is partwhole.Model or value is partwhole.nn.RoutingRule or isinstance(value, property):
+        yield name, []
+    else:
+        yield name, parameters(value) if callable(value) else list(value)
+    for method in methods:
+        if method in {key for kind in value.__mro__ if "partwhole" in kind.__module__ for key in vars(kind)}:
+            yield from described(f"{name}.{method}", getattr(value, method))
+
+
+def keys(value, path=""):
+    if isinstance(value, list):
+        return {key for item in value for key in keys(item, path)}
+    if not isinstance(value, dict):
+        return set()
+    names = {key: path + ("*" if path[:-1].rpartition(".")[2] in KEYED_BY_DATA else key) for key in value}
+    return {found for key, name in names.items() for found in keys(value[key], f"{name}.") or [name]}
+
+
+def assert_recorded(prefix, found):
+    lines = (line.split("  ") for line in RECORD.read_text("utf-8").splitlines() if line.startswith(prefix))
+    recorded = {(name, item) for name, *items in lines for item in ["", *items]}
+    current = {(prefix + name, item) for name, items in found for item in ["", *items]}
+    assert not recorded - current, "This breaks programs that work with an earlier release."
+    assert not current - recorded, f"This is new: if it is to be public for good, add it to {RECORD.name}."
+
+
+def test_python_names_and_signatures():
+    found = []
+    for module in (partwhole, partwhole.data, partwhole.nn, partwhole.ops, partwhole.parsing):
+        for name in module.__all__:
+            if not inspect.ismodule(value := getattr(module, name)):
+                methods = ["forward", *METHODS.get(name, ())] if inspect.isclass(value) else ()
+                found += described(f"{module.__name__}.{name}", value, methods)
+    for result in (abilities.Classification, abilities.Recognition, abilities.Settling, MatrixParents):
+        found += described(f"result {result.__name__}", result)
+    assert_recorded("python ", found)
+
+
+def test_models_and_their_fields_and_methods():
+    found = []
+    for name, model in MODELS.items():
+        found += [(name, [field.name for field in dataclasses.fields(model.config_class)])]
+        found += list(described(name, model, MODEL_METHODS))[1:]
+    assert_recorded("model ", found)
+
+
+def test_commands_and_flags_and_the_names_that_they_take():
+    main = typer.main.get_command(app)
+    found = [
+        (name, [flag + "..." * each.multiple for each in command.params for flag in each.opts + each.secondary_opts])
+        for name, command in {"partwhole": main, **main.commands}.items()
+    ]
+    names = {"DATA": KNOWN_NAMES, "RUN": shipped_names(), "study NAME": STUDIES, "bench NAME": suite.BENCHMARKS}
+    names |= {"--routing": routing._BUILT_IN, "--augmentation": vars(Augmentation())}
+    assert_recorded("command ", [*found, *names.items()])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_json_keys(cli, run, monkeypatch):
+    scenes, image = make_glyph_scenes(8), run.folder / "example.png"
+    arrays = {"images": scenes.images, "labels": np.arange(8) % 2, "parts": scenes.parts, "wholes": scenes.wholes}
+    np.savez("scenes.npz", test_hidden=scenes.parts == 1, **{f"test_{name}": each for name, each in arrays.items()})
+    np.savez("wrong.npz", test_images=scenes.images, test_labels=np.arange(8) % 3)
+    monkeypatch.setattr(suite, "milliseconds", lambda *steps: [1.0, 2.0])
+    monkeypatch.setattr(benchmarks, "run_benchmarks", lambda names: suite.BENCHMARKS["routing"]())
+    commands = {
+        "evaluate classes": ["evaluate", run.folder, "wrong.npz", "--out", "out"],
+        "evaluate islands": ["evaluate", "glom-glyphs", "scenes.npz"],
+        "evaluate motions": ["evaluate", STORED / "transforming-autoencoder", "scenes.npz", "--out", "out"],
+        "predict": ["predict", run.folder, image],
+        "parse": ["parse", run.folder, image],
+        "export": ["export", STORED / "cnn"],
+        "bench": ["bench"],
+        "doctor": ["doctor"],
+    }
+    values = {name: cli(*arguments, "--json").json_lines() for name, arguments in commands.items()}
+    study = run_study(Study("any", "?", (1, 1), {"one": lambda lab: {"title": {}}}), Path())
+    values["results.json"] = json.loads((study / "results.json").read_bytes())
+    values["metrics.jsonl"] = run.history
+    columns = cli("predict", run.folder, image, "--csv").out.splitlines()[0].split(",")
+    assert_recorded("output ", [*((name, sorted(keys(value))) for name, value in values.items()), ("csv", columns)])
