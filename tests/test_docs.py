@@ -11,6 +11,7 @@ import uvicorn
 from helpers import bar_image, write_class_folders
 from PIL import Image
 
+import partwhole
 from partwhole.data import figures, named, scene_sets
 from partwhole.data.dataset import DataSet
 from partwhole.models import MODELS
@@ -53,6 +54,9 @@ def test_the_examples_run(page, cli, small, backbone):
         for folder in ("photos", "new", "new-photos"):
             write_class_folders(Path(folder), (4, 4), size=(20, 20))
         Image.fromarray(bar_image(0, 0)).save("seven.png")
+    if page.stem == "explorer":
+        for name in ("mine", "cnn"):
+            partwhole.save(partwhole.load("mnist"), f"runs/{name}")
     names = {"__name__": __name__}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

@@ -137,7 +137,7 @@ def test_json_keys(cli, run, monkeypatch):
         "doctor": ["doctor"],
     }
     values = {name: cli(*arguments, "--json").json_lines() for name, arguments in commands.items()}
-    study = run_study(Study("any", "?", (1, 1), {"one": lambda lab: {"title": {}}}), Path())
+    study = run_study(Study("any", "?", (1, 1), {"one": lambda lab: {"title": {"row": {"column": 1.0}}}}), Path())
     values["results.json"] = json.loads((study / "results.json").read_bytes())
     values["metrics.jsonl"] = run.history
     columns = cli("predict", run.folder, image, "--csv").out.splitlines()[0].split(",")
