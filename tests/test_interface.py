@@ -136,7 +136,11 @@ def test_json_keys(cli, run, monkeypatch):
         "bench": ["bench"],
         "doctor": ["doctor"],
     }
-    values = {name: cli(*arguments, "--json").json_lines() for name, arguments in commands.items()}
+    values = {}
+    for name, arguments in commands.items():
+        outcome = cli(*arguments, "--json")
+        assert outcome.status == 0, outcome.err
+        values[name] = outcome.json_lines()
     study = run_study(Study("any", "?", (1, 1), {"one": lambda lab: {"title": {"row": {"column": 1.0}}}}), Path())
     values["results.json"] = json.loads((study / "results.json").read_bytes())
     values["metrics.jsonl"] = run.history

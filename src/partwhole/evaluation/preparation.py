@@ -9,6 +9,7 @@ from partwhole.data.fingerprints import fingerprints
 from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.survey import survey
 from partwhole.errors import InputError
+from partwhole.models.abilities import Settles
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 
@@ -19,7 +20,8 @@ def ready_for(model: Model, split: Split, name: str, display: Display) -> Split:
         if model.takes_any_size and len(sizes := survey(split).sizes) == 1:
             shape = model.shape_for(*sizes)
     elif (size := tuple(split.images.shape[2:])) != (shape := model.shape_for(size))[1:]:
-        if split.masks and ("hidden" in split.masks or size[0] * shape[2] != size[1] * shape[1]):
+        is_scored_on_masks = split.masks and isinstance(model, Settles)
+        if is_scored_on_masks and ("hidden" in split.masks or size[0] * shape[2] != size[1] * shape[1]):
             raise InputError(
                 "The {} masks are {}×{}, and would not fit the model's {}×{}; train on images of their size.".format(
                     name, *size, *shape[1:]
