@@ -4,13 +4,15 @@ import dataclasses
 import inspect
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 import typer
+from helpers import TINY_FIELDS
 
 import partwhole
-from partwhole import benchmarks
 from partwhole.benchmarks import suite
 from partwhole.cli import app
 from partwhole.data import make_glyph_scenes
@@ -25,22 +27,8 @@ from partwhole.studies.runner import Study
 
 RECORD = Path(__file__).with_name("interface.txt")
 STORED = Path(__file__).with_name("stored") / "version-1"
-MODEL_METHODS = [
-    "forward",
-    "loss",
-    "read",
-    "classify",
-    "parse",
-    "decode",
-    "reconstruct",
-    "settle",
-    "watch",
-    "fill",
-    "read_out",
-    "recognise",
-    "move",
-    "generate",
-]
+MODEL_METHODS = ["forward", "loss", "read", "classify", "parse", "decode", "reconstruct"]
+MODEL_METHODS += ["settle", "watch", "fill", "read_out", "recognise", "move", "generate"]
 METHODS = {
     "ParseTree": ["roots", "children", "to_dict"],
     "Split": ["batch", "take"],
@@ -119,21 +107,22 @@ def test_commands_and_flags_and_the_names_that_they_take():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_json_keys(cli, run, monkeypatch):
+def test_json_keys(cli, run, train, monkeypatch):
     scenes, image = make_glyph_scenes(8), run.folder / "example.png"
     arrays = {"images": scenes.images, "labels": np.arange(8) % 2, "parts": scenes.parts, "wholes": scenes.wholes}
     np.savez("scenes.npz", test_hidden=scenes.parts == 1, **{f"test_{name}": each for name, each in arrays.items()})
     np.savez("wrong.npz", test_images=scenes.images, test_labels=np.arange(8) % 3)
     monkeypatch.setattr(suite, "milliseconds", lambda *steps: [1.0, 2.0])
-    monkeypatch.setattr(benchmarks, "run_benchmarks", lambda names: suite.BENCHMARKS["routing"]())
+    printed = SimpleNamespace(stdout=json.dumps(list(suite.BENCHMARKS["routing"]())))
+    monkeypatch.setattr(suite, "subprocess", SimpleNamespace(run=lambda *arguments, **options: printed, PIPE=None))
     commands = {
         "evaluate classes": ["evaluate", run.folder, "wrong.npz", "--out", "out"],
         "evaluate islands": ["evaluate", "glom-glyphs", "scenes.npz"],
         "evaluate motions": ["evaluate", STORED / "transforming-autoencoder", "scenes.npz", "--out", "out"],
         "predict": ["predict", run.folder, image],
         "parse": ["parse", run.folder, image],
-        "export": ["export", STORED / "cnn"],
-        "bench": ["bench"],
+        "export": ["export", STORED / "cnn", "--out", "model.onnx"],
+        "bench": ["bench", "routing"],
         "doctor": ["doctor"],
     }
     values = {}
@@ -144,5 +133,10 @@ def test_json_keys(cli, run, monkeypatch):
     study = run_study(Study("any", "?", (1, 1), {"one": lambda lab: {"title": {"row": {"column": 1.0}}}}), Path())
     values["results.json"] = json.loads((study / "results.json").read_bytes())
     values["metrics.jsonl"] = run.history
+    for name in ("glom", "transforming-autoencoder"):
+        options = {"model": name, "model_options": TINY_FIELDS[name], "epochs": 1, "out": name}
+        values[f"metrics.jsonl of {name}"] = train(scenes.images, validation=0.25, **options).history
+    metadata = {each.key: each.value for each in onnx.load("model.onnx").metadata_props}
+    values["ONNX metadata"] = metadata | {"preprocessing": json.loads(metadata["preprocessing"])}
     columns = cli("predict", run.folder, image, "--csv").out.splitlines()[0].split(",")
     assert_recorded("output ", [*((name, sorted(keys(value))) for name, value in values.items()), ("csv", columns)])

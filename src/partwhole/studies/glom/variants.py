@@ -19,7 +19,7 @@ def collapse(lab: Lab) -> dict[str, Table]:
     variants: dict[str, dict[str, Any]] = {
         "Attention over the whole image": _PAPER | {"near": 23, "far": 23, "neighbours": 2500},
         "Local attention": _PAPER,
-        "and negative pairs": _PAPER | {"contrast_weight": 1},
+        "and a contrast term": _PAPER | {"contrast_weight": 1},
         "and a variance term": _PAPER | {"variance_weight": 1},
         "and consensus weight 1": _PAPER | {"consensus_weight": 1},
         "Grouping, with consensus weight 1": {"consensus_weight": 1},
@@ -36,7 +36,7 @@ def ablation(lab: Lab) -> dict[str, Table]:
         "No persistence": {"persistence": 0},
         "No lateral attention": {"lateral": 0},
         "No location": {"location": False},
-        "No distillation": {"consensus_weight": 0},
+        "No consensus loss": {"consensus_weight": 0},
         "Only the paper's losses": _PAPER,
     }
     return {"Ablation": _compared(lab, "ablation", variants)}
