@@ -17,6 +17,7 @@ def partwhole(*arguments: str) -> str:
 
 
 with tempfile.TemporaryDirectory() as folder:
+    assert "--epochs" in partwhole("train", "--help")
     machine = json.loads(partwhole("doctor", "--json"))
     assert machine["kernels"].startswith(KERNELS), machine["kernels"]
 

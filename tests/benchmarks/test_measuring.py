@@ -37,7 +37,7 @@ def test_relative_error_is_the_worst_tensors():
 
 def test_a_timed_row_runs_the_kernel_against_the_reference(monkeypatch):
     def milliseconds(*steps):
-        return [2.0 if step()[0].grad_fn.name() == "DynamicRoutingBackward" else 6.0 for step in steps]
+        return [2.0 if type(step()[0].grad_fn).__name__ == "DynamicRoutingBackward" else 6.0 for step in steps]
 
     monkeypatch.setattr(suite, "milliseconds", milliseconds)
     (row,) = suite.BENCHMARKS["routing"]()

@@ -100,7 +100,7 @@ def test_the_choice_nests_and_belongs_to_one_thread():
     op, weight = routing()
 
     def is_native():
-        return op(weight.requires_grad_()).grad_fn.name() == "DynamicRoutingBackward"
+        return type(op(weight.requires_grad_()).grad_fn).__name__ == "DynamicRoutingBackward"
 
     with partwhole.backend("reference"), ThreadPoolExecutor(1) as pool:
         assert pool.submit(is_native).result()

@@ -8,7 +8,7 @@ from partwhole.ops.convolution import conv2d
 
 
 def path_of(images, weight, **options):
-    return conv2d(images, weight.requires_grad_(), **options).grad_fn.name()
+    return type(conv2d(images, weight.requires_grad_(), **options).grad_fn).__name__
 
 
 def test_the_form_is_chosen_by_cost():

@@ -14,6 +14,7 @@ def widened(name: str, tensor: Tensor) -> Tensor:
 
 
 def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+    # PyTorch 2.10 cannot compile is_autocast_available.
+    if device.type != "meta" and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)
     return contextlib.nullcontext()
