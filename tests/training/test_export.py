@@ -41,6 +41,13 @@ def test_a_file_that_disagrees_is_not_written(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_model_that_cannot_be_traced_gets_a_message(tmp_path):
+    model = partwhole.create_model("cnn")
+    model.register_forward_pre_hook(lambda module, inputs: inputs if inputs[0].sum() > 0 else None)
+    with pytest.raises(partwhole.InputError, match="cannot export this model"):
+        partwhole.export(model, tmp_path / "model.onnx")
+
+
 def test_another_kind_of_file_is_kept_and_a_missing_extra_is_named(run, monkeypatch, tmp_path):
     with pytest.raises(partwhole.InputError, match="no ONNX file"):
         partwhole.export(run.folder, run.folder / "config.json")

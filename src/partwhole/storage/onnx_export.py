@@ -47,7 +47,7 @@ def export(run: run_folder.RunName | Model, out: str | Path) -> dict[str, Any]:
     with torch.no_grad(), seeded(0):
         graph, traced = _Graph(model), _examples(model, 2)
         names, batch = list(graph.named(*traced.values())), torch.export.Dim("batch")
-        with _hushed():
+        with _exporting():
             program = torch.onnx.export(
                 graph,
                 tuple(traced.values()),
@@ -118,12 +118,17 @@ def _difference(graph: _Graph, content: bytes) -> float:
 
 
 @contextlib.contextmanager
-def _hushed() -> Iterator[None]:
-    """The exporter warns of packages and names that have nothing to do with these models."""
+def _exporting() -> Iterator[None]:
+    """The exporter prints, and warns of packages and names that have nothing to do with these models."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
             yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).partition("\n")[0][:200]
+        raise InputError(
+            f"PyTorch {torch.__version__} cannot export this model ({cause}); upgrade torch and onnxscript."
+        ) from error
     finally:
         logging.disable(before)
