@@ -33,7 +33,7 @@ class Backbone(nn.Module):
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key and "mask_token" not in key):
             raise InputError(f"The backbone {source} has no weights for {missing[0]}; give a complete model.")
         self.network = getattr(network, "vision_model", network).requires_grad_(False).eval()  # CLIP also reads text
-        if getattr(self.network, "main_input_name", "pixel_values") != "pixel_values":
+        if self.network.main_input_name != "pixel_values":
             raise InputError(f"The backbone {source} does not take images; give one such as facebook/dinov2-small.")
         patch = getattr(self.network.config, "patch_size", None)
         self.source, self.patch = source, patch if isinstance(patch, int) else 32  # a convolutional network's stride
