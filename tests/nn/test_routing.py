@@ -1,3 +1,4 @@
+import functools
 from importlib import metadata
 
 import pytest
@@ -95,6 +96,36 @@ def test_a_registered_or_installed_rule_trains_in_a_model_and_is_stored_by_name(
     assert partwhole.load(tmp_path).routed.rule.sharpness == 3
     with pytest.raises(ValueError, match="built in"):
         register_routing("dynamic", Sharpened)
+
+
+class Biased(torch.nn.Module):
+    def __init__(self, n_in, n_out, start):
+        super().__init__()
+        self.prior = torch.nn.Parameter(torch.full((n_in, n_out), start))
+
+    def forward(self, children, weight, iterations, *, return_couplings):
+        couplings = self.prior.softmax(1).expand(len(children), -1, -1)
+        return ops.squash((couplings[..., None] * ops.votes(children, weight)).sum(1)), couplings
+
+
+def test_a_rules_class_is_given_the_sizes_that_it_names(tmp_path):
+    register_routing("biased", biased := functools.partial(Biased, start=0.5))
+    layer = RoutedCapsules(4, 5, 3, 6, routing=biased, positions=2, none_of_the_above=True)
+    assert layer.rule.prior.shape == (8, 4) and layer(torch.ones(2, 8, 5)).shape == (2, 3, 6)
+    model, images = partwhole.create_model(routing="biased", capsule_layers=1).eval(), torch.rand(2, 1, 28, 28)
+    partwhole.save(model, tmp_path)
+    assert torch.equal(partwhole.load(tmp_path).classify(images), model.classify(images))
+    assert '"routing": "biased"' in (tmp_path / "README.md").read_text()
+
+
+def test_a_rule_that_cannot_be_built_loaded_or_stored_gets_a_message(monkeypatch, train):
+    with pytest.raises(partwhole.InputError, match=r"Biased cannot be built.*'start'"):
+        RoutedCapsules(4, 5, 3, 6, routing=Biased)
+    with pytest.raises(partwhole.InputError, match="register_routing"):
+        train(routing=Sharpened())
+    monkeypatch.setattr(metadata, "entry_points", lambda group: [metadata.EntryPoint("broken", "json:Nope", group)])
+    with pytest.raises(partwhole.InputError, match=r"'broken' cannot be loaded.*Nope"):
+        RoutedCapsules(4, 5, 3, 6, routing="broken")
 
 
 def test_layers_share_no_registered_module_and_a_rules_wrong_shapes_are_named():

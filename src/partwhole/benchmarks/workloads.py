@@ -11,7 +11,7 @@ from partwhole import ops
 from partwhole.benchmarks.measuring import Step
 from partwhole.models import create_model
 from partwhole.nn import MatrixCapsules
-from partwhole.nn.routing import rule_named
+from partwhole.nn.routing import built_rule
 from partwhole.ops.convolution import conv2d
 
 Derivatives = Callable[[], Sequence[Tensor]]
@@ -49,7 +49,7 @@ def routing(
     batch: int = 128, children: int = 1152, dtype: torch.dtype = torch.float32, rule: str = "dynamic", site: Site = _CPU
 ) -> Derivatives:
     poses, weight, grad = _normal((batch, children, 8), (children, 10, 16, 8), (batch, 10, 16))
-    route, inputs = rule_named(rule), [ops.squash(poses), 0.05 * weight]
+    route, inputs = built_rule(rule), [ops.squash(poses), 0.05 * weight]
     return _forward_and_backward(lambda u, w: route(u, w, 3, return_couplings=False), inputs, grad, dtype, site)
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from partwhole import ops
 from partwhole.nn.convolution import ChannelNorm, FastConv2d
-from partwhole.nn.routing import RoutingRule, rule_named
+from partwhole.nn.routing import RoutingRule, built_rule
 from partwhole.ops.convolution import Pair
 
 # The squash shortens a total of a child's length, and a stack of such layers would fade to nothing.
@@ -68,7 +68,7 @@ class RoutedCapsules(nn.Module):
     Maps children (batch, n_in, d_in) to parents (batch, n_out, d_out).
 
     Args:
-        routing: `dynamic`, `uniform`, `attention`, `early-exit`, a registered name, or a `RoutingRule`.
+        routing: `dynamic`, `uniform`, `attention`, `early-exit`, a registered name, or a `RoutingRule` or its class.
         none_of_the_above: adds a parent that gets no votes, to which clutter can couple. It is not returned.
         weight_scale: the standard deviation of the first weights, by default one that suits both counts.
         positions: takes that many times `n_in` children, ordered by position. All positions share the matrices.
@@ -83,7 +83,7 @@ class RoutedCapsules(nn.Module):
         d_out: int,
         iterations: int = 3,
         *,
-        routing: str | RoutingRule = "dynamic",
+        routing: str | RoutingRule | type[RoutingRule] = "dynamic",
         none_of_the_above: bool = False,
         weight_scale: float | None = None,
         positions: int = 1,
@@ -92,7 +92,7 @@ class RoutedCapsules(nn.Module):
         super().__init__()
         require_positive(n_in=n_in, d_in=d_in, n_out=n_out, d_out=d_out, iterations=iterations, positions=positions)
         self.iterations, self.positions, self.average = iterations, positions, average
-        self.rule = rule_named(routing) if isinstance(routing, str) else routing
+        self.rule = built_rule(routing, n_in=n_in * positions, d_in=d_in, n_out=n_out + none_of_the_above, d_out=d_out)
         self.none_of_the_above = none_of_the_above
         # Under uniform couplings a parent's total is then as long as a child, whatever the counts. Votes are
         # never longer than their child, though: with many parents, routing would saturate a few at random.
@@ -155,7 +155,7 @@ class ConvCapsules(nn.Module):
         padding: int = 0,
         *,
         iterations: int = 3,
-        routing: str | RoutingRule = "dynamic",
+        routing: str | RoutingRule | type[RoutingRule] = "dynamic",
         none_of_the_above: bool = False,
         weight_scale: float | None = None,
     ) -> None:

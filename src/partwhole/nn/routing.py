@@ -1,6 +1,8 @@
 """Routing rules, which the layers of vector capsules take by name or as any such function."""
 
 import copy
+import functools
+import inspect
 from importlib import metadata
 from typing import Any, Protocol
 
@@ -49,14 +51,36 @@ def register_routing(name: str, rule: RoutingRule | type[RoutingRule]) -> None:
     _RULES[name] = rule
 
 
-def rule_named(name: str) -> RoutingRule:
+def built_rule(routing: str | RoutingRule | type[RoutingRule], **sizes: int) -> RoutingRule:
+    """A layer's own rule. A class is given those of the layer's `sizes` that it names."""
+    rule: Any = _named(routing) if isinstance(routing, str) else routing
+    kind = rule.func if isinstance(rule, functools.partial) else rule
+    with torch.device("cpu"):  # its constants must be real, even while a model is built without memory
+        if not isinstance(kind, type):
+            return copy.deepcopy(rule) if isinstance(routing, str) else rule
+        signature = inspect.signature(rule)
+        named = {name: size for name, size in sizes.items() if name in signature.parameters}
+        try:
+            signature.bind(**named)
+        except TypeError as error:
+            raise InputError(
+                f"The routing rule {kind.__name__} cannot be built ({error}); give a default to each argument "
+                f"other than {', '.join(sizes)}."
+            ) from error
+        return rule(**named)
+
+
+def _named(name: str) -> Any:
     """A run names a rule, and never code: it must be registered, or be an installed package's entry point."""
-    installed = {} if name in _RULES else {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS)}
-    if name not in _RULES | installed:
+    if name in _RULES:
+        return _RULES[name]
+    installed = {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS)}
+    if name not in installed:
         raise InputError(
-            f"There is no routing rule {name!r}; choose one of {', '.join(_RULES | installed)}, or register yours."
+            f"There is no routing rule {name!r}; choose one of {', '.join(_RULES | installed)}, or call "
+            f"register_routing, or install the package that has it as an entry point in {ENTRY_POINTS}."
         )
-    rule = _RULES[name] if name in _RULES else installed[name].load()
-    # No two layers share a rule's parameters. Its constants must be real, even while a model is built without memory.
-    with torch.device("cpu"):
-        return rule() if isinstance(rule, type) else copy.deepcopy(rule)
+    try:
+        return installed[name].load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"The routing rule {name!r} cannot be loaded ({error}); repair its package.") from error

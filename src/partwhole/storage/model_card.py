@@ -19,6 +19,8 @@ def model_card(config: RunConfig, model: Model, history: list[dict[str, Any]]) -
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "classes": [*config.classes[:_MOST_CLASSES], *["…"] * (len(config.classes) > _MOST_CLASSES)],
     }
+    if "routing" in config.model_config:
+        facts["routing"] = config.model_config["routing"]
     if config.training:
         facts |= {"data": PurePath(config.training.data).name, "images": config.training.images}
         facts["finished"] = config.training.finished

@@ -159,7 +159,7 @@ def load(run: RunName, *, device: str | torch.device = "cpu") -> Model:
         try:
             model = model_from(config.model, config.model_config, CONFIG, folder)
         except InputError as error:
-            raise InputError(f"{folder / CONFIG} cannot be used. {error}") from error
+            raise InputError(f"The model in {folder / CONFIG} cannot be built. {error}") from error
     config.check_classes(model.config.num_classes, folder / CONFIG)
     stored, expected = _read_weights(folder / WEIGHTS), model.learner.state_dict()
     for name in sorted(stored.keys() | expected.keys()):

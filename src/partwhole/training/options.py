@@ -30,6 +30,12 @@ def _sides(size: object) -> object:
     return [*sides, *sides] if len(sides) == 1 else sides
 
 
+def _rule_name(rule: object) -> object:
+    if callable(rule):
+        raise ValueError("a run stores a rule by its name, which partwhole.nn.register_routing gives it")
+    return rule
+
+
 Text = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else str(value))]
 Count = Annotated[int, Field(ge=1)]
 InputSide = Annotated[int, Field(ge=2, le=MAX_SIDE)]
@@ -53,7 +59,7 @@ class Options:
     channels: Annotated[int, Field(ge=1, le=4)] | None = None
     resize: Resize = "pad"
     backbone: Text | None = None
-    routing: str | None = None
+    routing: Annotated[str, BeforeValidator(_rule_name)] | None = None
     batch_size: Count | None = None
     learning_rate: Positive | None = None
     weight_decay: Weight | None = None
