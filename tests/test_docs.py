@@ -65,6 +65,14 @@ def test_the_examples_run(page, cli, small, backbone):
         for command in re.findall(r"^partwhole (.*)", code.replace("facebook/dinov2-small", backbone), re.MULTILINE):
             outcome = cli(*shlex.split(command, comments=True))
             assert outcome.status == 0, (command, outcome.err)
+    if page.stem == "tutorial":
+        assert_prepares_as_training_did(names["prepared"], partwhole.load("runs/mine"))
+
+
+def assert_prepares_as_training_did(prepared, model):
+    for width in (*range(50, 70), 200):
+        Image.radial_gradient("L").resize((width, 47)).save("photo.png")
+        assert abs(prepared("photo.png") - model.read("photo.png").numpy()).max() < 2.5 / 255, width
 
 
 def test_the_manual_builds_and_its_links_lead_somewhere(tmp_path):
