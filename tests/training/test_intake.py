@@ -147,3 +147,13 @@ def test_data_from_python_trains_and_is_scored(train, make):
     assert partwhole.evaluate(run.folder, data)["accuracy"] == 1
     with pytest.raises(partwhole.InputError, match="name the data"):
         partwhole.evaluate(run.folder)
+
+
+def test_one_image_in_two_classes_is_named(train, tmp_path, capsys):
+    first, second, *_ = sorted(write_class_folders(tmp_path / "data").iterdir())
+    (first / "same.png").write_bytes((first / "1.png").read_bytes())
+    train(tmp_path / "data", epochs=1, validation=0)
+    assert "different labels" not in capsys.readouterr().err
+    (second / "copy.png").write_bytes((first / "0.png").read_bytes())
+    train(tmp_path / "data", epochs=1, validation=0, overwrite=True)
+    assert f"different labels: 1, such as {first / '0.png'} and {second / 'copy.png'};" in capsys.readouterr().err

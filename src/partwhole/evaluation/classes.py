@@ -1,6 +1,7 @@
 """Judging a classifier."""
 
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import torch
@@ -117,6 +118,8 @@ def _error_pictures(
         f"is {named(label, classes)}\nsaid {named(said, classes)} ({float(row.max()):.2f})"
         for label, said, row in zip(labels, decisions(scores, worst.is_multi_label), scores, strict=True)
     ]
+    if worst.names:
+        captions = [f"{PurePath(name).name}\n{caption}" for name, caption in zip(worst.names, captions, strict=True)]
     drawn = {"mistakes.png": pictures.mistakes(images, captions)}
     if confusion:
         drawn["confusion.png"] = pictures.confusion(confusion, classes)

@@ -53,8 +53,24 @@ def prepared(
 
 def warn_of_copies(split: Split, name: str, known: Tensor, display: Display) -> None:
     if len(copies := torch.isin(fingerprints(split), known).nonzero()[:, 0]):
-        example = split.names[int(copies[0])] if split.names else f"number {int(copies[0])}"
+        example = _name(split, copies[0])
         display.warn(
             f"{len(copies):,} of {len(split):,} {name} images, such as {example}, are identical to training images; "
             "such duplicates flatter the score."
         )
+
+
+def warn_of_conflicts(train: Split, known: Tensor, display: Display) -> None:
+    """`known` are the fingerprints of `train`."""
+    known, order = known.sort(stable=True)
+    labels = train.labels[order].reshape(len(train), -1)
+    if len(places := ((known[1:] == known[:-1]) & (labels[1:] != labels[:-1]).any(1)).nonzero()[:, 0]):
+        first, second = (_name(train, order[places[0] + step]) for step in (0, 1))
+        display.warn(
+            f"Some training images are the same but have different labels: {len(places):,}, such as {first} and "
+            f"{second}; keep the right one of each."
+        )
+
+
+def _name(split: Split, index: Tensor) -> str:
+    return split.names[int(index)] if split.names else f"number {int(index)}"

@@ -38,7 +38,7 @@ def confusion(counts: Sequence[Sequence[int]], classes: Sequence[str]) -> bytes:
 
 def mistakes(images: Tensor, captions: Sequence[str]) -> bytes:
     rows = math.ceil(len(images) / _COLUMNS)
-    figure = Figure(figsize=(1.9 * _COLUMNS, 2.1 * rows + 0.6), layout="constrained")
+    figure = Figure(figsize=(1.9 * _COLUMNS, 2.2 * rows + 0.6), layout="constrained")
     figure.suptitle("The worst mistakes, as the model saw them" if rows else "No mistakes")
     for place, (image, caption) in enumerate(zip(images, captions, strict=True)):
         axes = figure.add_subplot(rows, _COLUMNS, place + 1)

@@ -16,7 +16,7 @@ from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile, profile
 from partwhole.data.survey import Survey, survey
 from partwhole.errors import InputError
-from partwhole.evaluation.preparation import prepared, warn_of_copies
+from partwhole.evaluation.preparation import prepared, warn_of_conflicts, warn_of_copies
 from partwhole.fields import MAX_SIDE
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
@@ -110,6 +110,8 @@ def take_in(data: object, options: Options, kind: type[Model], rations: Rations,
         raise InputError(f"No training image of the class {name!r} can be read; replace them, or remove the class.")
 
     known = fingerprints(train)
+    if kind.needs_labels:
+        warn_of_conflicts(train, known, display)
     for name in ("validation", "test"):
         if name in ready:
             warn_of_copies(ready[name], name, known, display)

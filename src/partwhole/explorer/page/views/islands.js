@@ -11,7 +11,7 @@ const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowR
 export const islands = {
   title: "Islands",
   caption:
-    "Columns whose vectors agree form an island: a part at one level, a whole at the next. Step through the settling. Click a column, or use the arrow keys, to see which agree with it. Drag over the plain picture to hide a region.",
+    "Columns whose vectors agree form an island: a part at one level, a whole at the next. Step through the settling. Click a column, or use the arrow keys, to see which agree with it. Drag over the plain picture to hide a region, all of which then gets columns.",
   open({ runs, number, controls, ask, input }) {
     const shape = () => input().image.shape;
     const { steps } = runs[number];
@@ -53,10 +53,10 @@ export const islands = {
     };
 
     return (/** @type {Answer} */ { image, levels, filled, agreement, warning }) => {
-      const remark = agreement?.values.every((value) => !value)
+      // An empty notice keeps its line, so that the pictures stay under the pointer.
+      notice.textContent = agreement?.values.every((value) => !value)
         ? "Blank ground has no columns; choose some ink."
         : warning;
-      Object.assign(notice, { textContent: remark, hidden: !remark });
       const mark = () => pixel && frame(image.shape, [...pixel, pixel[0] + 1, pixel[1] + 1]);
       const ground = dimmed(filled);
       const agreeing = levels.flatMap(({ name }, k) => {

@@ -82,6 +82,7 @@ function network({ classes, parts, couplings, even, strongest, whole, part, litB
       },
       svg("rect", { x: -16, y: -16, width: 138, height: 32, fill: "transparent" }),
       svg("circle", { r: 3 + 12 * score, fill: isLit ? NOTICE : ACCENT }),
+      svg("title", {}, name),
       text(20, 0, clipped(name, 8), { "font-weight": isLit ? 700 : 400 }),
       text(120, 0, score.toFixed(2), { fill: QUIET, "text-anchor": "end" }),
     );
@@ -111,6 +112,7 @@ function ballot({ classes, parts, part, couplings, votes, poses, agreement }) {
       { "data-vote": name },
       svg("path", { d: `M72 ${y - 8}h112v8H72zM72 ${y + 12}h112v2H72zM72 ${y + 26}h112v5H72z`, fill: "var(--card)" }),
       svg("line", { x1: 0, x2: 320, y1: y - 4, y2: y - 4, stroke: LINE }),
+      svg("title", {}, name),
       text(0, y + 13, clipped(name, 8)),
       text(244, y + 13, agreement.values[j].toFixed(2), { "text-anchor": "end" }),
       text(318, y + 13, at(couplings, index).values[j].toFixed(3), { "text-anchor": "end" }),
