@@ -1,7 +1,7 @@
 import pytest
 import torch
 from helpers import assert_close, exact_with_grads, threads, with_grads
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import partwhole
@@ -43,6 +43,21 @@ def test_the_reference_is_the_papers_procedure():
     assert_close([found.poses.reshape(6, 16), found.activations.flatten()], exact, 1e-3)
 
 
+@pytest.mark.parametrize("iterations", [1, 3])
+def test_the_kernel_stays_exact_for_votes_that_agree_far_from_zero(instruction_set, iterations):
+    poses = 10 * torch.randn(2, 1, 4, 4) + 0.05 * torch.randn(2, 12, 4, 4)
+    weight = 0.5 * torch.randn(1, 3, 4, 4).repeat(12, 1, 1, 1)
+    tensors = poses, torch.rand(2, 12), weight, torch.full((3,), 2.0), torch.zeros(3)
+
+    def op(*tensors):
+        return tuple(em_routing(*tensors, iterations))[:2]
+
+    with partwhole.backend("native"):
+        found = with_grads(op, *tensors)
+    assert_close(found, exact_with_grads(op, *tensors), 5e-5)
+
+
+@example(batch=1, children=1, positions=2, types=8, iterations=2)
 @given(
     batch=st.sampled_from([0, 1, 3, 19]),
     children=st.integers(1, 12),

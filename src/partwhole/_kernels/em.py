@@ -29,7 +29,7 @@ def em_routing(
     bound: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """As the reference. Here the last three axes are blocks of parent types, rows, and the types within a block."""
-    (batch, children), types, lanes = activations.shape, weight.shape[1], native.library().STRIP // 2
+    children, types, lanes = activations.shape[1], weight.shape[1], native.library().STRIP // 2
 
     def in_blocks(rows: Tensor, filler: float = 0.0) -> Tensor:
         return functional.pad(rows, (0, -types % lanes), value=filler).unflatten(-1, (-1, lanes)).transpose(-3, -2)
@@ -40,9 +40,8 @@ def em_routing(
     inputs = [tensor.contiguous() for tensor in (poses.flatten(2), activations, weight)]
     data_scale = MEAN_DATA * len(windows) * types / children
 
-    gaussians = poses.new_zeros(batch, len(windows), len(absent), sum(_ROWS), lanes)
-    gaussians[:, :, :, -1:] = absent
-    centre = poses.new_zeros(())
+    centre = _first_means(poses.detach(), activations.detach(), weight.detach(), offsets, windows)
+    gaussians = torch.cat([centre, torch.zeros_like(centre), absent.expand(*centre.shape[:3], 1, lanes)], 3)
     for iteration in range(settings.iterations):
         is_last = iteration + 1 == settings.iterations
         sums, assignments = _Round.apply(*inputs, gaussians, *fixed, return_assignments and is_last)
@@ -59,6 +58,15 @@ def em_routing(
     parents = centre.mT.flatten(2, 3)[:, :, :types].unflatten(3, (4, 4))
     shares = None if assignments is None else assignments.flatten(3)[..., :types]
     return parents, odds.flatten(2)[..., :types].sigmoid(), shares
+
+
+def _first_means(poses: Tensor, activations: Tensor, weight: Tensor, offsets: Tensor, windows: Tensor) -> Tensor:
+    """The first assignments are even, so one product gives the means without any vote."""
+    shares = activations[:, windows] / windows.flatten().bincount()[windows]
+    shares = shares / (shares.sum(2, keepdim=True) + LEAST_WEIGHT)
+    weighted = poses[:, windows] * shares[..., None, None]
+    means = torch.einsum("bpsrk,snkct->bpnrct", weighted, weight.unflatten(2, (4, 4))).flatten(3, 4)
+    return means + (shares @ offsets.flatten(1))[:, :, None, :, None]
 
 
 class _Round(torch.autograd.Function):
