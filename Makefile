@@ -5,7 +5,7 @@ PAGE := src/partwhole/explorer/page
 PRETTIER := npx --yes prettier@3.6.2 --print-width 120 --log-level warn
 TSC := npx --yes --package typescript@5.9.3 tsc
 
-.PHONY: demo test docs gpu format install
+.PHONY: demo test types pytest docs gpu format install
 
 demo: install
 	$(BIN)/partwhole train figures --minutes 1 --out runs/demo --overwrite
@@ -17,15 +17,20 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
-	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(MAKE) --no-print-directory --jobs=2 types pytest
+
+types: install
+	$(BIN)/mypy
 ifeq ($(shell command -v npx),)
 	@echo "Skipping the checks of the explorer's JavaScript, which need Node.js."
 else
 	$(PRETTIER) --check $(PAGE)
 	$(TSC) --project .
 endif
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+pytest: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 docs: install
 	$(BIN)/mkdocs build

@@ -1,3 +1,5 @@
+import atexit
+import gc
 import json
 import os
 import signal
@@ -7,10 +9,13 @@ import pytest
 import torch
 from helpers import TINY, TINY_FIELDS, write_class_folders, write_idx_set
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+from matplotlib.figure import Figure
 
 import partwhole
 from partwhole._kernels import native
 from partwhole.cli import main
+from partwhole.cli.machine import keep_freed_memory
 from partwhole.data import DataSet, Split, digits, named
 from partwhole.models import MODELS
 from partwhole.training import session
@@ -24,9 +29,18 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of every module imported so far, which would make examples depend on test order.
+providers._get_local_constants = lambda: providers._local_constants
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+keep_freed_memory()
+gc.set_threshold(100_000)  # PyTorch's tracers make millions of objects, and walking them took a tenth of the time
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest walks them all five times on its way out
+    atexit.register(gc.unfreeze)  # Triton reports what is left as a leak
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +52,18 @@ def seeded():
 def no_published_data(tmp_path_factory):
     """No test may pass only because this machine has a data set."""
     os.environ["PARTWHOLE_DATA"] = str(tmp_path_factory.mktemp("published"))
+
+
+@pytest.fixture
+def sketches(monkeypatch):
+    """Pictures are still drawn, but small and without a layout, which takes most of their time."""
+    save = Figure.savefig
+
+    def sketch(figure, file, **options):
+        figure.set_layout_engine(None)
+        save(figure, file, format="png", dpi=30)
+
+    monkeypatch.setattr(Figure, "savefig", sketch)
 
 
 @pytest.fixture(params=native.supported_instruction_sets())
@@ -121,7 +147,7 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def cli(capsys, tmp_path, monkeypatch, sketches):
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments):

@@ -12,9 +12,9 @@ from partwhole.data.profile import Profile
 TINY = {"stages": [[8]], "primary_types": 1, "decoder_widths": [8]}
 _TINY_CNN = {"stages": [[8]], "channels": 2, "width": 8, "dense_dropout": 0.1}
 TINY_FIELDS = {
-    "compact": TINY | {"dropout": 0.1},
+    "compact": TINY | {"dropout": 0.1, "iterations": 2},
     "capsnet": {"channels": 8, "primary_types": 2, "decoder_widths": [8]},
-    "pretrained": {"backbone_side": 32, "primary_types": 2, "decoder_widths": [8]},
+    "pretrained": {"backbone_side": 32, "primary_types": 2, "decoder_widths": [8], "iterations": 2},
     "matrix": {"widths": [4, 2, 2, 2], "iterations": 2},
     "transforming-autoencoder": {"capsules": 2, "recognition": 3, "generation": 3},
     "glom": {"dim": 8, "width": 8, "steps": 2, "traced_steps": 2, "patch": 2, "ground": 0, "far": 4},

@@ -27,7 +27,7 @@ PAGES = [
 
 
 @pytest.fixture
-def small(monkeypatch, made_up_mnist):
+def small(monkeypatch, made_up_mnist, sketches):
     scenes = scene_sets.with_masks(scene_sets.make_glyph_scenes(12))
     monkeypatch.setitem(
         named._OPENERS, "glyph-scenes", lambda splits: DataSet("glyph-scenes", (), train=scenes, test=scenes)

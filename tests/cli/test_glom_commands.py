@@ -24,7 +24,7 @@ def write_scenes(path, **splits):
 
 
 def test_training_without_labels_finds_wholes_that_touch_and_never_reads_a_mask(cli, tmp_path):
-    train = make_glyph_scenes(2400, wholes=2, vocabulary=3).images[:, 0]
+    train = make_glyph_scenes(1200, wholes=2, vocabulary=3).images[:, 0]
     np.savez("train.npz", train_images=train)
     assert cli("train", "train.npz", "--model", "glom", "--epochs", 1, "--batch-size", 8, "--out", "run").status == 0
     write_scenes("scenes.npz", test=make_glyph_scenes(30, seed=1, vocabulary=3))

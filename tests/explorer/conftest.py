@@ -27,7 +27,7 @@ def runs(tmp_path_factory, run):
     }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # other modules' made-up clocks would stall its event loop
 def port(runs):
     with server.listening(0) as listener:
         serving = server.create_server(list(runs.values()), "cpu")

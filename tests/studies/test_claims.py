@@ -23,7 +23,7 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture
-def tables(root, made_up_mnist, monkeypatch):
+def tables(root, made_up_mnist, sketches, monkeypatch):
     monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
     monkeypatch.setattr(viewpoint, "_solids", lambda *counts: few_solids())
     return lambda name, effort=0.0004, **options: first_seed(

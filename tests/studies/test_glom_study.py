@@ -9,6 +9,8 @@ from partwhole.studies import STUDIES, run_study
 from partwhole.studies.glom import subjects
 from partwhole.training import session
 
+pytestmark = pytest.mark.usefixtures("sketches")
+
 
 def results_of(root, *only):
     return first_seed(run_study(STUDIES["glom"], root, effort=0.04, only=only, device="cpu"))
@@ -54,6 +56,7 @@ def test_generalisation_and_accounting_measure_what_they_name(shipped, tmp_path)
 
 def test_variants_are_trained_once_each_with_their_own_fields(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
+    monkeypatch.setattr(subjects, "glyphs", functools.partial(subjects.glyphs, count=50))
     monkeypatch.setattr(subjects, "training_glyphs", lambda lab, count: subjects.glyphs(lab).images)
     monkeypatch.setattr(subjects, "glyph_model", functools.partial(subjects.glyph_model, dim=8, width=8, steps=2))
     results_of(tmp_path, "collapse", "ablation")
