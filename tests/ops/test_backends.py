@@ -133,6 +133,15 @@ def test_without_the_compiled_kernels_the_reference_serves(monkeypatch):
         op(weight)
 
 
+def test_narrow_work_takes_narrow_vectors_unless_a_set_is_named(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(native, "_load", str)
+    monkeypatch.delenv("PARTWHOLE_ISA", raising=False)
+    assert [native.library(8), native.library(9), native.library()] == ["avx2", "avx512", "avx512"]
+    monkeypatch.setenv("PARTWHOLE_ISA", "avx512")
+    assert native.library(1) == "avx512"
+
+
 def test_an_instruction_set_that_the_processor_lacks_is_refused(monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     monkeypatch.setenv("PARTWHOLE_ISA", "avx512")

@@ -37,8 +37,10 @@ def instruction_set() -> str:
     return name
 
 
-def library() -> ModuleType:
-    return _load(instruction_set())
+def library(width: int = 16) -> ModuleType:
+    """For work that fills only `width` lanes, AVX2's eight are faster than sixteen that are mostly empty."""
+    name = instruction_set()
+    return _load("avx2" if name == "avx512" and width <= 8 and not os.environ.get("PARTWHOLE_ISA") else name)
 
 
 @functools.cache

@@ -20,7 +20,7 @@ class DynamicRouting(torch.autograd.Function):
     def forward(
         ctx: Any, children: Tensor, weight: Tensor, iterations: int | None, return_couplings: bool, bound: bool
     ) -> tuple[Tensor, Tensor | None]:
-        library = native.library()
+        library = native.library(len(children))
         batch, (n_in, n_out, d_out, _) = len(children), weight.shape
         lanes = batch + -batch % library.STRIP
         # Attention routing is two iterations, with another first history.
