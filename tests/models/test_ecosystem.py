@@ -107,7 +107,8 @@ def test_layers(name, use):
     check(LAYERS[name](), use)
 
 
-def test_the_default_compiler_gives_the_references_values():
+def test_the_default_compiler_gives_the_references_values(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))  # a shared one may hold another processor's code
     layer = LAYERS["vectors"]()
     torch.compiler.reset()
     # Trying each instruction set, and precompiling headers, take longer than the layer itself.
