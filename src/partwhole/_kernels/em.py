@@ -36,15 +36,16 @@ def em_routing(
 
     weight, beta_u, beta_a = map(in_blocks, (weight.flatten(2).mT, beta_u[None], beta_a[None]))
     absent = in_blocks(poses.new_zeros(1, types), _ABSENT)
-    fixed = (offsets.flatten(1).contiguous(), windows, bound)
+    offsets, counts = offsets.flatten(1).contiguous(), windows.flatten().bincount(minlength=children)
+    tables = offsets, functional.pad(counts.cumsum(0), (1, 0)), windows.flatten().argsort(stable=True)
     inputs = [tensor.contiguous() for tensor in (poses.flatten(2), activations, weight)]
     data_scale = MEAN_DATA * len(windows) * types / children
 
-    centre = _first_means(poses.detach(), activations.detach(), weight.detach(), offsets, windows)
+    centre = _first_means(poses.detach(), activations.detach() / counts, weight.detach(), offsets, windows)
     gaussians = torch.cat([centre, torch.zeros_like(centre), absent.expand(*centre.shape[:3], 1, lanes)], 3)
     for iteration in range(settings.iterations):
         is_last = iteration + 1 == settings.iterations
-        sums, assignments = _Round.apply(*inputs, gaussians, *fixed, return_assignments and is_last)
+        sums, assignments = _Round.apply(*inputs, gaussians, tables, windows, bound, return_assignments and is_last)
         differences, squares, weights = sums.split(_ROWS, 3)
         share = (total := weights + LEAST_WEIGHT).reciprocal()
         # The sums are about the last means, which keeps the subtraction below exact enough.
@@ -60,13 +61,13 @@ def em_routing(
     return parents, odds.flatten(2)[..., :types].sigmoid(), shares
 
 
-def _first_means(poses: Tensor, activations: Tensor, weight: Tensor, offsets: Tensor, windows: Tensor) -> Tensor:
+def _first_means(poses: Tensor, per_window: Tensor, weight: Tensor, offsets: Tensor, windows: Tensor) -> Tensor:
     """The first assignments are even, so one product gives the means without any vote."""
-    shares = activations[:, windows] / windows.flatten().bincount()[windows]
+    shares = per_window[:, windows]
     shares = shares / (shares.sum(2, keepdim=True) + LEAST_WEIGHT)
     weighted = poses[:, windows] * shares[..., None, None]
     means = torch.einsum("bpsrk,snkct->bpnrct", weighted, weight.unflatten(2, (4, 4))).flatten(3, 4)
-    return means + (shares @ offsets.flatten(1))[:, :, None, :, None]
+    return means + (shares @ offsets)[:, :, None, :, None]
 
 
 class _Round(torch.autograd.Function):
@@ -79,14 +80,12 @@ class _Round(torch.autograd.Function):
         activations: Tensor,
         weight: Tensor,
         gaussians: Tensor,
-        offsets: Tensor,
+        tables: tuple[Tensor, Tensor, Tensor],  # em.h's offsets, starts and edges
         windows: Tensor,
         bound: bool,
         return_assignments: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        counts = windows.flatten().bincount(minlength=poses.shape[1])
-        ctx.tables = offsets, functional.pad(counts.cumsum(0), (1, 0)), windows.flatten().argsort(stable=True)
-        ctx.library, ctx.windows, ctx.bound = native.library(), windows, bound
+        ctx.library, ctx.tables, ctx.windows, ctx.bound = native.library(), tables, windows, bound
         sums = torch.zeros_like(gaussians)
         assignments = poses.new_empty(len(poses), *windows.shape, *weight.shape[1::2]) if return_assignments else None
         inputs = poses, activations, weight, gaussians
