@@ -70,12 +70,10 @@ def test_compact_fits_a_batch_of_any_shape(shape, classes):
     model = create_model(image_shape=shape, num_classes=classes)
     images, labels = torch.rand(16, *shape), torch.randint(classes, (16,))
     optimizer = torch.optim.Adam(model.parameters(), 2e-3)
-    for step in range(40):
+    for _ in range(40):
         optimizer.zero_grad()
         sum(model.loss(images, labels).values()).backward()
         optimizer.step()
-        if step % 5 == 4 and torch.equal(model(images).scores.argmax(1), labels):
-            break
     assert torch.equal(model(images).scores.argmax(1), labels)
 
 
