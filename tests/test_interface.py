@@ -31,6 +31,7 @@ MODEL_METHODS = ["forward", "loss", "read", "classify", "parse", "decode", "reco
 MODEL_METHODS += ["settle", "watch", "fill", "read_out", "recognise", "move", "generate"]
 METHODS = {
     "ParseTree": ["roots", "children", "to_dict"],
+    "Frame": ["__matmul__", "inverse", "apply", "matrix", "from_matrix"],
     "Split": ["batch", "take"],
     "Solids": ["split"],
     "PrimaryCapsules": ["count"],

@@ -8,6 +8,7 @@ from partwhole.errors import BackendError, DivergedError, InputError
 if TYPE_CHECKING:
     from partwhole import data, nn, ops, parsing
     from partwhole.evaluation import Prediction, evaluate, predict
+    from partwhole.geometry import Frame
     from partwhole.models import create_model
     from partwhole.models.base import Model
     from partwhole.ops.backends import backend
@@ -19,6 +20,7 @@ __version__: str
 __all__ = [
     "BackendError",
     "DivergedError",
+    "Frame",
     "InputError",
     "Model",
     "ParseTree",
@@ -39,6 +41,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Frame": "geometry",
     "Model": "models.base",
     "ParseTree": "parsing",
     "Prediction": "evaluation",
