@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.18)
 project(partwhole LANGUAGES NONE)
 
-# Without the means to build them, the package installs without its kernels, and says so when it first runs.
+# Without the means to build them, the package installs without its kernels. pip shows the warning below only with
+# --verbose, so _kernels/native.py warns again at run time.
 include(CheckLanguage)
 check_language(CXX)
 if(CMAKE_CXX_COMPILER)
@@ -10,7 +11,10 @@ if(CMAKE_CXX_COMPILER)
 endif()
 # Microsoft's compiler lacks the vector extensions. Its clang-cl has them.
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR NOT Python_Development.Module_FOUND)
-  message(WARNING "The native kernels need GCC or Clang, and Python's headers. partwhole will use plain PyTorch.")
+  message(WARNING "The native kernels need GCC or Clang, and Python's headers. partwhole will use plain PyTorch. "
+                  "On Windows, install Visual Studio's Clang tools and give pip -C cmake.args=-TClangCL.")
+  # Or a build in this folder would not look again once a compiler is installed.
+  unset(CMAKE_CXX_COMPILER CACHE)
   return()
 endif()
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib
 import os
+import platform
 import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -17,6 +18,14 @@ from partwhole.errors import InputError
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 # Windows does not search a library's dependencies for a symbol.
 _TORCH_LIBRARY = "torch_cpu.dll" if os.name == "nt" else torch._C.__file__
+_REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir"
+_BUILD_ADVICE = {
+    "Windows": 'add "C++ Clang tools for Windows" in the Visual Studio Installer, as MSVC cannot build them, '
+    f'and in the source folder delete "build" and run `{_REINSTALL} -C cmake.args=-TClangCL .`',
+    "Darwin": f"run `xcode-select --install`, and then `{_REINSTALL} .` in the source folder",
+    "Linux": "install GCC or Clang and Python's headers (g++ and python3-dev on Debian), "
+    f"and then run `{_REINSTALL} .` in the source folder",
+}
 
 
 def supported_instruction_sets() -> tuple[str, ...]:
@@ -61,7 +70,9 @@ def _load_failure(name: str) -> str | None:
         _load(name)
     except (ImportError, OSError, AttributeError) as error:
         failure = f"the native kernels did not load ({error})"
-        advice = "install GCC or Clang and Python's headers, and then partwhole again, with pip's --no-cache-dir"
+        if isinstance(error, ModuleNotFoundError):
+            failure = "the native kernels did not load (this installation was built without them)"
+        advice = _BUILD_ADVICE.get(platform.system(), _BUILD_ADVICE["Linux"])
         warnings.warn(f"partwhole runs on plain PyTorch, which is slower, since {failure}; {advice}.", stacklevel=1)
         return failure
     return None

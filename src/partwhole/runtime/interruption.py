@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and SIGTERM back until the run is safe."""
+"""Deferring the signals that ask a process to stop, until the run has a checkpoint."""
 
 import contextlib
 import signal
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 _ECHO_SECONDS = 2.0  # `torchrun` passes on a Ctrl-C that the terminal has already sent
+# SIGBREAK exists only on Windows. It is Ctrl-Break, and stands in for SIGTERM, which no process there can send.
+_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGBREAK")
 
 
 @dataclass
@@ -34,7 +36,8 @@ def held_back() -> Iterator[Interruption]:
             release(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    numbers = [getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in numbers if is_main}
     handlers = {number: handler for number, handler in handlers.items() if handler not in (None, signal.SIG_IGN)}
     for number in handlers:
         signal.signal(number, note)
