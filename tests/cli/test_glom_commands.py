@@ -23,7 +23,7 @@ def write_scenes(path, **splits):
     return path
 
 
-def test_training_without_labels_finds_wholes_that_touch_and_never_reads_a_mask(cli, tmp_path):
+def test_training_without_labels_finds_wholes_that_touch(cli, tmp_path):
     train = make_glyph_scenes(1200, wholes=2, vocabulary=3).images[:, 0]
     np.savez("train.npz", train_images=train)
     assert cli("train", "train.npz", "--model", "glom", "--epochs", 1, "--batch-size", 8, "--out", "run").status == 0

@@ -8,7 +8,7 @@ import typer
 
 import partwhole
 from partwhole.cli import evaluate, explore, export, images, machine, study, train, transform
-from partwhole.cli.printing import tell, warn
+from partwhole.cli.printing import configure_streams, tell, warn
 
 app = typer.Typer(
     add_completion=False,
@@ -48,10 +48,12 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    configure_streams()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = warn
-            app(arguments, prog_name="partwhole")
+            warnings.simplefilter("default", UserWarning)  # part of the output, whatever PYTHONWARNINGS says
+            app(arguments, prog_name="partwhole", windows_expand_args=False)  # cli/paths.py expands paths alone
     except (partwhole.InputError, OSError) as error:
         tell(error)
         sys.exit(2)

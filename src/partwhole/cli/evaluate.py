@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import partwhole
+from partwhole.cli.paths import expand_path
 from partwhole.cli.printing import (
     DATA_HELP,
     DeviceOption,
@@ -22,7 +23,10 @@ from partwhole.cli.printing import (
 
 def evaluate(
     run: RunArgument,
-    data: Annotated[str | None, typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} By default the run's own.")] = None,
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="[DATA]", callback=expand_path, help=f"{DATA_HELP} By default the run's own."),
+    ] = None,
     as_json: JsonFlag = False,
     split: Annotated[
         str | None, typer.Option(help="train, validation or test. By default test, or else validation, or else all.")

@@ -5,13 +5,18 @@ from typing import Annotated
 
 import typer
 
+from partwhole.cli.paths import expand_paths
 from partwhole.cli.printing import DeviceOption, tell
 
 
 def explore(
     runs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="The run to open, and any to compare it with. Shipped weights follow."),
+        typer.Argument(
+            metavar="[RUN]...",
+            callback=expand_paths,
+            help="The run to open, and any to compare it with. Shipped weights follow.",
+        ),
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65_535, help="On 127.0.0.1. By default any that is free.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,

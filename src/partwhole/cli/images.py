@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 import partwhole
+from partwhole.cli.paths import expand_paths
 from partwhole.cli.printing import (
     DeviceOption,
     IncludeOption,
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", "Prediction", "Reading")
 PathsArgument = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Images, or folders to search at every depth.")
+    list[Path],
+    typer.Argument(metavar="PATH...", callback=expand_paths, help="Images, or folders to search at every depth."),
 ]
 
 
@@ -72,26 +74,28 @@ def parse(
 ) -> None:
     """Show which parts make which wholes in each image."""
     from partwhole.data.files import find_images
-    from partwhole.evaluation.parses import TreeDrawer, parse_pictures
+    from partwhole.evaluation.parses import parse_pictures
     from partwhole.evaluation.prediction import read_batches
     from partwhole.models import require
     from partwhole.models.abilities import Parses, Settles
+    from partwhole.storage.outputs import OutputFolder
 
     model, files = partwhole.load(run, device=device), find_images(paths, include or ())
     require(model, Parses if steps is None else Settles)
     assert isinstance(model, Parses)
-    drawer = None if out is None else TreeDrawer(out)
-    files = [file for file in files if not (drawer and drawer.drew(file))]
+    folder = None if out is None else OutputFolder(out, files, ("parse.png", "settling.gif"))
+    files = folder.inputs if folder else files
     for path, image, *_ in _readable(itertools.chain.from_iterable(read_batches(model, files))):
         assert path is not None and image is not None
         tree = model.parse(image, steps=steps) if isinstance(model, Settles) else model.parse(image)
         if tree.warning:
-            warn(f"{shown(path)}: {tree.warning}")
+            warn(f"{path}: {tree.warning}")
+        pictures = folder.write(Path(path), parse_pictures(model, image, tree, steps)) if folder else []
         if as_json:
-            print_json({"path": path, **tree.to_dict()})
+            print_json({"path": path, **tree.to_dict(), **({"pictures": list(map(str, pictures))} if folder else {})})
         else:
             print(f"{shown(path)}\n{textwrap.indent(str(tree), '  ')}")
-        for picture in drawer.write(Path(path), parse_pictures(model, image, tree, steps)) if drawer else ():
+        for picture in pictures:
             tell(picture, "Picture")
 
 

@@ -40,7 +40,13 @@ def study(
     keep_freed_memory()
     effort = 1.0 if full else QUICK_EFFORT
     folder = run_study(
-        STUDIES[name], out.expanduser(), effort=effort, seeds=seeds, only=only or (), data=data, device=device
+        STUDIES[name],
+        out.expanduser(),
+        effort=effort,
+        seeds=seeds,
+        only=only or (),
+        data=data and data.expanduser(),
+        device=device,
     )
     print((folder / "results.md").read_text("utf-8"))
     tell(folder, "Results")

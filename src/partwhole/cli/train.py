@@ -11,6 +11,7 @@ import typer
 
 import partwhole
 from partwhole.cli.machine import keep_freed_memory
+from partwhole.cli.paths import expand_path
 from partwhole.cli.printing import DATA_HELP, IncludeOption
 
 
@@ -19,7 +20,7 @@ def _chosen(text: str, *names: str, metavar: str | None = None) -> Any:
 
 
 def train(
-    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    data: Annotated[str, typer.Argument(metavar="DATA", callback=expand_path, help=DATA_HELP)],
     model: Annotated[
         str | None,
         typer.Option(
@@ -38,7 +39,7 @@ def train(
     ] = None,
     backbone: Annotated[
         str | None,
-        typer.Option(help="Put capsules on a frozen Hugging Face vision model or folder: facebook/dinov2-small."),
+        typer.Option(help="A frozen Hugging Face stem, as NAME, NAME@REVISION or a folder: facebook/dinov2-small."),
     ] = None,
     include: IncludeOption = None,
     validation: Annotated[float | None, _chosen("The share of the training images to hold out.")] = None,
@@ -64,7 +65,9 @@ def train(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TOML or JSON file of these options. Flags override it.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="auto (the default), cpu, gpu, or a name such as cuda:1.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="auto (the default), cpu, gpu, or a name such as cuda:1 or mps.")
+    ] = None,
     precision: Annotated[str | None, typer.Option(help="float32, bfloat16, or on a GPU float16.")] = None,
     accumulate: Annotated[int | None, typer.Option(help="Take each batch in so many pieces, to save memory.")] = None,
     start_from: Annotated[
@@ -86,7 +89,7 @@ def train(
         ]
         given[name] = {key_name(key): value for key, value in settings}
     keep_freed_memory()
-    run = partwhole.train(data, **(given if config is None else with_config_file(config, given)))
+    run = partwhole.train(data, **(given if config is None else with_config_file(config.expanduser(), given)))
     if os.environ.get("RANK", "0") == "0":  # under torchrun
         print(run.folder)
 

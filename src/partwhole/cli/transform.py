@@ -6,12 +6,16 @@ from typing import Annotated
 import typer
 
 import partwhole
-from partwhole.cli.printing import RunArgument, shown, warn
+from partwhole.cli.paths import expand_path
+from partwhole.cli.printing import RunArgument, warn
 
 
 def transform(
     run: RunArgument,
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="An image file. A stereo pair is side by side.")],
+    image: Annotated[
+        Path,
+        typer.Argument(metavar="IMAGE", callback=expand_path, help="An image file. A stereo pair is side by side."),
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The PNG file to write.")],
     right: Annotated[float, typer.Option(help="Pixels of the model's input.")] = 0,
     down: Annotated[float, typer.Option(help="Pixels of the model's input.")] = 0,
@@ -29,6 +33,7 @@ def transform(
     from partwhole.evaluation.transformation import transformed
     from partwhole.storage.files import write_file
 
+    out = out.expanduser()
     if out.suffix.lower() != ".png":
         raise partwhole.InputError(f"{out} would be a PNG file; give a name that ends in .png.")
     if out.exists() and not overwrite:
@@ -36,5 +41,9 @@ def transform(
     amounts = {"right": right, "down": down, "rotation": rotation, "scale": scale - 1}
     amounts |= {"azimuth": azimuth, "elevation": elevation}
     model = partwhole.load(run)
-    write_file(out, transformed(model, image, amounts, from_elevation, capsule, lambda text: warn(shown(text))))
+    content = transformed(model, image, amounts, from_elevation, capsule, warn)
+    replaces_input = out.exists() and out.samefile(image)
+    write_file(out, content)
+    if replaces_input:
+        warn(f"{out} was the input, and now holds the result.")
     print(out)

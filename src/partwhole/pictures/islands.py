@@ -1,7 +1,7 @@
 """Islands of agreement: at each level, as a tree, and while they form."""
 
-import io
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 import matplotlib
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from partwhole.parsing import Node, ParseTree
 from partwhole.pictures.canvas import png, rgb, show
+from partwhole.pictures.encoding import encode_gif
 
 _PALETTE = np.array(
     [matplotlib.color_sequences["tab20"][k] for k in (*range(0, 20, 2), *range(1, 20, 2)) if k // 2 != 7]
@@ -58,16 +59,19 @@ def island_sheet(images: Tensor, rows: Mapping[str, Sequence[Tensor]]) -> bytes:
     return png(figure)
 
 
-def settling(image: Tensor, tree: ParseTree, history: Tensor) -> bytes:
-    """A GIF of `history` (steps, levels, rows, columns, dim). Columns take on the colours of the final islands."""
+def settling(image: Tensor, tree: ParseTree, history: Iterable[Tensor], steps: Iterable[int] | None = None) -> bytes:
+    """A GIF with a frame for each of `history`'s states (levels, rows, columns, dim), in the final islands' colours.
+
+    `steps` number the frames, by default from 1.
+    """
     size = tuple(max(1, round(_PANEL * side / max(image.shape[1:]))) for side in (image.shape[2], image.shape[1]))
     frames = []
-    for step, states in enumerate(history.float().cpu(), 1):
+    for step, states in zip(steps or itertools.count(1), history, strict=False):
         frame = Image.new(
             "RGB", ((size[0] + _MARGIN) * (len(states) + 1) + _MARGIN, size[1] + _CAPTION + _MARGIN), "white"
         )
         panels = {f"step {step}": rgb(image)}
-        for number, (level, vectors) in enumerate(zip(tree.levels, states, strict=True)):
+        for number, (level, vectors) in enumerate(zip(tree.levels, states.float().cpu(), strict=True)):
             panels[level.name] = _agreement(vectors, [node for node in tree.nodes if node.level == number])
         for place, (title, pixels) in enumerate(panels.items()):
             left = _MARGIN + place * (size[0] + _MARGIN)
@@ -77,9 +81,7 @@ def settling(image: Tensor, tree: ParseTree, history: Tensor) -> bytes:
             frame.paste(panel, (left, _CAPTION))
             ImageDraw.Draw(frame).text((left, 4), title, fill="black", font_size=13)
         frames.append(frame)
-    durations = [450] * (len(frames) - 1) + [2000]
-    frames[0].save(buffer := io.BytesIO(), "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
-    return buffer.getvalue()
+    return encode_gif(frames, [450] * (len(frames) - 1) + [2000])
 
 
 def _agreement(vectors: Tensor, nodes: list[Node]) -> NDArray[np.floating]:

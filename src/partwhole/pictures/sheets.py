@@ -1,6 +1,5 @@
 """Images, alone and in grids."""
 
-import io
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,16 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.pictures.canvas import literal, png, rgb, show
+from partwhole.pictures.encoding import encode_png
 
 _CELL_INCHES = 0.6
 
 
 def plain(image: Tensor) -> bytes:
     """One image, pixel for pixel. A second or fourth channel goes in the alpha band, where a model reads it."""
-    buffer = io.BytesIO()
     pixels = image.detach().float().cpu().clamp(0, 1).permute(1, 2, 0).numpy() if len(image) in (2, 4) else rgb(image)
-    Image.fromarray((pixels * 255).round().astype(np.uint8)).save(buffer, "PNG")
-    return buffer.getvalue()
+    return encode_png(Image.fromarray((pixels * 255).round().astype(np.uint8)))
 
 
 def image_rows(rows: Mapping[str, Tensor]) -> bytes:
