@@ -19,6 +19,7 @@ from partwhole.cli.machine import keep_freed_memory
 from partwhole.data import DataSet, Split, digits, named
 from partwhole.models import MODELS
 from partwhole.training import session
+from partwhole.training.stepper import Stepper
 
 settings.register_profile(
     "seeded",
@@ -124,6 +125,25 @@ def train(bars, tmp_path, monkeypatch):
     def call(data=bars, **options):
         defaults = {"out": tmp_path / "run", "batch_size": 16, "model_options": TINY, "device": "cpu", "quiet": True}
         return partwhole.train(data, **defaults | options)
+
+    return call
+
+
+@pytest.fixture
+def stopped(train, monkeypatch):
+    """Trains until Ctrl-C arrives during a step."""
+
+    def call(step, *data, **options):
+        original = Stepper.__call__
+
+        def interrupted(self, split, batch, number, progress):
+            if number == step:
+                signal.raise_signal(signal.SIGINT)
+            return original(self, split, batch, number, progress)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Stepper, "__call__", interrupted)
+            train(*data, **options)
 
     return call
 

@@ -79,6 +79,11 @@ def same_weights(a, b):
     return all(map(torch.equal, a.state_dict().values(), b.state_dict().values()))
 
 
+def warned(record):
+    """The text of the warnings that pytest recorded."""
+    return "\n".join(str(each.message) for each in record)
+
+
 def bar_image(label, offset, size=20):
     """uint8 (size, size): a level bar, an upright bar, or a cross."""
     image = np.zeros((size, size), np.uint8)

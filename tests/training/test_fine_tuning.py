@@ -1,11 +1,14 @@
 import shutil
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
-from helpers import TINY_FIELDS, bar_image, made_up_profile, same_weights
+from helpers import TINY_FIELDS, bar_image, made_up_profile, same_weights, warned
 
 import partwhole
 from partwhole.runtime.display import Display
+from partwhole.storage.run_folder import read_config
 from partwhole.training.fine_tuning import started_from
 
 
@@ -60,3 +63,69 @@ def test_a_fine_tuned_run_resumes_without_the_run_that_it_started_from(train, tm
     tuned = train(**options)
     shutil.rmtree(tmp_path / "first")
     assert same_weights(train(resume=True, **options).model, tuned.model)
+
+
+NOISE = np.random.default_rng(0).integers(0, 256, (42, 12, 12), dtype=np.uint8)
+LABELS = np.arange(42) % 2
+
+
+def held_out(run, count):
+    """The indices of a run's validation images among its `count`."""
+    training = read_config(run).training
+    numbered = partwhole.data.Split(torch.arange(count), torch.tensor(LABELS[:count]))
+    return set(training.divided(numbered, 0)[1].images.tolist())
+
+
+@pytest.mark.parametrize(
+    ("convert", "first", "second"),
+    [
+        (lambda images: images, {}, {}),
+        (lambda images: images.astype(np.uint16) * 257, {"size": 9}, {}),
+        (lambda images: images.astype(np.float32) / 255, {"size": 9}, {"size": 10}),
+        (lambda images: images.astype(np.float64), {}, {"channels": 3}),
+    ],
+)
+def test_validation_avoids_what_the_source_trained_on(train, tmp_path, convert, first, second):
+    source = train((NOISE[:40], LABELS[:40]), out=tmp_path / "source", epochs=1, **first)
+    order = np.random.default_rng(1).permutation(42)
+    tuned = train((convert(NOISE[order]), LABELS[order]), start_from=source, epochs=1, seed=5, **second)
+    assert set(order[list(read_config(tuned).training.held_out)]) == held_out(source, 40)
+
+
+def test_a_source_with_only_hashes_is_avoided_too(train, tmp_path):
+    source = train((NOISE[:40], LABELS[:40]), out=tmp_path / "source", epochs=1)
+    path = source.folder / "fingerprints.safetensors"
+    path.write_bytes(safetensors.torch.save({"train": safetensors.torch.load(path.read_bytes())["train"]}))
+    held = held_out(train((NOISE / 255, LABELS), start_from=source, epochs=1), 42)
+    assert len(held) == 4 and held <= held_out(source, 40) | {40, 41}
+
+
+def test_what_any_earlier_run_trained_on_is_never_held_out(train, tmp_path):
+    first = train((NOISE[:20], LABELS[:20]), out=tmp_path / "first", epochs=1, validation=0)
+    second = train((NOISE[20:], LABELS[20:]), out=tmp_path / "second", epochs=1, validation=0, start_from=first)
+    with pytest.warns(UserWarning, match="trained on 42 of these 42 images.*none are held out"):
+        third = train((NOISE, LABELS), start_from=second, epochs=1)
+    assert "validation_accuracy" not in third.history[-1]
+    data = {"train": (NOISE[20:], LABELS[20:]), "validation": (NOISE[:4], LABELS[:4])}
+    with pytest.warns(UserWarning, match="trained on 4 of the 4 validation images"):
+        train(data, start_from=second, epochs=1, overwrite=True)
+
+
+def test_evaluate_and_resume_find_the_same_validation_images(train, stopped, tmp_path, recwarn, sketches):
+    np.savez(tmp_path / "old.npz", images=NOISE[:40], labels=LABELS[:40])
+    np.savez(data := tmp_path / "new.npz", images=NOISE[::-1], labels=LABELS[::-1])
+    source = train(tmp_path / "old.npz", out=tmp_path / "source", epochs=1)
+    stopped(0, data, start_from=source, epochs=1)
+    shutil.rmtree(source.folder)
+    tuned = train(data, resume=True)
+    assert partwhole.evaluate(tuned, quiet=True)["loss"] == pytest.approx(tuned.history[-1]["validation_loss"])
+    assert "identical" not in warned(recwarn)
+
+
+def test_a_grey_source_says_that_it_loses_the_colour(train, run, recwarn):
+    options = {"start_from": run, "epochs": 1, "model_options": None, "overwrite": True}
+    colour = torch.rand(8, 3, 20, 20), [0, 1] * 4
+    train(colour, channels=3, **options)
+    assert "colour" not in warned(recwarn)
+    train(colour, **options)
+    assert "takes grey images, so these colour images are made grey" in warned(recwarn)

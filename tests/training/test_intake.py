@@ -7,13 +7,14 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import noisy_bar, write_class_folders
+from helpers import noisy_bar, warned, write_class_folders
 from PIL import Image
 from torch.utils.data import Dataset
 
 import partwhole
 from partwhole.data import images as image_files
 from partwhole.data import rows
+from partwhole.training import intake
 
 
 @pytest.fixture
@@ -34,8 +35,9 @@ def test_small_images_keep_their_size_and_large_ones_their_proportions(train, tm
 
 
 def test_an_unbalanced_set_is_reported_and_balanced(train, tmp_path, capsys):
-    run = train(write_class_folders(tmp_path / "data", (30, 3)), epochs=1, validation=0, quiet=False)
-    assert "10.0 to 1, of level to upright" in capsys.readouterr().err
+    run = train(write_class_folders(tmp_path / "data", (33, 3)), epochs=1, quiet=False)
+    said = capsys.readouterr().err
+    assert "9.7 to 1, of level to upright" in said and "balanced accuracy" in said
     assert json.loads((run.folder / "config.json").read_text())["training"]["recipe"]["balance"] == 1
 
 
@@ -45,23 +47,23 @@ def test_a_set_on_disk_trains_to_the_same_weights_as_in_memory(train, folder, mo
     assert torch.equal(train(folder, epochs=2, overwrite=True).model.routed.weight, in_memory.routed.weight)
 
 
-def test_corrupt_images_are_named_and_counted(train, folder, capsys):
+def test_corrupt_images_are_named_and_counted(train, folder, recwarn):
     (folder / "level/0.png").write_bytes(b"")
     (folder / "upright/1.png").write_bytes((folder / "upright/1.png").read_bytes()[:200])
     train(folder, epochs=1)
-    said = capsys.readouterr().err
+    said = warned(recwarn)
     assert all(text in said for text in ("level/0.png", "upright/1.png", "2 of 36 images could not be read"))
 
 
-def test_a_test_image_that_is_a_training_one_in_another_format_gets_a_warning(train, tmp_path, capsys):
+def test_a_test_image_that_is_a_training_one_in_another_format_gets_a_warning(train, tmp_path, recwarn):
     write_class_folders(tmp_path / "data/train")
     write_class_folders(tmp_path / "data/test", (1, 1, 1), seed=50)
     train(tmp_path / "data", epochs=1, validation=0)
-    assert not capsys.readouterr().err
+    assert "identical" not in warned(recwarn)
     Image.open(tmp_path / "data/train/level/3.png").convert("RGB").save(tmp_path / "data/test/level/copy.bmp")
     run = train(tmp_path / "data", epochs=1, validation=0, overwrite=True)
     partwhole.evaluate(run.folder, quiet=True)
-    assert capsys.readouterr().err.count("1 of 4 test images, such as") == 2
+    assert warned(recwarn).count("1 of 4 test images, such as") == 2
 
 
 def keep_one_class(folder):
@@ -91,8 +93,8 @@ def test_data_that_cannot_train_a_classifier_is_explained(train, tmp_path, damag
     assert not (tmp_path / "run").exists()
 
 
-def test_reading_gives_way_to_the_minutes(train, tmp_path, monkeypatch, capsys):
-    folder, now, decode = write_class_folders(tmp_path / "data", (100, 100)), [0.0], image_files.decode
+def test_reading_gives_way_to_the_minutes_and_spares_rare_classes(train, tmp_path, monkeypatch, recwarn):
+    folder, now, decode = write_class_folders(tmp_path / "data", (195, 5)), [0.0], image_files.decode
 
     def slow_decode(*arguments, **options):
         now[0] += 0.5
@@ -104,9 +106,15 @@ def test_reading_gives_way_to_the_minutes(train, tmp_path, monkeypatch, capsys):
 
     monkeypatch.setattr(image_files, "decode", slow_decode)
     monkeypatch.setattr(time, "monotonic", clock)
-    train(folder, minutes=0.7)
+    looked_at, survey = [], intake.survey
+    monkeypatch.setattr(
+        intake, "survey", lambda split, *rest, **more: looked_at.append(split) or survey(split, *rest, **more)
+    )
+    train(folder, minutes=0.7, validation=0)
+    common, rare = looked_at[0].counts(2).tolist()
+    assert common < 30 and rare == 5
     assert now[0] < 42
-    assert "allow more minutes" in capsys.readouterr().err
+    assert "allow more minutes" in warned(recwarn)
 
 
 def test_a_table_with_several_labels_trains_a_multi_label_model(train, tmp_path):
@@ -149,11 +157,11 @@ def test_data_from_python_trains_and_is_scored(train, make):
         partwhole.evaluate(run.folder)
 
 
-def test_one_image_in_two_classes_is_named(train, tmp_path, capsys):
+def test_one_image_in_two_classes_is_named(train, tmp_path, recwarn):
     first, second, *_ = sorted(write_class_folders(tmp_path / "data").iterdir())
     (first / "same.png").write_bytes((first / "1.png").read_bytes())
     train(tmp_path / "data", epochs=1, validation=0)
-    assert "different labels" not in capsys.readouterr().err
+    assert "different labels" not in warned(recwarn)
     (second / "copy.png").write_bytes((first / "0.png").read_bytes())
     train(tmp_path / "data", epochs=1, validation=0, overwrite=True)
-    assert f"different labels: 1, such as {first / '0.png'} and {second / 'copy.png'};" in capsys.readouterr().err
+    assert f"different labels: 1, such as {first / '0.png'} and {second / 'copy.png'};" in warned(recwarn)

@@ -10,31 +10,12 @@ import time
 
 import pytest
 import torch
-from helpers import TINY, same_weights, write_idx
+from helpers import TINY, same_weights, write_class_folders, write_idx
 
 import partwhole
 from partwhole.storage import run_folder
 from partwhole.training.checkpoint import Checkpoint
 from partwhole.training.stepper import Stepper
-
-
-@pytest.fixture
-def stopped(train, monkeypatch):
-    """Trains until Ctrl-C arrives during a step."""
-
-    def call(step, *data, **options):
-        original = Stepper.__call__
-
-        def interrupted(self, split, batch, number, progress):
-            if number == step:
-                signal.raise_signal(signal.SIGINT)
-            return original(self, split, batch, number, progress)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Stepper, "__call__", interrupted)
-            train(*data, **options)
-
-    return call
 
 
 def without_times(history):
@@ -75,7 +56,7 @@ def test_a_death_before_any_change_to_the_folder_resumes(train, tmp_path, monkey
     assert last > 10
 
 
-def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(train, tmp_path, monkeypatch, capsys):
+def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(train, tmp_path, monkeypatch):
     options, original, fsync = {"epochs": 1, "checkpoint_every": 1e-9}, Stepper.__call__, os.fsync
     unbroken = train(out=tmp_path / "unbroken", **options)
 
@@ -87,9 +68,9 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(train, tmp_p
         return original(self, split, batch, step, progress)
 
     monkeypatch.setattr(Stepper, "__call__", filling)
-    with pytest.raises(partwhole.InputError, match="No space"):
+    with pytest.warns(UserWarning, match="checkpoint stays"), pytest.raises(partwhole.InputError, match="No space"):
         train(**options)
-    assert "last checkpoint stays" in capsys.readouterr().err and Checkpoint.read(tmp_path / "run").at.step == 4
+    assert Checkpoint.read(tmp_path / "run").at.step == 4
     partwhole.load(tmp_path / "run")
     monkeypatch.setattr(Stepper, "__call__", original)
     monkeypatch.setattr(os, "fsync", fsync)
@@ -125,6 +106,16 @@ def test_a_damaged_checkpoint_is_named(train, stopped, tmp_path, damage):
     (path := tmp_path / "run/resume.pt").write_bytes(damage(path.read_bytes()))
     with pytest.raises(partwhole.InputError, match=r"resume\.pt is damaged"):
         train(resume=True)
+
+
+def test_swapped_validation_classes_are_named(train, stopped, tmp_path):
+    data = write_class_folders(tmp_path / "data/train", (4, 4)).parent
+    held = write_class_folders(data / "val", (2, 2), seed=50)
+    stopped(0, data, epochs=2)
+    for old, new in [("level", "x"), ("upright", "level"), ("x", "upright")]:
+        (held / old).rename(held / new)
+    with pytest.raises(partwhole.InputError, match="validation images differ"):
+        train(data, resume=True)
 
 
 def test_a_finished_run_is_left_as_it_is_and_a_saved_model_is_not_resumed(train, tmp_path, monkeypatch):

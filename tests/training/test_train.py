@@ -3,16 +3,18 @@ import json
 import shutil
 import signal
 import time
+from unittest.mock import Mock
 
 import pytest
 import torch
-from helpers import TINY, same_weights, write_idx
+from helpers import TINY, same_weights, warned, write_idx
 from PIL import Image
 
 import partwhole
 from partwhole.data import Split
 from partwhole.models.capsule_classifier import CapsuleClassifier
 from partwhole.runtime import devices
+from partwhole.training import memory
 from partwhole.training.sampling import balanced_repeats, shuffled_batches
 
 
@@ -110,7 +112,8 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(train, tmp_path, 
     weights = fail_at(monkeypatch, step, fault)
     with pytest.raises(partwhole.DivergedError, match=f"weights of step {kept};"):
         train(epochs=3)
-    model = partwhole.load(tmp_path / "run")
+    with pytest.warns(UserWarning, match="diverged and is unfinished"):
+        model = partwhole.load(tmp_path / "run")
     assert torch.equal(model.routed.weight, weights[kept])
     assert model(torch.rand(2, 1, 20, 20)).scores.isfinite().all()
 
@@ -140,6 +143,63 @@ def test_an_interrupt_keeps_the_weights_so_far(train, tmp_path, monkeypatch):
     kept = partwhole.load(tmp_path / "run").routed.weight
     train(resume=True)
     assert torch.equal(kept, weights[12]) and len(weights) == 27
+
+
+def test_every_use_of_an_unfinished_run_warns_at_the_callers_line(train, stopped, tmp_path, sketches, capsys):
+    stopped(0, epochs=1)
+    run = tmp_path / "run"
+    for use in (
+        lambda: partwhole.load(run),
+        lambda: partwhole.predict(run, [torch.rand(1, 20, 20)]),
+        lambda: partwhole.evaluate(run, quiet=True),
+        lambda: train(start_from=run, out=tmp_path / "tuned", epochs=1),
+    ):
+        with pytest.warns(UserWarning) as caught:
+            use()
+        assert [
+            each.filename.endswith(("test_train.py", "conftest.py"))
+            for each in caught
+            if "unfinished" in str(each.message)
+        ] == [True]
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [{"epochs": 1}, {"minutes": 1e-4, "validation": 0}])
+def test_a_run_no_better_than_the_commonest_class_warns(train, options):
+    same_images = torch.zeros(40, 1, 8, 8), (torch.arange(40) % 4 == 0).long()
+    with pytest.warns(UserWarning) as caught:
+        train(same_images, **options)
+    assert "(balanced accuracy 50.0%), no better than the 75.0% of always naming the commonest class" in warned(caught)
+
+
+def test_a_run_that_learns_and_finishes_gives_no_such_warning(train, recwarn):
+    partwhole.load(train(epochs=4, model_options={}))
+    assert "commonest" not in warned(recwarn) and "unfinished" not in warned(recwarn)
+
+
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        lambda: torch.empty(2**60, dtype=torch.uint8),
+        lambda: bytearray(2**60),
+        Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 GiB")),
+        Mock(side_effect=RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")),
+    ],
+)
+def test_running_out_of_memory_gets_advice_and_leaves_no_run_in_the_way(train, tmp_path, monkeypatch, allocate):
+    fail_at(monkeypatch, 0, lambda terms: allocate())
+    with pytest.raises(partwhole.InputError, match=r"out of memory; give a smaller --size.*--accumulate 4") as caught:
+        train(epochs=1)
+    assert isinstance(caught.value, torch.OutOfMemoryError) and not (tmp_path / "run").exists()
+
+
+def test_a_batch_that_cannot_fit_is_refused_before_the_system_kills_the_process(train, monkeypatch):
+    usual = train(epochs=1, accumulate=4).model
+    monkeypatch.setattr(memory, "_LEAST_CHECKED_PIXELS", 0)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1_000_000)
+    with pytest.raises(partwhole.InputError, match=r"135 images at once need over .*--accumulate"):
+        train(epochs=1, batch_size=200, overwrite=True)
+    assert same_weights(train(epochs=1, accumulate=4, overwrite=True).model, usual)
 
 
 def test_a_run_is_not_overwritten_unasked(train, tmp_path, monkeypatch):

@@ -114,6 +114,11 @@ def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
 
     A class never loses its last image. At least one image is held out if any class has two.
     """
+    return divided(split, held_out_mask(split, share, seed))
+
+
+def held_out_mask(split: Split, share: float, seed: int) -> Tensor:
+    """bool (count,): the images that `hold_out` sets aside."""
     if not 0 < share < 1:
         raise InputError(f"The share of images to hold out is {share}; give a number above 0 and below 1.")
     order, ranks, sizes = _shuffled_ranks(split, seed)
@@ -123,6 +128,13 @@ def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
     count = min(max(1, round(share * len(split))), int(places.isfinite().sum()))
     held = torch.zeros(len(split), dtype=torch.bool)
     held[order[places.argsort(stable=True)[:count]]] = True
+    return held
+
+
+def divided(split: Split, chosen: Tensor | Sequence[int]) -> tuple[Split, Split]:
+    """(the rest, the images `chosen` by a mask or by their indices)."""
+    held = torch.zeros(len(split), dtype=torch.bool)
+    held[chosen if isinstance(chosen, Tensor) else list(chosen)] = True
     return split.take((~held).nonzero()[:, 0]), split.take(held.nonzero()[:, 0])
 
 

@@ -46,6 +46,11 @@ def measure(model: Model, split: Split, team: Team) -> tuple[dict[str, float], s
     return {"loss": loss, **metrics.accuracies(scores, split.labels)}, None
 
 
+def baseline_accuracy(split: Split) -> float:
+    """Of always giving the commonest label, or the commonest set of labels."""
+    return int(split.labels.unique(dim=0, return_counts=True)[1].max()) / len(split)
+
+
 def closing_passes(train: Split, validation: Split | None) -> int:
     return len(validation or ()) + min(len(validation or train), FAMILIAR_SAMPLE)
 

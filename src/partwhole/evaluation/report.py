@@ -18,7 +18,8 @@ from partwhole.models.abilities import Settles
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.storage import run_folder
-from partwhole.storage.files import make_folder, write_file
+from partwhole.storage.files import make_folder
+from partwhole.storage.outputs import write_picture
 from partwhole.storage.run_config import RunConfig
 from partwhole.storage.run_folder import RunName
 
@@ -69,9 +70,12 @@ def evaluate(
         if out is not None:
             try:
                 make_folder(folder := Path(out).expanduser())
-                for file, content in drawn().items():
-                    write_file(folder / file, content)
-                    pictures.append(str(folder / file))
+                if not isinstance(run, Model) and folder.samefile(run_folder.locate(run)):
+                    pictures += map(str, run_folder.write_pictures(folder, drawn()))
+                else:
+                    for file, content in drawn().items():
+                        write_picture(folder / file, content)
+                        pictures.append(str(folder / file))
             except InputError as error:
                 display.warn(f"The pictures are not drawn. {error}")
 

@@ -1,8 +1,9 @@
 """Training progress, on standard error."""
 
 import contextlib
-import sys
+import inspect
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
@@ -12,6 +13,14 @@ from rich.console import Console
 
 _LOG_SECONDS = 15.0
 _EPOCH_SECONDS = 3.0  # a small set has a hundred quick epochs
+
+
+def warn(message: str) -> None:
+    """`warnings.warn`, attributed to the caller's own line however deep in the package it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in ("partwhole", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 class Display:
@@ -33,6 +42,7 @@ class Display:
         )
         self.task = self.bar.add_task("", total=1)
         self.first, self.latest = 0.0, ""
+        self.shows_balanced_accuracy = False  # for uneven classes, where plain accuracy flatters
 
     def __enter__(self) -> "Display":
         self.start = self.logged = time.monotonic()
@@ -51,10 +61,8 @@ class Display:
 
     def warn(self, message: str) -> None:
         """Shown even when progress is not."""
-        if not self.console.quiet:
-            self.say(f"Warning: {message}")
-        elif not self.silent:
-            print(f"Warning: {message}", file=sys.stderr)
+        if not self.silent:
+            warn(message)
 
     @contextlib.contextmanager
     def counting(self, doing: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -88,6 +96,8 @@ class Display:
             for split in ("train", "validation")
             if f"{split}_loss" in metrics
         ]
+        if self.shows_balanced_accuracy and "validation_balanced_accuracy" in metrics:
+            scores[-1] += f", balanced accuracy {metrics['validation_balanced_accuracy']:.2%}"
         islands = [f"{count:.1f} {key.split('_')[1]}" for key, count in metrics.items() if key.endswith("_islands")]
         scores += [f"{', '.join(islands)} an image"] if islands else []
         self.say(f"Epoch {metrics['epoch']:g}: {'; '.join(scores)}")

@@ -59,4 +59,4 @@ model = partwhole.load("RUN")  # takes floats in [0, 1]
 
 def may_replace(path: Path) -> bool:
     """Any other README is the user's."""
-    return not path.exists() or _LAST.strip().encode() in path.read_bytes()
+    return not path.exists() or (path.is_file() and _LAST.strip().encode() in path.read_bytes())

@@ -8,6 +8,7 @@ from typing import Any
 
 import pydantic
 
+from partwhole.data.dataset import Split, divided, hold_out
 from partwhole.data.preprocessing import Preprocessing
 from partwhole.errors import InputError
 from partwhole.fields import validated
@@ -22,11 +23,19 @@ class Training:
     data: str  # empty for data from Python
     images: int | None = None  # in its training split, before any was held out
     digest: str = ""  # of the pixels and labels that were used
+    validation_digest: str = ""  # likewise. Empty in runs of the first release
     validation: float  # the share of training images that was held out
+    held_out: tuple[int, ...] | None = None  # their indices, where the share and the seed do not decide them
     rations: dict[str, float] = field(default_factory=dict)  # the shares of the images that there was time for
+    even_rations: bool = False  # whether those left out images of the commonest classes first
     options: dict[str, Any]  # those that decide the result
     recipe: Recipe
     finished: bool = False
+    diverged: bool = False
+
+    def divided(self, train: Split, seed: int) -> tuple[Split, Split]:
+        """The data's training split as this run divided it: (what it trained on, its validation images)."""
+        return hold_out(train, self.validation, seed) if self.held_out is None else divided(train, self.held_out)
 
     @property
     def include(self) -> tuple[str, ...]:
@@ -47,6 +56,7 @@ class RunConfig:
     familiar: Familiar | None = None
     seed: int | None = None
     training: Training | None = None
+    marks_files: bool = False  # whether its pictures and event files say that they are partwhole's
 
     @classmethod
     def of(cls, model: Model, **fields: Any) -> "RunConfig":
@@ -57,6 +67,7 @@ class RunConfig:
             multi_label=model.multi_label,
             preprocessing=model.preprocessing,
             familiar=model.familiar,
+            marks_files=True,
             **fields,
         )
 

@@ -1,10 +1,10 @@
 """A model on disk: its config and its weights. Reading one runs no pickle code."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
-import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,36 +14,36 @@ import filelock
 import safetensors.torch
 import torch
 
+from partwhole.data.fingerprints import History
 from partwhole.errors import InputError
 from partwhole.models import model_from
 from partwhole.models.base import FROZEN, Model
 from partwhole.runtime.devices import choose_device
-from partwhole.storage import hub
+from partwhole.runtime.display import warn
+from partwhole.runtime.randomness import seeded
+from partwhole.storage import hub, replacement
 from partwhole.storage.files import make_folder, write_file
 from partwhole.storage.model_card import may_replace, model_card
 from partwhole.storage.run_config import RunConfig
+from partwhole.storage.run_files import (
+    BOARD,
+    CARD,
+    FINGERPRINTS,
+    STATE,
+    WEIGHTS,
+    holds_run,
+    own_pictures,
+)
+from partwhole.storage.run_files import CONFIG as CONFIG
+from partwhole.storage.run_files import METRICS as METRICS
+from partwhole.storage.run_files import PICTURES as PICTURES
+from partwhole.storage.run_files import RESUME as RESUME
 
 RunName = str | os.PathLike[str]  # a folder, a `Run`, shipped weights, or hf://OWNER/NAME
 
-CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
-FINGERPRINTS, RESUME, CARD, BOARD = "fingerprints.safetensors", "resume.pt", "README.md", "tensorboard"
 SHIPPED = Path(__file__).parents[1] / "weights"
+PENDING = ".pending"  # inside a run: the run that is training to overwrite it
 _LOCK = ".lock"
-PICTURES = (
-    "confusion.png",
-    "fields.png",
-    "islands.png",
-    "mistakes.png",
-    "curves.png",
-    "example.png",
-    "parse.png",
-    "perturbations.png",
-    "poses.png",
-    "reconstructions.png",
-    "settling.gif",
-    "transformations.png",
-)
-_CONTENTS = (CONFIG, WEIGHTS, METRICS, FINGERPRINTS, FROZEN, BOARD, *PICTURES)
 
 
 def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -53,11 +53,27 @@ def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
         raise TypeError(f"Expected a model from create_model, but received a {type(model).__name__}.")
     config, folder = RunConfig.of(model), Path(folder).expanduser()
     config.check_classes(model.config.num_classes, "The model")
+    if spoiled := [name for name, tensor in model.learner.state_dict().items() if not tensor.isfinite().all()]:
+        raise InputError(f"{spoiled[0]} in the model is not finite, so nothing is saved; save earlier weights.")
     with claimed(folder):
         require_free(folder, overwrite)
-        (folder / RESUME).unlink(missing_ok=True)
-        start_afresh(folder, model, None)
-        write_run(folder, config, model, [])
+        with replacement.staging(folder) as staged:
+            write_constants(staged, model, None)
+            write_run(staged, config, model, [])
+            replace_run(staged, folder)
+
+
+def replace_run(new: Path, folder: Path) -> None:
+    """The complete run in `new` takes the place of any in `folder`, once it is known to load."""
+    if holds_run(folder):
+        try:
+            with seeded(0):  # loading a backbone may draw from the caller's generator
+                read_model(new)
+        except InputError as error:
+            raise InputError(f"The new run would not load, so {folder} keeps the old one. {error}") from error
+    replacement.install(new, folder, without=[RESUME])
+    with contextlib.suppress(OSError):
+        replacement.discard(folder / PENDING)
 
 
 @contextlib.contextmanager
@@ -71,6 +87,7 @@ def claimed(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"Another process is writing to {folder}; wait for it, or choose another folder.") from None
     try:
+        replacement.roll_back(folder)
         yield
     finally:
         with contextlib.suppress(OSError):
@@ -81,42 +98,57 @@ def claimed(folder: Path) -> Iterator[None]:
                 each.rmdir()
 
 
-def start_afresh(folder: Path, model: Model, fingerprints: torch.Tensor | None) -> None:
-    """Remove an older run, its config first, and write what stays the same throughout the new one."""
-    for path in (folder / name for name in _CONTENTS):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+def write_constants(folder: Path, model: Model, history: History | None) -> None:
+    """What stays the same throughout a run."""
     model.store_frozen(folder)
-    if fingerprints is not None:
-        write_file(folder / FINGERPRINTS, safetensors.torch.save({"train": fingerprints}))
+    if history is not None:
+        write_file(folder / FINGERPRINTS, safetensors.torch.save(vars(history)))
+
+
+def read_history(run: RunName) -> History:
+    """A run loads without one, and may lack it."""
+    with contextlib.suppress(OSError, safetensors.SafetensorError):
+        stored = safetensors.torch.load((locate(run) / FINGERPRINTS).read_bytes())
+        return History(**{key.name: stored[key.name] for key in dataclasses.fields(History) if key.name in stored})
+    return History()
 
 
 def read_fingerprints(run: RunName) -> torch.Tensor:
-    """Those of the training images. They only serve a warning, so a run may lack them."""
-    with contextlib.suppress(OSError, KeyError, safetensors.SafetensorError):
-        return safetensors.torch.load((locate(run) / FINGERPRINTS).read_bytes())["train"]
-    return torch.empty(0, dtype=torch.int64)
+    """Those of the images that it, or a run that it was fine-tuned from, trained on."""
+    return read_history(run).train
 
 
 def write_run(folder: Path, config: RunConfig, model: Model, history: list[dict[str, Any]]) -> None:
     """Pictures that are there show other weights, and are removed."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.learner.state_dict().items()}
+    for name in own_pictures(folder):  # before the config, which says how they are recognised
+        with contextlib.suppress(OSError):  # Windows keeps a picture that a viewer has open
+            (folder / name).unlink()
     write_file(folder / WEIGHTS, safetensors.torch.save(tensors, {"crc32": _checksum(tensors)}))
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
     write_file(folder / CONFIG, config.to_json().encode())
     if may_replace(folder / CARD):
         write_file(folder / CARD, model_card(config, model, history).encode(errors="replace"))
-    for name in PICTURES:
-        (folder / name).unlink(missing_ok=True)
+
+
+def write_pictures(folder: Path, pictures: dict[str, bytes]) -> list[Path]:
+    """Into a run's own folder, where a user's file of the same name is kept. Gives those that were written."""
+    own, written = own_pictures(folder), []
+    for name, content in pictures.items():
+        if os.path.lexists(folder / name) and name not in own:
+            replacement.warn_of_kept(folder / name)
+        else:
+            write_file(folder / name, content)
+            written.append(folder / name)
+    return written
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
-    taken = [name for name in (RESUME, *_CONTENTS) if (folder / name).exists()]
+    taken = [name for name in (*STATE, FROZEN, BOARD, *PICTURES) if (folder / name).exists()]
     if taken and not overwrite:
-        verbs = "resume or overwrite" if RESUME in taken else "overwrite"
+        verbs = "resume or overwrite" if RESUME in taken or (folder / PENDING).exists() else "overwrite"
         raise InputError(f"{folder} already holds {taken[0]}; choose another folder, or ask to {verbs} it.")
+    replacement.require_no_collision(folder, STATE)
 
 
 def shipped_names() -> list[str]:
@@ -128,8 +160,9 @@ def locate(run: RunName) -> Path:
     if isinstance(run, str) and run.startswith(hub.PREFIX):
         read_config(hub.fetched(run, (CONFIG,)))  # before any weights are fetched
         return hub.fetched(run, (CONFIG, WEIGHTS, FINGERPRINTS, f"{FROZEN}/*.json", f"{FROZEN}/*.safetensors"))
-    if (Path(run).expanduser() / CONFIG).is_file():
-        return Path(run).expanduser()
+    for folder in (Path(run).expanduser() / replacement.PREVIOUS, Path(run).expanduser()):
+        if (folder / CONFIG).is_file():
+            return folder
     if isinstance(run, str) and run.lower() in shipped_names():
         return SHIPPED / run.lower()
     raise InputError(
@@ -151,9 +184,28 @@ def read_config(run: RunName) -> RunConfig:
         raise InputError(f"{path} cannot be read ({error.strerror}); restore it from a copy.") from error
 
 
-@torch.inference_mode(False)  # parsing takes gradients through the weights
 def load(run: RunName, *, device: str | torch.device = "cpu") -> Model:
-    """The model of a run folder, in evaluation mode, with its class names in `classes`."""
+    """The model of a run folder, in evaluation mode, with its class names in `classes`.
+
+    Warns if its training diverged or has not finished.
+    """
+    model, training = read_model(run, device), read_config(run).training
+    if training and training.diverged:
+        warn(
+            f"{os.fspath(run)} diverged and is unfinished, so its answers may be no better than chance; "
+            "train again with a lower learning rate."
+        )
+    elif training and not training.finished:
+        warn(
+            f"{os.fspath(run)} is unfinished (its training was interrupted, diverged or is still going), so its "
+            "answers may be no better than chance; finish it with --resume."
+        )
+    return model
+
+
+@torch.inference_mode(False)  # parsing takes gradients through the weights
+def read_model(run: RunName, device: str | torch.device = "cpu") -> Model:
+    """`load` without its warning."""
     config, folder = read_config(run), locate(run)
     with torch.device("meta"):  # allocates nothing, whatever the config asks for, and draws no random numbers
         try:
@@ -169,9 +221,7 @@ def load(run: RunName, *, device: str | torch.device = "cpu") -> Model:
                 f"{name} is {shapes[0]} in {folder / WEIGHTS} and {shapes[1]} by {CONFIG}; "
                 "restore both files from the same run."
             )
-    model.learner.load_state_dict(
-        {name: stored[name].to(expected[name].dtype, copy=True) for name in stored}, assign=True
-    )
+    model.learner.load_state_dict({name: stored[name].to(expected[name].dtype) for name in stored}, assign=True)
     if spoiled := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
         raise InputError(f"{spoiled[0]} in {folder / WEIGHTS} is not finite; restore the file from a copy.")
     model.classes = config.classes
@@ -184,7 +234,9 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
     """A file that another tool wrote has no checksum, and is taken as it is."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            tensors, notes = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            # Copies, since Windows cannot replace a file while it is mapped.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            notes = file.metadata() or {}
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} cannot be read ({error}); restore it from a copy.") from error
     if "crc32" in notes and notes["crc32"] != _checksum(tensors):

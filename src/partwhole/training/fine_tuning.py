@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from partwhole.data.fingerprints import History
 from partwhole.data.labels import class_key
+from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.models import model_from
@@ -19,9 +21,26 @@ RATE_SHARE = 0.3  # of the recipe's learning rate
 _OF_THE_DATA = {"ground", "tolerance", "objects", "apart"}  # fields that describe the images, and fit no weights
 
 
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """What the run to start from knows of its images."""
+
+    name: str
+    data: str  # that it trained on, if that is recorded
+    shape: Shape
+    preprocessing: Preprocessing
+    history: History
+
+    @classmethod
+    def read(cls, run: str) -> "Source":
+        config = run_folder.read_config(run)
+        data, shape = config.training.data if config.training else "", tuple(config.model_config["image_shape"])
+        return cls(run, data, shape, config.preprocessing, run_folder.read_history(run))
+
+
 def inherited_options(run: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The stored model's kind and input, under the options that were `given`."""
-    source = run_folder.load(run)
+    source = run_folder.read_model(run)
     if given.get("model", source.name) != source.name or "backbone" in given:
         raise InputError(f"{run} is a {source.name} model, and stays one; leave out the model and the backbone.")
     channels, *size = source.config.image_shape
@@ -33,7 +52,9 @@ def started_from(
 ) -> Model:
     """A class that both have keeps its own weights. Those of a new class, or of another shape, start afresh."""
     source, folder = run_folder.load(run), run_folder.locate(run)
-    stale = _OF_THE_DATA | ({"mean", "std"} if profile.image_shape[0] != source.config.image_shape[0] else set())
+    # A backbone's mean and std are its own, whatever the data's channels.
+    is_renormalised = profile.image_shape[0] != source.config.image_shape[0] and source.learner is source
+    stale = _OF_THE_DATA | ({"mean", "std"} if is_renormalised else set())
     base = ModelConfig(image_shape=profile.image_shape, num_classes=len(classes))
     fields = {key: value for key, value in dataclasses.asdict(source.config).items() if key not in stale}
     fields |= {key: value for key, value in source.suited(base, profile).items() if key in stale}

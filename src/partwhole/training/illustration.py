@@ -10,7 +10,7 @@ from partwhole.evaluation.parses import parse_pictures
 from partwhole.evaluation.tasks import task_of
 from partwhole.models.abilities import Parses
 from partwhole.models.base import Model
-from partwhole.storage.files import write_file
+from partwhole.storage.run_folder import write_pictures
 
 _EXAMPLES = 10
 
@@ -26,5 +26,4 @@ def draw_run(folder: Path, model: Model, split: Split, history: list[dict[str, A
     drawn |= task_of(model).illustrate(model, split, examples)
     if isinstance(model, Parses):
         drawn |= parse_pictures(model, image, model.parse(image))
-    for name, content in drawn.items():
-        write_file(folder / name, content)
+    write_pictures(folder, drawn)

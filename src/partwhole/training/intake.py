@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from partwhole.data import DataSet, Split, hold_out, open_data
-from partwhole.data.dataset import Loose, even_sample
-from partwhole.data.fingerprints import fingerprints
+from partwhole.data.dataset import Loose, divided, even_sample
+from partwhole.data.fingerprints import History, fingerprints, is_near, sketches
 from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile, profile
 from partwhole.data.survey import Survey, survey
@@ -21,8 +21,11 @@ from partwhole.fields import MAX_SIDE
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.runtime.team import Team
+from partwhole.storage.run_config import RunConfig
 from partwhole.training import summary
+from partwhole.training.fine_tuning import Source
 from partwhole.training.options import Options
+from partwhole.training.validation import unseen_indices, warn_of_seen
 
 KEPT_SIDE = 64
 _LEAST_SIDE = 8
@@ -36,13 +39,12 @@ class Intake:
     train: Split
     validation: Split | None
     held_share: float  # of the training images, that went to validation
+    held_out: tuple[int, ...] | None  # their indices, in a fine-tuned run
     preprocessing: Preprocessing
     profile: Profile
-    fingerprints: Tensor  # of the training images
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.fingerprints.numpy().tobytes() + self.train.labels.numpy().tobytes()).hexdigest()
+    history: History
+    digest: str  # of the training images and their labels
+    validation_digest: str
 
 
 @dataclass(frozen=True)
@@ -50,38 +52,67 @@ class Rations:
     """The shares of the images that there is time for. All processes take the same, and so does a resumed run."""
 
     shares: dict[str, float]
+    is_even: bool  # False only to resume a run of the first release, which took the same share of every class
     team: Team
     display: Display
 
     def affordable(
         self, splits: dict[str, Split], work: Callable[[Split], object], seconds: float, doing: str
     ) -> dict[str, Split]:
-        """As much of each split as `work` gets through in `seconds`, going by a trial."""
+        """As much of each split as `work` gets through in `seconds`. The commonest classes lose images first."""
+        if (share := self.share(splits, work, seconds, doing)) >= 1:
+            return splits
+        self.display.warn(
+            f"{doing} all the images would take too long, so about {share:.0%} of them are used, with those of the "
+            "commonest classes left out first; allow more minutes to use them all."
+        )
+        if not self.is_even:
+            return {name: hold_out(split, 1 - share, seed=0)[0] for name, split in splits.items()}
+        return {name: split.take(_even_share(split, share)) for name, split in splits.items()}
+
+    def share(self, splits: dict[str, Split], work: Callable[[Split], object], seconds: float, doing: str) -> float:
+        """Going by a trial."""
         trial = splits["train"].take(even_sample(splits["train"], _TRIAL_IMAGES))
         work(trial.take(torch.tensor([0])))  # the first call is slow
         start = time.monotonic()
         work(trial)
         (needed,) = self.team.highest((time.monotonic() - start) / len(trial) * sum(map(len, splits.values())))
-        if (share := self.shares.setdefault(doing.lower(), min(max(seconds, 10) / needed, 1))) >= 1:
-            return splits
-        self.display.warn(
-            f"{doing} all the images would take {needed / 60:.1f} minutes, so about {share:.0%} of them are used; "
-            "allow more minutes to use them all."
-        )
-        return {name: hold_out(split, 1 - share, seed=0)[0] for name, split in splits.items()}
+        return self.shares.setdefault(doing.lower(), max(seconds, 10) / max(needed, seconds, 10))
 
 
-def take_in(data: object, options: Options, kind: type[Model], rations: Rations, display: Display) -> Intake:
+def take_in(
+    data: object,
+    options: Options,
+    kind: type[Model],
+    rations: Rations,
+    display: Display,
+    source: Source | None = None,
+    resumed: RunConfig | None = None,
+) -> Intake:
+    """`source` is the run to start from. A `resumed` run keeps the choices that it made when it began."""
     found = open_data(data, include=options.include, labelled=kind.needs_labels)
     for note in found.notes:
         display.warn(note)
     splits = {"train": _trainable(found, kind.needs_labels), **found.splits}
-    share = 0.0
+    share, held_out = 0.0, None
     if "validation" not in splits:
         share = min(_VALIDATION_SHARE, _MOST_VALIDATION / len(splits["train"]))
         share = share if options.validation is None else options.validation
-        if share and len((divided := hold_out(splits["train"], share, options.seed))[1]):
-            splits["train"], splits["validation"] = divided
+        if resumed and resumed.training:
+            is_same = resumed.training.images == len(splits["train"])  # or else the difference is named later
+            held_out = resumed.training.held_out if is_same else None
+        elif share and source and len(source.history.train):
+            held_out = _unseen(splits["train"], share, options, source, rations, display)
+        if share:
+            whole = splits["train"]
+            parts = hold_out(whole, share, options.seed) if held_out is None else divided(whole, held_out)
+            if len(parts[1]):
+                splits["train"], splits["validation"] = parts
+            if source and not len(source.history.train) and source.data and source.data == found.source:
+                display.warn(
+                    f"{source.name} has trained on {found.source} and does not record on which images, so the "
+                    "validation score may be flattered; judge by a test split."
+                )
     elif options.validation == 0:
         del splits["validation"]
     elif options.validation:
@@ -90,12 +121,19 @@ def take_in(data: object, options: Options, kind: type[Model], rations: Rations,
     if options.minutes and isinstance(splits["train"].images, Loose):
         trial = Preprocessing().prepare
         splits = rations.affordable(splits, lambda few: trial(few, (3, 64, 64)), 15 * options.minutes, "Reading")
+    if source and len(source.history.train) and "validation" in splits and "validation" in found.splits:
+        warn_of_seen(splits["validation"], source, display)
     with display.counting("Looking at the images", len(splits["train"])) as advance:
         seen = survey(splits["train"], advance)
     display.say(summary.of_data(found, splits, seen))
 
     shape = _input_shape(seen, options, kind.most_pixels(len(splits["train"])))
     preprocessing = Preprocessing(resize=options.resize, white=seen.white)
+    if source and source.shape[0] == shape[0] == 1 and seen.channels == 3:
+        display.warn(
+            f"{source.name} takes grey images, so these colour images are made grey and their colour is lost; "
+            "give --channels 3 to keep it."
+        )
     if options.channels:  # one error, and not one for each image
         readable, errors = preprocessing.prepare(splits["train"].take(even_sample(splits["train"], 4)), shape)
         if readable is None:
@@ -119,7 +157,40 @@ def take_in(data: object, options: Options, kind: type[Model], rations: Rations,
     preprocessing = dataclasses.replace(
         preprocessing, ground=sample.ground, drawings=sample.drawings, unscaled=list(seen.sizes) == [shape[1:]]
     )
-    return Intake(found, train, ready.get("validation"), share, preprocessing, sample, known)
+    held = ready.get("validation")
+    history = _history(known, train, held, source, shape)
+    digests = _digest(known, train), _digest(fingerprints(held), held) if held else "none"
+    return Intake(found, train, held, share, held_out, preprocessing, sample, history, *digests)
+
+
+def _unseen(
+    train: Split, share: float, options: Options, source: Source, rations: Rations, display: Display
+) -> tuple[int, ...]:
+    compared = 1.0
+    if options.minutes and isinstance(train.images, Loose):
+        trial = source.preprocessing.prepare
+        compared = rations.share({"train": train}, lambda few: trial(few, source.shape), 0, "Comparing")
+    return unseen_indices(train, _even_share(train, compared), share, options.seed, source, display)
+
+
+def _even_share(split: Split, share: float) -> Tensor:
+    """The indices, in order, of about `share` of the images, and of at least one of each class."""
+    return even_sample(split, max(round(share * len(split)), len(split.strata().unique()))).sort().values
+
+
+def _history(known: Tensor, train: Split, validation: Split | None, source: Source | None, shape: Shape) -> History:
+    """With the source's training images, which the weights have learned too. Sketches compare only at one shape."""
+    earlier, own = source.history if source and source.shape == shape else History(), sketches(train)
+    inherited = earlier.train_sketches[~is_near(earlier.train_sketches, own)] if source else earlier.train_sketches
+    return History(
+        torch.cat([known, earlier.train[~torch.isin(earlier.train, known)]]),
+        torch.cat([own, inherited]),
+        sketches(validation) if validation else History().validation_sketches,
+    )
+
+
+def _digest(hashes: Tensor, split: Split) -> str:
+    return hashlib.sha256(hashes.numpy().tobytes() + split.labels.numpy().tobytes()).hexdigest()
 
 
 def _trainable(found: DataSet, needs_labels: bool) -> Split:

@@ -87,6 +87,8 @@ def check_same_data(config: RunConfig, intake: Intake, folder: Path) -> None:
         difference = f"has {images:,} training images, and had {training.images:,}"
     elif intake.digest != training.digest:
         difference = "has as many training images, but their pixels, labels or order differ"
+    elif training.validation_digest not in ("", intake.validation_digest):
+        difference = "has the same training images, but the pixels, labels or order of its validation images differ"
     else:
         return
     raise InputError(

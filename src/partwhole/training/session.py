@@ -24,10 +24,11 @@ from partwhole.runtime.interruption import held_back
 from partwhole.runtime.randomness import seeded
 from partwhole.runtime.team import Team
 from partwhole.storage import run_folder
-from partwhole.storage.files import unused_name
+from partwhole.storage.files import retried, unused_name
 from partwhole.storage.run_config import RunConfig, Training
+from partwhole.storage.run_files import holds_run
 from partwhole.storage.run_folder import RunName
-from partwhole.training import fine_tuning, planning, summary
+from partwhole.training import fine_tuning, memory, planning, summary
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
 from partwhole.training.checkpoint import Checkpoint, Position
 from partwhole.training.illustration import draw_run
@@ -96,33 +97,40 @@ def train(
 
     with contextlib.ExitStack() as stack:
         display = stack.enter_context(Display(options.quiet, silent=not team.is_writer))
-        folder, stored = team.by_writer(lambda: _opened(data, options, stack))
+        out_folder, folder, stored = team.by_writer(lambda: _opened(data, options, stack))
         if stored:
-            options = planning.resumed_options(options, given, stored.config, folder)
+            options = planning.resumed_options(options, given, stored.config, out_folder)
         elif options.start_from:
             options = validated(
                 Options, fine_tuning.inherited_options(options.start_from, given), "the training options"
             )
-        return _session(data, options, folder, stored, started, team, display)
+        with memory.explained(options):
+            return _session(data, options, out_folder, folder, stored, started, team, display)
 
 
-def _opened(data: object, options: Options, stack: contextlib.ExitStack) -> tuple[Path, Checkpoint | None]:
-    """The run's folder, which is this process's until `stack` closes, and what there is to resume."""
+def _opened(data: object, options: Options, stack: contextlib.ExitStack) -> tuple[Path, Path, Checkpoint | None]:
+    """The run's folder, which is this process's until `stack` closes, where it trains, and what there is to resume.
+
+    A run that overwrites another trains in a subfolder, and the old one stays whole until it has finished.
+    """
     folder = _default_folder(data, options) if options.out is None else options.out.expanduser()
     stack.enter_context(run_folder.claimed(folder))
-    if options.resume and (stored := Checkpoint.read(folder)):
-        return folder, stored
+    pending = folder / run_folder.PENDING
+    for each in (pending, folder) if options.resume else ():
+        if stored := Checkpoint.read(each):
+            return folder, each, stored
     if options.start_from and run_folder.locate(options.start_from).resolve() == folder.resolve():
         raise InputError(
             f"{folder} is the run to start from, and would be lost; choose another folder for the new one."
         )
     run_folder.require_free(folder, options.overwrite)
-    return folder, None
+    return folder, pending if holds_run(folder) or pending.exists() else folder, None
 
 
 def _session(
     data: object,
     options: Options,
+    out: Path,
     folder: Path,
     stored: Checkpoint | None,
     started: float,
@@ -131,13 +139,16 @@ def _session(
 ) -> Run:
     device, began = team.device(options.device), stored and stored.config.training
     check_precision(options.precision, device)
-    rations = Rations(dict(began.rations) if began else {}, team, display)
+    rations = Rations(dict(began.rations) if began else {}, not began or began.even_rations, team, display)
+    has_weights = stored is not None and (stored.state is None or stored.at.step > 0)
+    source = fine_tuning.Source.read(options.start_from) if options.start_from and not has_weights else None
     with seeded(options.seed):
-        intake = take_in(data, options, model_class(planning.model_and_fields(options)[0]), rations, display)
-        if len(set(team.gathered(intake.digest))) > 1:
+        kind = model_class(planning.model_and_fields(options)[0])
+        intake = take_in(data, options, kind, rations, display, source, stored.config if stored else None)
+        if len(set(team.gathered((intake.digest, intake.validation_digest)))) > 1:
             raise InputError("The processes have read different images; give each machine the same data.")
         if stored:
-            team.by_writer(lambda: planning.check_same_data(stored.config, intake, folder))
+            team.by_writer(lambda: planning.check_same_data(stored.config, intake, out))
             if stored.state is None:
                 display.say(f"{folder} is finished, so there is nothing to resume.")
                 return Run(folder, team.by_writer(lambda: run_folder.load(folder)).to(device), stored.at.history)
@@ -148,8 +159,11 @@ def _session(
         data=intake.found.source,
         images=len(intake.found.train or ()),
         digest=intake.digest,
+        validation_digest=intake.validation_digest,
         validation=intake.held_share,
+        held_out=intake.held_out,
         rations=rations.shares,
+        even_rations=rations.is_even,
         options=options.decisive(),
         recipe=recipe,
     )
@@ -158,29 +172,39 @@ def _session(
     stepper, at = Stepper(model.learner, recipe, options, team), stored.at if stored else Position()
     if stored and stored.state and at.step:
         stepper.load_state_dict(stored.state)
+    memory.require_room(stepper, rest)
     if options.resume:
         display.say(
             f"Resuming at step {at.step:,}, {at.progress:.0%} of the way." if at.step else "Starting at step 0."
         )
     budget = _budget(model, recipe, rest, held, at, options.minutes, started)
+    display.shows_balanced_accuracy = any(summary.is_uneven(split) for split in (intake.found.train, held) if split)
 
-    with held_back() as interruption, contextlib.ExitStack() as stack:
+    with held_back() as interruption:
         own = folder if team.is_writer else None
-        keeper = Keeper(own, config, model, options.checkpoint_every, interruption, display)
-        team.by_writer(lambda: keeper.begin(stepper, at, intake.fingerprints))
-        if options.tensorboard and own:
-            stack.enter_context(keeper.on_tensorboard(at))
+        keeper = Keeper(own, out, config, model, options.checkpoint_every, interruption, display)
+        team.by_writer(lambda: keeper.begin(stepper, at, intake.history))
         display.begin(at.progress)
         try:
-            fit(stepper, rest, held, budget, at, keeper, display)
-        except DivergedError:
-            team.by_writer(lambda: run_folder.write_run(folder, config, model, at.history))
+            with keeper.on_tensorboard(at) if options.tensorboard and own else contextlib.nullcontext():
+                fit(stepper, rest, held, budget, at, keeper, display)
+        except DivergedError as error:
+            diverged = replace(config, training=replace(training, diverged=True))
+            team.by_writer(lambda: run_folder.write_run(folder, diverged, model, at.history))
+            if folder != out:
+                raise DivergedError(f"{error} Those are in {folder}, and {out} keeps the older run.") from None
+            raise
+        except Exception as error:
+            if not at.step and memory.is_out_of_memory(error):
+                keeper.abandon()
             raise
         model.familiar = familiar_bounds(model.learner.eval(), rest, held)
         config = replace(config, familiar=model.familiar, training=replace(training, finished=True))
-        team.by_writer(lambda: _finish(folder, config, model.eval(), intake, at.history))
-    display.say(f"Saved the run in {folder}")
-    return Run(folder, model.eval(), at.history)
+        team.by_writer(lambda: _finish(out, folder, config, model.eval(), intake, at.history))
+    display.say(f"Saved the run in {out}")
+    if model.needs_labels and (doubt := summary.of_failure(model.learner, rest, held, at.history[-1], options.minutes)):
+        display.warn(doubt)
+    return Run(out, model.eval(), at.history)
 
 
 def _for_learner(
@@ -205,11 +229,16 @@ def _budget(
     return TimeBudget(started, 60 * minutes, closing_batches, at.step, at.progress)
 
 
-def _finish(folder: Path, config: RunConfig, model: Model, intake: Intake, history: list[dict[str, Any]]) -> None:
+def _finish(
+    out: Path, folder: Path, config: RunConfig, model: Model, intake: Intake, history: list[dict[str, Any]]
+) -> None:
     """The checkpoint goes last, so a run that is killed here still resumes."""
     run_folder.write_run(folder, config, model, history)
     draw_run(folder, model, intake.validation or intake.train, history)
-    (folder / run_folder.RESUME).unlink()
+    if folder == out:
+        retried((folder / run_folder.RESUME).unlink)
+    else:
+        run_folder.replace_run(folder, out)
 
 
 def _default_folder(data: object, options: Options) -> Path:

@@ -1,4 +1,4 @@
-"""What `train` says before it starts: what it found, and what it chose."""
+"""What `train` says: what it found and chose, and whether the result is worth anything."""
 
 import dataclasses
 import json
@@ -7,12 +7,18 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from partwhole.data import DataSet, Split
 from partwhole.data.survey import Survey
+from partwhole.evaluation.classes import baseline_accuracy, score
+from partwhole.evaluation.metrics import accuracies
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
 
 _MOST_NAMED = 40
+_MOST_EVEN_RATIO = 1.25  # of the largest class to the smallest
+_TRAINING_SAMPLE = 256
 _GLUE = "\N{NO-BREAK SPACE}"
 _KINDS = {1: "grey", 3: "colour"}
 
@@ -61,6 +67,34 @@ def of_choices(model: Model, recipe: Recipe, minutes: float | None) -> str:
     }
     size = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     return _table(f"Chose for {model.name}, with {size:,} parameters to train on {model.device}:", rows)
+
+
+def is_uneven(split: Split) -> bool:
+    """Whether plain accuracy would hide how the rarer classes fare."""
+    counts = split.labels.unique(dim=0, return_counts=True)[1]
+    return split.is_multi_label or bool(counts.max() > _MOST_EVEN_RATIO * counts.min())
+
+
+def of_failure(
+    model: Model, train: Split, validation: Split | None, last: Mapping[str, Any], minutes: float | None
+) -> str | None:
+    """A warning if a classifier is no better than a constant answer. `last` holds its last epoch's metrics."""
+    if validation:
+        name, split, accuracy = "validation", validation, last["validation_accuracy"]
+        balanced = last["validation_balanced_accuracy"]
+    elif minutes:  # the clock may have ended it at any point
+        order = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))
+        name, split = "training", train.take(order[:_TRAINING_SAMPLE])
+        accuracy, balanced = accuracies(score(model, split)[0], split.labels).values()
+    else:
+        return None
+    if accuracy > (baseline := baseline_accuracy(split)) + 1e-9 or accuracy == 1:
+        return None
+    return (
+        f"After {last['step']:,} steps the {name} accuracy is {accuracy:.1%} (balanced accuracy {balanced:.1%}), no "
+        f"better than the {baseline:.1%} of always naming the commonest class; "
+        + ("allow more --minutes, or give a smaller --size." if minutes else "train for longer, or check the labels.")
+    )
 
 
 def _settings(fields: Mapping[str, Any]) -> str:
