@@ -35,6 +35,7 @@ nav:
       - Python: python.md
       - Commands: commands.md
       - Data: data.md
+      - Images: images.md
       - The run folder: run-folder.md
       - GPUs: gpu.md
   - Figures:

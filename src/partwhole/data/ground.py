@@ -1,5 +1,6 @@
 """What lies behind the subject. A model trained light on dark misreads dark on light."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from partwhole.runtime.transfer import beside
 
 _INK = 0.3  # of the strongest contrast with the ground, above which a pixel is inked
 _FAINT_INK = 0.2  # of that, above which it is not ground
+_LONGEST_FRAME = 2048
 
 
 def border(images: Tensor) -> Tensor:
@@ -19,12 +21,15 @@ def border(images: Tensor) -> Tensor:
     return torch.cat([images[..., [0, -1], :].flatten(-2), images[..., :, [0, -1]].flatten(-2)], -1)
 
 
-def common_ground(images: Tensor) -> Ground | None:
-    """The ground that 99% of the images show at their border, if any. Takes floats in [0, 1]."""
+def ground_masks(images: Tensor) -> dict[Ground, Tensor]:
+    """Which of the images, floats in [0, 1], show each ground at their border. A mid-grey border is neither."""
     brightness = border(images).flatten(1).median(1).values
-    if (brightness < 0.4).float().mean() >= 0.99:
-        return "dark"
-    return "light" if (brightness > 0.6).float().mean() >= 0.99 else None
+    return {"dark": brightness < 0.4, "light": brightness > 0.6}
+
+
+def common_ground(images: Tensor) -> Ground | None:
+    """The ground that 99% of the images show at their border, if any."""
+    return next((ground for ground, mask in ground_masks(images).items() if mask.float().mean() >= 0.99), None)
 
 
 def ink_of(images: Tensor, colour: Sequence[float]) -> Tensor:
@@ -55,6 +60,7 @@ class Drawings:
 
     extents: tuple[float, float]  # the least and greatest length of the ink
     offset: float  # the furthest that the ink's centre lies from the frame's
+    rectangles: bool = True  # whether some may be filled rectangles, and so look like a sheet of paper on a desk
 
     @classmethod
     def of(cls, images: Tensor, ground: Ground | None) -> "Drawings | None":
@@ -65,7 +71,11 @@ class Drawings:
         if inks.amax((1, 2, 3)).min() < 0.5:
             return None
         extents, offsets = zip(*(_placement(ink[0])[:2] for ink in inks), strict=True)
-        return cls(extents=(round(min(extents), 3), round(max(extents), 3)), offset=round(max(offsets), 3))
+        return cls(
+            extents=(round(min(extents), 3), round(max(extents), 3)),
+            offset=round(max(offsets), 3),
+            rectangles=_has_filled_shapes(inks[:, 0], torch.tensor(extents)),
+        )
 
     def framed(self, ink: Tensor, size: tuple[int, int]) -> Tensor | None:
         """`ink` (height, width) cut out so that it sits as these do in a frame of `size`. None if it does already."""
@@ -76,21 +86,24 @@ class Drawings:
             return None
         # Size may be what tells classes apart, so it changes no more than it must.
         zoom = extent * max(ink.shape) / min(max(extent, least), greatest) / max(size)
+        if (factor := math.ceil(zoom * max(size) / _LONGEST_FRAME)) > 1:
+            # Shrunk first, since the frame around a long strip is many times the strip's own area.
+            ink = functional.avg_pool2d(ink[None], factor, ceil_mode=True)[0]
+            zoom, centre = zoom / factor, [place / factor for place in centre]
         height, width = (max(1, round(zoom * length)) for length in size)
         top, left = round(centre[0] - height / 2), round(centre[1] - width / 2)
         return functional.pad(ink, (-left, left + width - ink.shape[1], -top, top + height - ink.shape[0]))
 
 
-def lifted(ink: Tensor) -> Tensor:
-    """Light `ink` (height, width) on an uneven grey, such as inverted paper, as white on black."""
-    edge = border(ink)
-    level = edge.quantile(0.9) + 2 * (edge.quantile(0.9) - edge.median())
-    return ((ink - level) / (ink.max() - level).clamp_min(0.05)).clamp(0, 1)
-
-
 def strengthened(ink: Tensor) -> Tensor:
     """With its strokes at full strength, since a thin pen fades as the image shrinks."""
     return (ink / ink[ink >= _INK * ink.max()].quantile(0.6).clamp_min(0.01)).clamp(max=1)
+
+
+def _has_filled_shapes(inks: Tensor, extents: Tensor) -> bool:
+    """Whether over 2% of the drawings (count, height, width) cover much of the square around them, as lines do not."""
+    areas = (inks > 0.5 * inks.amax((1, 2), keepdim=True)).sum((1, 2))
+    return bool((areas / (extents * max(inks.shape[1:])) ** 2).quantile(0.98) > 0.5)
 
 
 def _placement(ink: Tensor) -> tuple[float, float, list[float]]:

@@ -1,19 +1,20 @@
 """Images as people have them: files, Pillow images and arrays."""
 
 import contextlib
-import re
-import sys
-import warnings
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageChops, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import Image, ImageChops, ImageStat, UnidentifiedImageError
 from torch import Tensor
+from torch.nn import functional
 
 from partwhole.data.dataset import Source
+from partwhole.data.decoders import Raster, open_raster, pillow_raster
+from partwhole.data.ranges import range_of
 from partwhole.errors import InputError
 
 Ground = Literal["dark", "light"]
@@ -21,7 +22,8 @@ Ground = Literal["dark", "light"]
 MAX_PIXELS = 80_000_000
 UNNAMED = "The image"
 _FAINTEST = 64  # the least contrast, out of 255, at which a drawing shows on a ground
-_BYTE_ORDER = re.compile(r"(?<=;16)[BLN]")
+_MOST_KEPT_PIXELS = 2**23  # a larger image is shrunk as it is read
+_STRIP_PIXELS = 2**20
 
 
 def name_of(source: Source) -> str:
@@ -32,132 +34,154 @@ def name_of(source: Source) -> str:
 
 def glance(source: Source) -> tuple[tuple[int, int], bool]:
     """The upright (height, width), and whether it has over 8 bits. Of a file, only the header is read."""
-    if isinstance(source, np.ndarray | Tensor):
-        pixels = decode(source)
-        return (pixels.shape[1], pixels.shape[2]), pixels.dtype != torch.uint8
-    with _opened(source) as (image, _):
-        # Pillow turns a TIFF's size itself, and would decode a whole PNG to look for its EXIF.
-        is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        height, width = image.size if is_turned else image.size[::-1]
-        return (height, width), image.mode.startswith(("I", "F")) or _has_deep_colour(image)
+    with _opened(source, None, bands=False) as raster:
+        height, width = raster.size
+        return (width, height) if raster.orientation in (5, 6, 7, 8) else (height, width), raster.is_deep
 
 
-def decode(source: Source, *, side: int | None = None, ground: Ground | None = None, bands: bool = False) -> Tensor:
+def is_shrunk_when_decoded(source: Source) -> bool:
+    """Whether it is named as a JPEG file, which `decode` reads at a fraction of its size if `side` allows."""
+    return isinstance(source, str | Path) and str(source).lower().endswith((".jpg", ".jpeg", ".jfif", ".jpe", ".mpo"))
+
+
+def decode(
+    source: Source,
+    *,
+    side: int | None = None,
+    ground: Ground | None = None,
+    bands: bool = False,
+    warn: Callable[[str], object] = str,
+) -> Tensor:
     """The upright first frame as (channels, height, width): uint8, or float32 in the file's own units.
 
     Args:
-        side: the most pixels that are needed along an axis. A large JPEG is decoded at a few times that.
+        side: the most pixels that are needed along an axis. A JPEG or a very large image may be shrunk towards that.
         ground: what to put behind transparent parts, unless it would hide what is drawn.
         bands: keep a second or fourth band as a channel, and do not read it as transparency or black ink.
+        warn: is told if further frames are left out.
     """
-    if isinstance(source, np.ndarray | Tensor):
-        return _from_array(source)
-    with _opened(source) as (opened, file):
-        if file and side:
-            opened.draft(None, (3 * side, 3 * side))
-        low_bytes = _low_bytes(file) if file and _has_deep_colour(opened) else None
-        image = ImageOps.exif_transpose(opened)
-        if low_bytes is not None and image.mode == "RGB":
-            return _from_array(256 * np.asarray(image, np.float32) + low_bytes, channels_last=True)
-        if low_bytes is not None and np.asarray(image)[..., :3].max() < 16:
-            raise InputError(f"{name_of(source)} has 12-bit colour and a fourth band; save it without that band.")
-        if image.mode.startswith(("I", "F")) or (bands and len(image.getbands()) in (2, 4)):
-            return _from_array(np.asarray(image), channels_last=True)
-        if image.has_transparency_data:
-            image = _on_ground(image.convert("RGBA"), ground, name_of(source))
-        return _from_array(np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB")), channels_last=True)
-
-
-def white_of(chunks: Iterable[Tensor], owner: str) -> int:
-    """The value that stands for white among these pixels. Files do not say how many of their bits are in use."""
-    low, high, is_whole = 0.0, 0.0, True
-    for pixels in chunks:
-        if pixels.dtype == torch.uint8:
-            return 255
-        if not pixels.isfinite().all():
-            raise InputError(f"{owner} has values that are NaN or infinite; replace them with numbers.")
-        low, high = min(low, float(pixels.min())), max(high, float(pixels.max()))
-        is_whole = is_whole and torch.equal(pixels, pixels.round())
-    # Filters leave float images a little outside their range; that must not change the scale.
-    slack = 0 if is_whole else 0.25
-    # Fractions that reach just a few are standardised values, and not very dark ones.
-    for white in (1, 255, 4095, 65535) if is_whole or high > 32 else (1,):
-        if high <= (1 + slack) * white and low >= -slack * high:
-            return white
-    raise InputError(
-        f"{owner} has values from {low:g} to {high:g}; rescale them to lie between 0 and 1, and leave "
-        "normalising to the model."
-    )
+    with _opened(source, side, bands) as raster:
+        extra_band = None if bands else raster.extra_band
+        pixels = _loaded(raster, side, extra_band == "alpha")
+    if raster.has_more_frames:
+        warn("has several pages or frames, and only the first is read; save each as a file of its own")
+    if extra_band == "alpha":
+        pixels = _on_ground(pixels, ground, name_of(source))
+    return _upright(pixels[:-1] if extra_band == "unspecified" else pixels, raster.orientation)
 
 
 @contextlib.contextmanager
-def _opened(source: Source) -> Iterator[tuple[Image.Image, BinaryIO | None]]:
+def _opened(source: Source, side: int | None, bands: bool) -> Iterator[Raster]:
     name = name_of(source)
+    if isinstance(source, np.ndarray | Tensor):
+        yield _array_raster(source)
+        return
     if not isinstance(source, str | Path | Image.Image):
         raise InputError(f"A {type(source).__name__} is not an image; give a path, a Pillow image or an array.")
     try:
         with contextlib.ExitStack() as stack:
-            # Given a path instead, Pillow maps the file into memory and scrambles a rotated TIFF.
-            file = None if isinstance(source, Image.Image) else stack.enter_context(Path(source).open("rb"))
-            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-                image = source if isinstance(source, Image.Image) else Image.open(file)  # type: ignore[arg-type]
-            if image.width * image.height > MAX_PIXELS:
+            if isinstance(source, Image.Image) and not _is_unread_file(source):
+                raster = pillow_raster(source, bands)
+            else:
+                raster = stack.enter_context(open_raster(Path(name), side, bands))
+            if math.prod(raster.size) > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            yield image, file
+            yield raster
     except InputError:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is over the limit of {MAX_PIXELS:,} pixels; shrink it first.") from error
     except UnidentifiedImageError as error:
-        raise InputError(f"{name} is not an image that Pillow reads; save it as PNG or JPEG.") from error
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{name} is not an image in a format that can be read; save it as PNG or JPEG.") from error
+    except Exception as error:  # The decoders raise many types for a damaged file.
+        reason = " ".join(str(getattr(error, "strerror", None) or error).split())
         raise InputError(f"{name} cannot be read ({reason}); check the file or replace it.") from error
 
 
-def _has_deep_colour(image: Image.Image) -> bool:
-    return image.mode.startswith("RGB") and bool(_BYTE_ORDER.search(str(getattr(image, "tile", ""))))
+def _is_unread_file(image: Image.Image) -> bool:
+    """Whether it is fresh from `Image.open`, in a format whose 16-bit forms are better read from the file."""
+    is_unread = image.format in ("PNG", "PPM", "TIFF") and getattr(image, "tile", None) and image.tell() == 0
+    return bool(is_unread) and Path(getattr(image, "filename", "")).is_file()
 
 
-def _low_bytes(file: BinaryIO) -> np.ndarray:
-    """Of 16-bit colour Pillow keeps the upper byte, where 12-bit data has 4 bits. The other order gives the rest."""
-    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-
-    def swapped(arguments: object) -> object:
-        if isinstance(arguments, tuple):
-            return (swapped(arguments[0]), *arguments[1:])
-        return _BYTE_ORDER.sub(lambda order: other[order[0]], str(arguments))
-
-    image = Image.open(file)
-    image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]  # type: ignore[arg-type]
-    return np.asarray(ImageOps.exif_transpose(image))
-
-
-def _from_array(array: np.ndarray | Tensor, channels_last: bool = False) -> Tensor:
-    if isinstance(array, Tensor):
-        array = (array.float() if array.is_floating_point() else array).numpy(force=True)
-    if array.ndim == 2:
-        array = array[None]
-    elif array.ndim == 3 and (channels_last or array.shape[2] <= 4 < array.shape[0]):
-        array = array.transpose(2, 0, 1)
-    if array.ndim != 3 or len(array) > 4 or not array.size or array.dtype.kind not in "buif":
+def _array_raster(given: np.ndarray | Tensor) -> Raster:
+    if isinstance(given, Tensor):
+        given = (given.float() if given.is_floating_point() else given).numpy(force=True)
+    array = given[..., None] if given.ndim == 2 else given
+    if given.ndim == 3 and not given.shape[2] <= 4 < given.shape[0]:
+        array = given.transpose(1, 2, 0)
+    if array.ndim != 3 or array.shape[2] > 4 or not array.size or array.dtype.kind not in "buif":
         raise InputError(
-            f"An array of {array.dtype} with shape {array.shape} is not an image; give numbers of shape "
+            f"An array of {given.dtype} with shape {given.shape} is not an image; give numbers of shape "
             "(height, width), with up to 4 channels first or last."
         )
     if array.dtype == bool:
         array = array * np.uint8(255)
-    return torch.from_numpy(array.astype(np.uint8 if array.dtype == np.uint8 else np.float32))
+    size = (array.shape[0], array.shape[1])
+    return Raster(size=size, is_deep=array.dtype != np.uint8, load=lambda: array.__getitem__)
 
 
-def _on_ground(image: Image.Image, ground: Ground | None, name: str) -> Image.Image:
-    """Failing a `ground` that shows it, a light drawing goes on black and a dark one on white."""
-    alpha = image.getchannel("A")
-    if alpha.getbbox() is None:
+def _loaded(raster: Raster, side: int | None, has_alpha: bool) -> Tensor:
+    """Converted and shrunk a strip at a time, so that a large image is in memory only once."""
+    height, width = raster.size
+    factor = math.ceil(math.sqrt(height * width / _MOST_KEPT_PIXELS))
+    factor = max(1, min(factor, min(height, width) // (3 * side))) if side else 1
+    rows, step, strips = raster.load(), factor * max(1, _STRIP_PIXELS // (factor * width)), []
+    for top in range(0, height, step):
+        array = rows(slice(top, top + step))
+        strip = torch.from_numpy(array.astype(np.uint8 if array.dtype == np.uint8 else np.float32)).permute(2, 0, 1)
+        strips.append(strip if factor == 1 else _block_means(strip, factor, has_alpha))
+    return torch.cat(strips, 1) if len(strips) > 1 else strips[0]
+
+
+def _block_means(strip: Tensor, factor: int, has_alpha: bool) -> Tensor:
+    values = strip.float()
+    means = functional.avg_pool2d(values, factor, ceil_mode=True)
+    if has_alpha:  # the colour of a transparent pixel must not count
+        weighted = functional.avg_pool2d(values[:-1] * values[-1:], factor, ceil_mode=True)
+        means[:-1] = weighted / means[-1:].clamp_min(1e-6)
+    # Whole numbers stay whole, as the pixel range is partly told by that.
+    return (means.round() if torch.equal(values, values.round()) else means).to(strip.dtype)
+
+
+def _upright(pixels: Tensor, orientation: int) -> Tensor:
+    flips = {2: [2], 3: [1, 2], 4: [1], 6: [2], 7: [1, 2], 8: [1]}.get(orientation)
+    pixels = pixels.transpose(1, 2) if orientation in (5, 6, 7, 8) else pixels
+    return pixels.flip(flips) if flips else pixels
+
+
+def _on_ground(pixels: Tensor, ground: Ground | None, name: str) -> Tensor:
+    """Composites an image whose last channel is alpha.
+
+    Failing a `ground` that shows it, a light drawing goes on black and a dark one on white.
+    """
+    colours, alpha = pixels[:-1], pixels[-1:]
+    if not alpha.any():
         raise InputError(f"{name} is fully transparent; give an image with something drawn on it.")
+    if alpha.min() == alpha.max() and (pixels.dtype != torch.uint8 or alpha.min() == 255):
+        return colours
+    if pixels.dtype == torch.uint8:
+        image = _as_rgba(colours, alpha)
+        colour = "black" if _visible_ground(image, ground) == "dark" else "white"
+        flat = Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
+        return torch.from_numpy(np.array(flat)).permute(2, 0, 1)[: len(colours)]
+    # Colour and alpha need not use the same number of bits.
+    opaque = range_of([alpha[None]], name)
+    opacity, white = opaque.scaled(alpha), (range_of([colours[None]], name) if colours.any() else opaque).white
+    preview = _as_rgba((255 * colours / white).clamp(0, 255).byte(), (255 * opacity).byte())
+    flat_pixels = colours * opacity + (0 if _visible_ground(preview, ground) == "dark" else white) * (1 - opacity)
+    return flat_pixels.round() if white > 1 else flat_pixels
+
+
+def _as_rgba(colours: Tensor, alpha: Tensor) -> Image.Image:
+    return Image.fromarray(torch.cat([colours.expand(3, -1, -1), alpha]).permute(1, 2, 0).contiguous().numpy())
+
+
+def _visible_ground(image: Image.Image, preferred: Ground | None) -> Ground:
     # Weighted by opacity, so that the colour of a faint halo does not decide.
-    light = ImageStat.Stat(ImageChops.multiply(image.convert("L"), alpha))
-    dark = ImageStat.Stat(ImageChops.multiply(ImageChops.invert(image.convert("L")), alpha))
-    if ground is None or (light if ground == "dark" else dark).extrema[0][1] < _FAINTEST:
-        ground = "dark" if light.sum[0] >= dark.sum[0] else "light"
-    return Image.alpha_composite(Image.new("RGBA", image.size, "black" if ground == "dark" else "white"), image)
+    grey, alpha = image.convert("L"), image.getchannel("A")
+    light = ImageStat.Stat(ImageChops.multiply(grey, alpha))
+    dark = ImageStat.Stat(ImageChops.multiply(ImageChops.invert(grey), alpha))
+    if preferred is None or (light if preferred == "dark" else dark).extrema[0][1] < _FAINTEST:
+        return "dark" if light.sum[0] >= dark.sum[0] else "light"
+    return preferred

@@ -10,6 +10,7 @@ from partwhole.data.dataset import Split, even_sample
 from partwhole.data.ground import Blank, Drawings, common_ground
 from partwhole.data.images import Ground
 from partwhole.data.preprocessing import Shape
+from partwhole.data.resampling import average_pool
 from partwhole.data.symmetries import find_symmetries
 
 _SAMPLE = 1024
@@ -83,7 +84,7 @@ def _alignment(images: Tensor, labels: Tensor) -> float:
 def _within(images: Tensor, side: int) -> Tensor:
     zoom = min(1, side / max(images.shape[2:]))
     height, width = (max(1, round(zoom * length)) for length in images.shape[2:])
-    return functional.adaptive_avg_pool2d(images, (height, width))
+    return average_pool(images, (height, width))
 
 
 def _rounded(values: Tensor) -> tuple[float, ...]:

@@ -4,14 +4,15 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
 
 from partwhole.data import images
 from partwhole.data.dataset import Loose, Split, even_sample
-from partwhole.data.preprocessing import tried
+from partwhole.data.preprocessing import Preprocessing, Resize, tried
+from partwhole.data.ranges import Extremes, PixelRange, common_range, extremes, range_of
 from partwhole.data.rows import in_chunks
 from partwhole.errors import InputError
 
@@ -23,7 +24,15 @@ _TINT = 0.02  # between channels, as a share of the brightest value. Lossy forma
 class Survey:
     sizes: Counter[tuple[int, int]]  # how many images have each (height, width)
     channels: int  # 1 for grey that was saved as colour
-    white: int | None  # where most images have over 8 bits
+    range: PixelRange | None  # where most images have over 8 bits
+
+    @property
+    def white(self) -> int | None:
+        return self.range.white if self.range else None
+
+    def preprocessing(self, resize: Resize) -> Preprocessing:
+        """One that reads all images in these images' pixel range."""
+        return Preprocessing(resize=resize, **(asdict(self.range) if self.range else {}))
 
     def size_within(self, pixels: int) -> tuple[int, int]:
         """The median (height, width), shrunk to about `pixels` in all if it is larger."""
@@ -38,10 +47,9 @@ def survey(split: Split, advance: Callable[[int], object] = int) -> Survey:
     if not isinstance(split.images, Loose):
         _, channels, height, width = split.images.shape
         is_grey = channels == 3 and not any(_is_tinted(chunk) for chunk in in_chunks(split.images))
-        white = None
-        if split.images.dtype != torch.uint8:
-            white = images.white_of(in_chunks(split.images), "The array of images")
-        return Survey(Counter({(height, width): len(split)}), 1 if is_grey else channels, white)
+        is_deep = split.images.dtype != torch.uint8
+        pixel_range = range_of(in_chunks(split.images), "The array of images") if is_deep else None
+        return Survey(Counter({(height, width): len(split)}), 1 if is_grey else channels, pixel_range)
 
     loose, sizes, deep = split.images, Counter[tuple[int, int]](), []
     for index, found in enumerate(tried(lambda index: images.glance(loose[index]), len(loose))):
@@ -50,10 +58,12 @@ def survey(split: Split, advance: Callable[[int], object] = int) -> Survey:
             sizes[found[0]] += 1
             deep += [index] * found[1]
 
-    def look(index: int) -> tuple[int, int]:
-        pixels = images.decode(sample[index], side=32)
+    def look(index: int) -> tuple[int, list[Extremes]]:
+        pixels, name = images.decode(source := sample[index], side=32), images.name_of(source)
         channels = 1 if len(pixels) == 3 and not _is_tinted(pixels) else len(pixels)
-        return channels, images.white_of([pixels], images.name_of(sample[index]))
+        values = extremes(pixels[None].float(), name)
+        common_range(values, name)  # raises for an image that fits no range, which must not spoil that of the rest
+        return channels, values
 
     # One bright frame settles a deep set's scale, so all of those are looked at.
     is_deep = len(deep) > sizes.total() / 2
@@ -61,7 +71,8 @@ def survey(split: Split, advance: Callable[[int], object] = int) -> Survey:
     looks = list(tried(look, len(sample)))
     if not (good := [found for found in looks if not isinstance(found, InputError)]):
         raise InputError(f"No training image can be used. {looks[0]}")
-    return Survey(sizes, max(found[0] for found in good), max(found[1] for found in good) if is_deep else None)
+    pixel_range = common_range([found[1][0] for found in good], "The set of training images") if is_deep else None
+    return Survey(sizes, max(found[0] for found in good), pixel_range)
 
 
 def _is_tinted(pixels: Tensor) -> bool:

@@ -19,7 +19,7 @@ def batch_size(model: Model) -> int:
 def batches(model: Model, split: Split) -> Iterator[tuple[Tensor, Tensor]]:
     for first in range(0, len(split), size := batch_size(model)):
         images, labels = split.batch(slice(first, first + size))
-        yield sent(images, model.device), sent(labels, model.device)
+        yield sent(images, model.device).to(model.dtype), sent(labels, model.device)
 
 
 def encoded(model: Model, split: Split, advance: Callable[[int], object] = int) -> Split:

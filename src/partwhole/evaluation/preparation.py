@@ -1,5 +1,7 @@
 """Making images ready for a model, and saying what is wrong with them."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
@@ -36,11 +38,13 @@ def ready_for(model: Model, split: Split, name: str, display: Display) -> Split:
 def prepared(
     splits: dict[str, Split], preprocessing: Preprocessing, shape: Shape, display: Display
 ) -> dict[str, Split]:
-    """Those of `splits` that have a readable image. Each other image is named."""
+    """Those of `splits` that have a readable image. Each other image is named, and so are odd ones."""
     ready, errors, total = {}, [], sum(map(len, splits.values()))
     with display.counting("Reading the images", total) as advance:
         for name, split in splits.items():
-            readable, failures = preprocessing.prepare(split, shape, advance)
+            oddities = _Oddities(split, name)
+            readable, failures = preprocessing.prepare(split, shape, advance, oddities.add)
+            oddities.show(display)
             errors += failures
             if readable:
                 ready[name] = readable
@@ -49,6 +53,34 @@ def prepared(
     if errors:
         display.warn(f"{len(errors):,} of {total:,} images could not be read, and are left out.")
     return ready
+
+
+def with_training_polarity(
+    splits: dict[str, Split], preprocessing: Preprocessing, display: Display
+) -> dict[str, Split]:
+    """Prepared splits, checked and corrected as `predict` would, once the training images' polarity is known."""
+    matched = {}
+    for name, split in splits.items():
+        oddities = _Oddities(split, name)
+        matched[name] = preprocessing.matched(split, oddities.add)
+        oddities.show(display)
+    return matched
+
+
+class _Oddities:
+    """Collects what is odd about a split's images, to give one warning for each kind."""
+
+    def __init__(self, split: Split, name: str) -> None:
+        self.split, self.kind = split, "images" if name == "all" else f"{name} images"
+        self.indices = defaultdict[str, list[int]](list)
+
+    def add(self, index: int, oddity: str) -> None:
+        self.indices[oddity].append(index)
+
+    def show(self, display: Display) -> None:
+        for oddity, (first, *others) in self.indices.items():
+            name = self.split.names[first] if self.split.names else f"Image {first}"
+            display.warn(f"{name} {oddity}. This concerns {1 + len(others):,} of {len(self.split):,} {self.kind}.")
 
 
 def warn_of_copies(split: Split, name: str, known: Tensor, display: Display) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch.nn import functional
 
-from partwhole.data import DataSet, Split, hold_out, open_data
+from partwhole.data import DataSet, Split, open_data
 from partwhole.data.dataset import SPLITS, even_sample
 from partwhole.data.files import Include
 from partwhole.data.labels import class_key
@@ -73,7 +73,7 @@ def _splits(
                     f"{found.source} had {training.images:,} images in training and now has {len(found.train):,}, so "
                     "those that were held out cannot be found; give other images to score, or train again."
                 )
-            splits["train"], splits["validation"] = hold_out(found.train, training.validation, config.seed or 0)
+            splits["train"], splits["validation"] = training.divided(found.train, config.seed or 0)
     elif split is None and found.train and name not in splits:
         return found, "all", {"all": found.train}
     if not splits.get(name):

@@ -182,7 +182,7 @@ def answer(view: str, model: Model, other: Model, question: Question) -> Answer:
         raise InputError(f"The image is {tuple(image.shape)}, which this model does not take; choose another.")
     if view == "compare":
         theirs = other.shape_for(image.shape[1:])
-        seen = image if theirs == image.shape else other.preprocessing.read(image, theirs)
+        seen = image if theirs == image.shape else other.preprocessing.resized(image, theirs)
         sides = [
             {"image": each, **summary(side, each.to(side.device))} for side, each in ((model, image), (other, seen))
         ]

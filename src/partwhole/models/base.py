@@ -22,6 +22,7 @@ from partwhole.models.recipes import Recipe
 
 FROZEN = "backbone"  # the folder in a run that holds what training does not change
 MOST_KEPT_PIXELS = 128 * 128
+_RANGE_SLACK = 0.25  # resampling and added noise leave values a little outside [0, 1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +101,11 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of its weights, and so of the images that it takes."""
+        return next(self.learner.parameters()).dtype
+
     def loss(self, images: Tensor, targets: Any = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         """Named scalars whose sum is to be minimised. `progress`, from 0 to 1, drives any schedule."""
         raise NotImplementedError
@@ -113,7 +119,7 @@ class Model(nn.Module):
         return self.loss(images, targets, progress=progress), None
 
     def read(self, image: Source) -> Tensor:
-        """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), on its device."""
+        """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), on its device and in its dtype."""
         pixels, oddity = self.read_stranger(image)
         if oddity:
             warnings.warn(f"{name_of(image)} {oddity}.", stacklevel=2)
@@ -124,8 +130,9 @@ class Model(nn.Module):
         shape = self.shape_for(size := glance(image)[0]) if self.takes_any_size else self.config.image_shape
         pixels, oddity = self.preprocessing.read_stranger(image, shape)
         if self.takes_any_size and self.preprocessing.unscaled and shape[1:] != size:
-            oddity = "is too large to keep its size, and was shrunk to {}×{}".format(*shape[1:])
-        return pixels.to(self.device), oddity
+            shrunk = "is too large to keep its size, and was shrunk to {}×{}".format(*shape[1:])
+            oddity = f"{shrunk}; it {oddity}" if oddity else shrunk
+        return pixels.to(self.device, self.dtype), oddity
 
     def check_images(self, images: Tensor) -> None:
         if not isinstance(images, Tensor):
@@ -146,6 +153,24 @@ class Model(nn.Module):
         if image.shape != self.config.image_shape:
             raise ValueError(
                 f"Expected one image of shape {self.config.image_shape}, but received {tuple(image.shape)}."
+            )
+        self.check_values(image)
+
+    def check_values(self, images: Tensor) -> None:
+        """Warns of NaN, and of values far outside [0, 1]. It waits for the device, so training steps do without it."""
+        if torch.compiler.is_compiling() or not isinstance(images, Tensor) or not images.is_floating_point():
+            return
+        try:
+            low, high = torch.stack(images.detach().aminmax()).tolist()
+        except RuntimeError:  # There are no values to read: an empty batch, a meta tensor, or under `vmap`.
+            return
+        if not math.isfinite(low + high):
+            warnings.warn("The images have NaN or infinite values, so the result is meaningless.", stacklevel=3)
+        elif low < -_RANGE_SLACK or high > 1 + _RANGE_SLACK:
+            warnings.warn(
+                f"Expected images in [0, 1], but received values from {low:g} to {high:g}; scale them without "
+                "normalising, or read each with model.read.",
+                stacklevel=3,
             )
 
     @contextlib.contextmanager

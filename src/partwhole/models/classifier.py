@@ -50,6 +50,7 @@ class Classifier(Model):
 
     def classify(self, images: Tensor) -> Tensor:
         """The scores (batch, classes), in evaluation mode and without gradients."""
+        self.check_values(images)
         with self.evaluating(), torch.no_grad():
             return self(images).scores
 

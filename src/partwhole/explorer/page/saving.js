@@ -3,6 +3,9 @@
 import { html } from "./dom.js";
 
 const [ZOOM, MARGIN] = [2, 16];
+// The PNG text chunk Software=partwhole in base64, which marks the file as no training data. It goes after the
+// data URL's prefix (22 characters) and the PNG signature and header (33 bytes, or 44 characters).
+const [SOFTWARE_CHUNK, HEADER_END] = ["AAAAEnRFWHRTb2Z0d2FyZQBwYXJ0d2hvbGUi+KBx", 66];
 
 /** @type {(holder: HTMLElement, name: string) => Promise<void>} */
 export async function save(holder, name) {
@@ -27,5 +30,7 @@ export async function save(holder, name) {
     await image.decode();
     pen.drawImage(image, MARGIN + box.left - whole.left, MARGIN + box.top - whole.top, box.width, box.height);
   }
-  html("a", { href: canvas.toDataURL(), download: `${name}.png` }).click();
+  const url = canvas.toDataURL();
+  const href = url.slice(0, HEADER_END) + SOFTWARE_CHUNK + url.slice(HEADER_END);
+  html("a", { href, download: `${name}.png` }).click();
 }
