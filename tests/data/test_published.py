@@ -1,7 +1,10 @@
+import errno
 import gzip
 import hashlib
+import socket
 import tarfile
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -132,3 +135,39 @@ def test_cifar10_is_downloaded_whole_or_not_at_all(mirrors, tmp_path, monkeypatc
     monkeypatch.setattr(published, "CIFAR10_HASH", f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}")
     data = open_data("cifar10")
     assert (data.source, len(data.train), len(data.test)) == ("cifar10", 50, 10)
+
+
+@pytest.fixture
+def one_mirror(monkeypatch):
+    def use(url):
+        monkeypatch.setitem(published.PUBLISHED, "mnist", replace(published.PUBLISHED["mnist"], mirrors=(url,)))
+        monkeypatch.setattr(published, "CIFAR10_URL", f"{url}cifar.tar.gz")
+
+    return use
+
+
+@pytest.mark.parametrize("name", ["mnist", "cifar10"])
+def test_a_failed_download_names_its_cause(name, one_mirror):
+    one_mirror(published.PUBLISHED["mnist"].mirrors[0] + "gone/")
+    with pytest.raises(InputError, match="404"):
+        open_data(name)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        one_mirror(f"http://127.0.0.1:{closed.getsockname()[1]}/")
+        with pytest.raises(InputError, match="refused"):
+            open_data(name)
+
+
+@pytest.mark.parametrize("name", ["mnist", "cifar10"])
+def test_the_disk_is_not_blamed_on_the_network(name, cache, one_mirror, monkeypatch):
+    def fill(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    one_mirror(published.PUBLISHED["mnist"].mirrors[0])
+    cache.parent.write_text("a file")
+    with pytest.raises(InputError, match=r"cannot be written to .* set PARTWHOLE_DATA"):
+        open_data(name)
+    cache.parent.unlink()
+    monkeypatch.setattr(pooch.HTTPDownloader, "__call__", fill)
+    with pytest.raises(InputError, match=r"No space left .* set PARTWHOLE_DATA"):
+        open_data(name)

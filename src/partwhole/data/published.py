@@ -1,10 +1,14 @@
 """Published sets: where they come from, and their checked copy on this machine."""
 
+import contextlib
 import os
+import shutil
 import sys
-import tempfile
+import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import platformdirs
 
@@ -102,7 +106,7 @@ def open_published(name: str, splits: tuple[SplitName, ...]) -> DataSet:
 
 def open_cifar10(splits: tuple[SplitName, ...]) -> DataSet:
     """Read the binary batches in `$PARTWHOLE_DATA/cifar10`, after downloading them if there is no such folder."""
-    if not (folder := data_folder() / "cifar10").exists():
+    if not os.path.exists(folder := data_folder() / "cifar10"):  # noqa: PTH110
         _download_cifar10(folder)
     if not cifar.matches(folder):
         raise InputError(f"{folder} holds no CIFAR-10 batches; put data_batch_1.bin and the rest there, or remove it.")
@@ -112,59 +116,87 @@ def open_cifar10(splits: tuple[SplitName, ...]) -> DataSet:
 def _download_cifar10(folder: Path) -> None:
     import pooch  # Slow to import, and needed once.
 
-    print(f"Downloading CIFAR-10 to {folder}", file=sys.stderr)
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder.parent) as scratch:
+    with _scratch_folder("cifar10", folder.parent, f"its batches in {folder}") as scratch:
+        print(f"Downloading CIFAR-10 to {folder}", file=sys.stderr)
+        outer = sys.exception()
+        try:
             fetch = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
             files = pooch.retrieve(CIFAR10_URL, CIFAR10_HASH, path=scratch, processor=pooch.Untar(), downloader=fetch)
-            Path(files[0]).parent.replace(folder)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"cifar10 could not be downloaded intact ({type(error).__name__}); try again when online, or fetch "
-            f"{CIFAR10_URL} and put its batches in {folder}."
-        ) from error
+        except (OSError, ValueError) as error:
+            if _is_disk_error(error):
+                raise
+            cause = _cause(error, outer) if isinstance(error, OSError) else "its checksum is wrong"
+            raise InputError(
+                f"cifar10 could not be downloaded intact ({cause}); try again, or fetch {CIFAR10_URL} and put its "
+                f"batches in {folder}."
+            ) from error
+        Path(files[0]).parent.replace(folder)
 
 
 def _download_idx(name: str, folder: Path, missing: list[tuple[SplitName, Content]]) -> None:
     published = PUBLISHED[name]
+    files = [usual_name(*role) for role in missing]
+    with _scratch_folder(name, folder, f"{', '.join(files)} there") as scratch:
+        for done, (split, content) in enumerate(missing):
+            path = scratch / files[done]
+            print(f"Downloading {path.name} to {folder}", file=sys.stderr)
+            if failure := _download(published.mirrors, path, content, published.sha256[split][content]):
+                raise InputError(
+                    f"{name} could not be downloaded ({failure}); try again, or fetch {', '.join(files[done:])} from "
+                    f"{published.mirrors[0]} and put them in {folder}."
+                )
+            path.replace(folder / path.name)
+
+
+@contextlib.contextmanager
+def _scratch_folder(name: str, folder: Path, by_hand: str) -> Iterator[Path]:
+    """Inside `folder`, so that a checked file moves into place atomically. An OSError in it is the disk's."""
+    # Not tempfile's, which on Windows tries names for hours in a folder that it may not write to.
+    scratch = folder / f".download-{uuid.uuid4().hex}"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        # Beside its destination, so that a checked file moves into place atomically.
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
-            for done, (split, content) in enumerate(missing):
-                path = Path(scratch, usual_name(split, content))
-                print(f"Downloading {path.name} to {folder}", file=sys.stderr)
-                if failure := _download(published.mirrors, path, content, published.sha256[split][content]):
-                    files = ", ".join(usual_name(*role) for role in missing[done:])
-                    raise InputError(
-                        f"{name} could not be downloaded ({failure}); try again when online, or fetch "
-                        f"{files} from {published.mirrors[0]} and put them in {folder}."
-                    )
-                path.replace(folder / path.name)
+        scratch.mkdir(parents=True)
+        yield scratch
     except OSError as error:
         raise InputError(
-            f"{name} cannot be downloaded to {folder} ({error.strerror}); set PARTWHOLE_DATA to a folder "
-            f"that you can write to, or put {', '.join(usual_name(*role) for role in missing)} there."
+            f"{name} cannot be written to {folder} ({error.strerror or error}); set PARTWHOLE_DATA to a folder that "
+            f"you can write to and that has room, or put {by_hand}."
         ) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _download(mirrors: tuple[str, ...], path: Path, content: Content, sha256: str) -> str | None:
-    """Fetch `path` from the first mirror that has it intact, or return why none did."""
+    """Fetch `path` from the first mirror that has it intact, or return why each one failed."""
     import pooch
 
-    failure = "no mirror delivered it"
+    failures, outer = [], sys.exception()
     for mirror in mirrors:
         try:
             # Not pooch.retrieve, whose checksum is of the compressed bytes.
             pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(mirror + path.name, str(path), None)
             idx.verify(path, content, sha256)
         except InputError:
-            failure = f"{mirror}{path.name} arrived damaged"
+            failures.append(f"{mirror}{path.name} arrived damaged")
         except OSError as error:
-            # The network's errors carry no errno; the disk's do, and another mirror cannot help.
-            if error.errno is not None:
-                raise
+            if _is_disk_error(error):
+                raise  # Another mirror cannot help.
+            failures.append(f"{urlsplit(mirror).hostname}: {_cause(error, outer)}")
         else:
             return None
-    return failure
+    return "; ".join(dict.fromkeys(failures))
+
+
+def _is_disk_error(error: Exception) -> bool:
+    """The HTTP client wraps a socket's errors in its own, which have no errno."""
+    is_network = isinstance(error, ConnectionError | TimeoutError)
+    return isinstance(error, OSError) and error.errno is not None and not is_network
+
+
+def _cause(error: BaseException, outer: BaseException | None) -> str:
+    """The innermost error, such as `Connection refused`; those around it describe the HTTP client's own objects.
+
+    `outer` is any error that the caller was already handling, which Python chains on too.
+    """
+    while (inner := error.__cause__ or error.__context__) and inner is not outer:
+        error = inner
+    return str(getattr(error, "strerror", None) or error) or type(error).__name__
