@@ -52,3 +52,19 @@ def test_a_glob_that_matches_nothing_shows_the_names(tmp_path):
     touch(tmp_path, ["a/1.png"])
     with pytest.raises(InputError, match=r"'\*\.jpg' matches no image.*a/1\.png.*'\*\.png'"):
         find_images([tmp_path], "*.jpg")
+
+
+def test_pictures_that_cannot_be_read_are_named(tmp_path):
+    touch(tmp_path, ["1.CR3", "more.zip"])
+    with pytest.raises(InputError, match=r"convert .*1\.CR3"):
+        find_images([tmp_path])
+    touch(tmp_path, ["2.png"])
+    with pytest.warns(UserWarning, match=r"left out: 2, such as .*1\.CR3"):
+        assert find_images([tmp_path]) == [tmp_path / "2.png"]
+
+
+def test_dicom_files_need_no_extension(tmp_path):
+    for name in ("1.2.840.7", "DICOMDIR", "IM0001"):
+        (tmp_path / name).write_bytes(bytes(128) + b"DICM")
+    touch(tmp_path, ["LICENSE"])
+    assert find_images([tmp_path]) == [tmp_path / "1.2.840.7", tmp_path / "IM0001"]

@@ -86,7 +86,7 @@ def test_two_formats_in_one_folder_are_ambiguous(tmp_path, idx_files, names):
         ("a.png", "a.png", "single image"),
         ("a.xlsx", "a.xlsx", "no format .* CSV"),
         ("a.xlsx", "", r"no data set, only a\.xlsx"),
-        ("cat/1.heic dog/1.heic", "", "convert them"),
+        ("cat/1.CR3 dog/1.arw", "", "convert them"),
         ("a.csv b.csv images/1.png", "", r"several tables \(a\.csv, b\.csv\)"),
         (".DS_Store", "", "is empty"),
         ("", "gone", "gone' does not exist"),

@@ -4,20 +4,27 @@ import fnmatch
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from PIL import Image
-
+from partwhole.data import written
+from partwhole.data.decoders import image_suffixes
+from partwhole.data.written import is_drawn as is_drawn
 from partwhole.errors import InputError
 
 Include = str | Sequence[str]  # one glob or several; with none, every image is taken
 
-# Pillow knows these formats' extensions but cannot decode them.
-_UNREADABLE_FORMATS = {"BUFR", "GRIB", "HDF5", "MPEG", "PALM", "PDF"}
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "lost+found", "$recycle.bin"}
-_RUN_FILES = ("config.json", "model.safetensors")
+_OTHER_PICTURES = re.compile(
+    r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|raf|raw|rw2|rwl|sr[2fw]|x3f|3fr|iiq|erf|kdc|mrw"  # cameras
+    r"|nii|nrrd|mh[ad]|svs|ndpi|mrxs|czi|nd2|lif|lsm|dm[34]|mrc"  # scanners and microscopes
+    r"|avif|jxl|eps|wmf|emf|fits?|jxr|svg|exr|xcf|mp4|mov|avi|mkv|webm)(\.gz)?$",
+    re.IGNORECASE,
+)
+ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst", ".7z", ".rar")
 
 
 def find_images(paths: Iterable[str | Path], include: Include = ()) -> list[Path]:
@@ -32,16 +39,42 @@ def find_images(paths: Iterable[str | Path], include: Include = ()) -> list[Path
             found.append(path)
         elif not path.exists():
             raise InputError(f"{path} does not exist; give an image file or a folder of images.")
-        elif images := Folder(path).images:
+        else:
+            images = _images_in(Folder(path), is_filtered=bool(include))
             require_match(images, include, path)
             found += map(Path, matching(images, include))
-        else:
-            raise InputError(f"{path} holds no images; give a folder with files such as .png or .jpg.")
     return found
 
 
+def _images_in(folder: "Folder", is_filtered: bool) -> list[str]:
+    others = [file for file in folder.other_files if is_other_picture(file) or file.lower().endswith(ARCHIVES)]
+    if not folder.images:
+        if others:
+            raise InputError(f"{folder.path} holds no images that can be read; unpack or convert {others[0]} first.")
+        raise InputError(
+            f"{folder.path} holds no images{' but those that partwhole drew' if folder.has_output else ''}; give "
+            "image files, or a folder with files such as .png or .jpg."
+        )
+    if others and not is_filtered:
+        warnings.warn(
+            f"Files that partwhole cannot read are left out: {len(others):,}, such as {others[0]}; unpack or convert "
+            "them to use them.",
+            stacklevel=3,
+        )
+    return folder.images
+
+
+class _Listing(NamedTuple):
+    entries: list["str | Folder"]
+    is_run: bool  # and nothing more
+    has_output: bool
+
+
 class Folder:
-    """What a folder holds, sorted, without hidden names, clutter and runs. It is listed once, when first asked."""
+    """What a folder holds, sorted, without hidden names, clutter, runs and the pictures that partwhole drew.
+
+    It is listed once, when first asked.
+    """
 
     def __init__(self, path: Path, above: tuple[Path, ...] = ()) -> None:
         self.path, self.name = path, path.name
@@ -54,8 +87,8 @@ class Folder:
 
     @cached_property
     def folders(self) -> list["Folder"]:
-        """The folders directly in it, except those that are only there to hold runs."""
-        return [entry for entry in self._entries if isinstance(entry, Folder) and (entry.images or not entry._has_runs)]
+        """The folders directly in it, except those that are only there to hold what partwhole wrote."""
+        return [folder for folder in self._children if folder.images or not folder.has_output]
 
     @cached_property
     def image_folders(self) -> list["Folder"]:
@@ -63,39 +96,79 @@ class Folder:
         return [folder for folder in self.folders if folder.images]
 
     @cached_property
+    def runs(self) -> list["Folder"]:
+        """The run folders directly in it."""
+        return [folder for folder in self._children if folder._listing.is_run]
+
+    @cached_property
     def all_files(self) -> list[str]:
         """The files at every depth."""
-        if self._is_run:
-            return []
         return [file for entry in self._entries for file in ([entry] if isinstance(entry, str) else entry.all_files)]
 
     @cached_property
     def images(self) -> list[str]:
         """The images at every depth."""
-        return list(filter(is_image, self.all_files))
+        if not self._children:
+            return self.own_images
+        own = set(self.own_images)
+        found = []
+        for entry in self._entries:
+            if isinstance(entry, Folder):
+                found += entry.images
+            elif entry in own:
+                found.append(entry)
+        return found
 
     @cached_property
-    def _is_run(self) -> bool:
-        # A run that the user names is searched like any folder.
-        return bool(self._above) and all(str(self.path / name) in self.files for name in _RUN_FILES)
+    def own_images(self) -> list[str]:
+        """The images directly in it."""
+        return [file for file in self.files if is_image(file) or _is_bare_dicom(file)]
 
     @cached_property
-    def _has_runs(self) -> bool:
-        return self._is_run or any(isinstance(entry, Folder) and entry._has_runs for entry in self._entries)
+    def other_files(self) -> list[str]:
+        """The files at every depth that are not images."""
+        images = set(self.images) if len(self.images) < len(self.all_files) else None
+        return [] if images is None else [file for file in self.all_files if file not in images]
 
     @cached_property
+    def has_output(self) -> bool:
+        """Whether partwhole has written in it, at any depth."""
+        return self._listing.has_output or any(folder.has_output for folder in self._children)
+
+    def walk(self) -> Iterator["Folder"]:
+        """Itself, and its folders at every depth."""
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+    @cached_property
+    def _children(self) -> list["Folder"]:
+        return [entry for entry in self._entries if isinstance(entry, Folder)]
+
+    @property
     def _entries(self) -> list["str | Folder"]:
+        # A run that the user names is searched like any folder.
+        return [] if self._above and self._listing.is_run else self._listing.entries
+
+    @cached_property
+    def _listing(self) -> _Listing:
         try:
             above = (*self._above, self.path.resolve())
             with os.scandir(self.path) as listing:
-                entries = [e for e in listing if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
-            return [
+                by_name = {entry.name: entry for entry in listing}
+            shown = [by_name[name] for name in sorted(by_name) if name[0] != "." and name.lower() not in _CLUTTER]
+            is_run = written.is_run(by_name)
+            drawn = written.drawn_among(shown, is_run)
+            entries = [
                 Folder(self.path / entry.name, above) if entry.is_dir() else entry.path
-                for entry in sorted(entries, key=lambda entry: entry.name)
-                if not (entry.is_symlink() and entry.is_dir() and Path(entry).resolve() in above)  # A circle.
+                for entry in shown
+                if entry.name not in drawn
+                and not (entry.is_symlink() and entry.is_dir() and Path(entry).resolve() in above)  # A circle.
             ]
         except OSError as error:
             raise _unsearchable(self.path, error) from error
+        has_output = is_run or bool(drawn) or written.is_from_training(by_name)
+        return _Listing(entries, is_run and not written.is_run_in_data(self.path), has_output)
 
 
 def suffix(path: str) -> str:
@@ -105,7 +178,17 @@ def suffix(path: str) -> str:
 
 def is_image(path: str) -> bool:
     """By its name alone."""
-    return path[path.rfind(".") :].lower() in _image_suffixes()
+    return path[path.rfind(".") :].lower() in image_suffixes()
+
+
+def has_usual_suffix(path: str) -> bool:
+    """Unlike IM0001, scan.001 and subject01.happy."""
+    return bool(re.fullmatch(r"\.[a-z][a-z0-9]{0,3}", suffix(path)))
+
+
+def is_other_picture(path: str) -> bool:
+    """Whether its name is that of an image or a video in a format that is not read."""
+    return not is_image(path) and bool(_OTHER_PICTURES.search(path))
 
 
 def tail(path: str, depth: int) -> list[str]:
@@ -141,13 +224,19 @@ def few(names: Iterable[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
 
 
+def _is_bare_dicom(path: str) -> bool:
+    """Scanners write names with no extension, so only the content tells. A DICOMDIR is an index, and no image."""
+    if has_usual_suffix(path) or path.upper().endswith("DICOMDIR") or not os.path.isfile(path):  # noqa: PTH113
+        return False
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
+
+
 def _globs(include: Include) -> Sequence[str]:
     return [include] if isinstance(include, str) else include
-
-
-@cache
-def _image_suffixes() -> set[str]:
-    return {ending for ending, name in Image.registered_extensions().items() if name not in _UNREADABLE_FORMATS}
 
 
 def _unsearchable(path: Path, error: OSError) -> InputError:

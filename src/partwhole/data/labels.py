@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,8 @@ from partwhole.data.rows import Rows
 from partwhole.errors import InputError
 
 MAX_CLASSES = 10_000
+# What typing and pasting add to a name: stops, markup, invisible characters, and other ways to join words.
+_SLIPS = re.compile(r"\x1b\[[\d;]*m|<[^>]*>|[.!?:]+$|[*`'\"\0\u00ad\u200b-\u200f\ufeff]|(?<=[^\W\d])[-_\s]+(?=\w)")
 
 
 class Labelled(NamedTuple):
@@ -67,7 +69,13 @@ def assemble(
     classes = tuple(usual[key] for key in keys)
     train, validation, test = (splits.get(name) for name in ("train", "validation", "test"))
     return DataSet(
-        source, classes, train=train, validation=validation, test=test, layout=layout, notes=(*notes, *respelled)
+        source,
+        classes,
+        train=train,
+        validation=validation,
+        test=test,
+        layout=layout,
+        notes=(*notes, *respelled, *_near_twins(classes)),
     )
 
 
@@ -84,6 +92,15 @@ def names_of(label: Tensor, classes: Sequence[str]) -> list[str]:
 
 def named(label: Tensor, classes: Sequence[str]) -> str:
     return " + ".join(names_of(label, classes)) or "nothing"
+
+
+def _near_twins(classes: Sequence[str]) -> Iterator[str]:
+    """They stay apart, since `cat.` or `big-dog` may be meant, but are more often slips."""
+    seen: dict[str, str] = {}
+    for name in classes:
+        key = class_key(_SLIPS.sub("", unicodedata.normalize("NFKC", name)))
+        if key and (first := seen.setdefault(key, name)) != name:
+            yield f"{first!r} and {name!r} are read as two classes; if they are one, spell them alike."
 
 
 def _natural(text: str) -> tuple[list[tuple[int, str]], str]:

@@ -38,7 +38,7 @@ def needs_download(source: str) -> bool:
     name = "mnist" if source in ("multi-mnist", "affine-mnist", "digit-pairs") else source
     if name in PUBLISHED:
         return bool(missing_files(name))
-    return name == "cifar10" and not (data_folder() / name).exists()
+    return name == "cifar10" and not os.path.exists(data_folder() / name)  # noqa: PTH110
 
 
 def open_data(
@@ -64,12 +64,12 @@ def _fitted(found: DataSet, shape: Shape) -> DataSet:
     if len(shape) != 3 or not 1 <= min(shape) <= max(shape) <= MAX_SIDE:
         raise InputError(f"image_shape is {shape}; give (channels, height, width), each from 1 to {MAX_SIDE:,}.")
     splits = found.splits | dict(found.others)
-    white = survey(next(iter(splits.values()))).white if splits else None
+    preprocessing = survey(next(iter(splits.values()))).preprocessing("pad") if splits else Preprocessing(resize="pad")
     ready: dict[str, Any] = {}
     for name, split in splits.items():
         if sizes := {tuple(mask.shape[1:]) for mask in split.masks.values()} - {tuple(shape[1:])}:
             raise InputError(f"The {name} masks have the size {min(sizes)}, and are not resized; keep to that size.")
-        ready[name], errors = Preprocessing(resize="pad", white=white).prepare(split, (shape[0], shape[1], shape[2]))
+        ready[name], errors = preprocessing.prepare(split, (shape[0], shape[1], shape[2]))
         for error in errors:
             warnings.warn(f"An image is left out. {error}", stacklevel=3)
     others = {name: ready.pop(name) for name in found.others}

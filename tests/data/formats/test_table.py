@@ -53,6 +53,8 @@ def rows(data, split="train"):
         "Images, labels\npath,label,notes\nimg/a.png,cat\nimg/b.png,big dog,blurry\n",
         "path,label\nimg/a.png,cat\nIMG\\b.PNG,big dog\n",
         "image_id,label\na,cat\nb,big dog\n",
+        "```csv\npath,label\nimg/a.png,cat\nimg/b.png,big dog\n```\n",
+        "path,cat,big dog,date\nimg/a.png,1,0,2024-01-02\nimg/b.png,0,1,\n",
         "path,label\nimg/a.png,cat\npath,label\n./img/a.png,cat\nimg/b.png,big dog\n",
         "path,cat,big dog,owl,Remarks\nimg/a.png,1,0,,fine\nimg/b.png,0.0,1.0,,\n",
     ],
@@ -148,6 +150,10 @@ def test_include_picks_rows(table):
         ("left,right,label\nimg/a.png,img/b.png,cat\n", "'left', 'right' could each be the paths"),
         ("path,cat,dog\nimg/a.png,1,0\nimg/b.png,0,-1\n", "Line 3 .* '-1' under 'dog'"),
         ("path;label\nimg/a.png;1,0\n", "Line 2 .* one number or two labels"),
+        ("path,a,b\nimg/a.png,1,0\nimg/b.png,1,1\nRazem,2,1\n", "Line 4 .* 'Razem' in place of an image"),
+        ("path,fig,date\nimg/a.png,1,0\nimg/b.png,1,1\nimg/b.png,0,?\n", "Line 4 .* under 'date'"),
+        ('path,label\nimg/a.png,1\nimg/b.png,"1,000"\n', "Line 3 .* one number or two labels"),
+        ("path;label\nimg/a.png;1\nimg/b.png;1.000\n", "Line 3 .* 1 or 1000"),
         ("path,label,split\nimg/a.png,cat,later\n", "Line 2 .* split 'later'"),
         ("path,label\nimg/a.png,cat\nimg/x.png,cat\nb.png,dog\n", r"2 of the 3 .* 'img/x\.png' on line 3"),
         ("path,label\nC:\\img\\a.png,cat\nC:\\other\\labels.csv,dog\n", "1 of the 2"),
@@ -190,6 +196,11 @@ def test_a_huge_table_is_refused_unread(tmp_path):
         (("Smith, John|Doe, Jane", "Doe, Jane"), ["Doe, Jane+Smith, John", "Doe, Jane"], "with ; or |"),
         (("cat, dog", "dog"), ["cat+dog", "dog"], "multi-label"),
         (("haze primary", "primary"), ["haze primary", "primary"], "with ; or |"),
+        (("red round", "red square"), ["red round", "red square"], "with ; or |"),
+        (("cat+dog", "dog+owl"), ["cat+dog", "dog+owl"], "with ; or |"),
+        (("cat", "cat."), ["cat", "cat."], "two classes"),
+        (("cat", "\uff43at"), ["cat", "\uff43at"], "two classes"),
+        (("big dog", "big_dog"), ["big dog", "big_dog"], "two classes"),
     ],
 )
 def test_what_a_cell_of_labels_means(table, cells, expected, note):
@@ -204,3 +215,55 @@ def test_a_column_that_hints_at_splits_is_no_class_and_is_noted(table, label, co
     data = open_data(table("path,{},{}\nimg/a.png,0,{}\nimg/b.png,1,{}\n".format(label, *column)))
     assert rows(data) == {"img/a.png": "0", "img/b.png": "1"}
     assert f"not used: '{column[0]}'; to divide the rows into splits" in data.notes[-1]
+
+
+@pytest.mark.parametrize("name", ["date", "size", "Source", "notes", "text"])
+def test_a_column_of_zeros_and_ones_is_a_class_whatever_its_heading(table, name):
+    data = open_data(table(f"id,path,apple,{name},fig\n0,img/a.png,1,1,0\n1,img/b.png,0,0,1\n"))
+    assert {key: set(value.split("+")) for key, value in rows(data).items()} == {
+        "img/a.png": {"apple", name},
+        "img/b.png": {"fig"},
+    }
+
+
+@pytest.mark.parametrize("name", ["label", "split"])
+def test_one_hot_columns_may_even_have_the_usual_headings(table, name):
+    data = open_data(table(f"path,crack,{name},dent\nimg/a.png,0,1,0\nimg/b.png,1,0,0\n"))
+    assert rows(data) == {"img/a.png": name, "img/b.png": "crack"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,cat,dog\nimg/a.png,1,0\nimg/b.png,0,1\nTotal,4,4\n",
+        "path,label,split\nimg/a.png,cat,train\nimg/b.png,dog,train\nGrand total:,2,2\n",
+        "label,id\ncat,a\ndog,b\nSUM,\n",
+    ],
+)
+def test_a_row_of_totals_is_passed_over_and_named(table, text):
+    data = open_data(table(text))
+    assert rows(data) == {"img/a.png": "cat", "img/b.png": "dog"}
+    assert "Line 4" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("path,tags\nimg/a.png,red round\nimg/b.png,blue square\n", "is read as one class"),
+        ("path,cat,dog\nimg/a.png,1,0\nimg/b.png,1,\n", "read as 0, such as that under 'dog' on line 3"),
+    ],
+)
+def test_a_doubtful_reading_is_noted(table, text, note):
+    assert note in open_data(table(text)).notes[0]
+
+
+def test_signs_and_decimals_are_no_slips(table):
+    text = "path,label\n" + "".join(
+        f"img/{k}.png,{label}\n" for k, label in enumerate(["1", "-1", "1.5", "15", "A+", "A-"])
+    )
+    assert not open_data(table(text, " ".join(f"img/{k}.png" for k in range(6)))).notes
+
+
+def test_a_column_may_use_the_other_names_of_splits(table):
+    data = open_data(table("path,label,split\nimg/a.png,cat,train\nimg/b.png,dog,dev\nimg/b.png,dog,eval\n"))
+    assert list(data.splits) == ["train", "validation", "test"]

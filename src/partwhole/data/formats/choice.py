@@ -1,25 +1,35 @@
-"""Choosing the reader for a file or a folder, by names alone."""
+"""Choosing the reader for a file or a folder, mostly by names."""
 
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from partwhole.data.dataset import DataSet, SplitName
-from partwhole.data.files import Folder, Include, few, is_image, suffix
+from partwhole.data.files import ARCHIVES, Folder, Include, few, is_image, suffix
 from partwhole.data.formats import arrays, cifar, folders, idx, matlab, norb, npz, table
-from partwhole.data.formats.folders.layout import has_classes, unreadable
-from partwhole.data.formats.split_names import exact_split, mentioned_split, paired_splits
+from partwhole.data.formats.folders.layout import unreadable
+from partwhole.data.formats.table.cells import NoLabelsError
+from partwhole.data.formats.table.metadata import find_metadata, is_metadata
+from partwhole.data.formats.tables_in_folder import (
+    all_tables,
+    choose_tables,
+    holds_classes,
+    noting_unread,
+    read_metadata,
+    read_tables,
+    relative_names,
+)
 from partwhole.errors import InputError
 
 _ARRAY_FORMATS = (idx, npz, cifar, norb, matlab)
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
-_WHAT_IS_READ = "class folders of images, a CSV or TSV table, or .npz, idx, CIFAR-10 binary, smallNORB or MATLAB files"
+_WHAT_IS_READ = (
+    "class folders of images, a CSV, TSV or JSON Lines table, or .npz, idx, CIFAR-10 binary, smallNORB or MATLAB files"
+)
 
 
 def open_file(path: Path, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:
-    if suffix(path.name) in table.SUFFIXES:
-        return table.read(path, {"train": path}, splits, include)
-    if path.name.lower().endswith(_ARCHIVES):
+    if suffix(path.name) in (*table.SUFFIXES, ".jsonl", ".parquet"):
+        return table.read(path, table.listing({path: None}), splits, include)
+    if path.name.lower().endswith(ARCHIVES):
         raise InputError(f"{path} is an archive; unpack it first, and give the folder.")
     for reader in _ARRAY_FORMATS:
         if reader.matches(path):
@@ -36,33 +46,40 @@ def open_folder(path: Path, splits: tuple[SplitName, ...], include: Include, lab
     while True:
         tables = [Path(file) for file in folder.files if suffix(file) in table.SUFFIXES]
         if reader := _array_reader(folder, tables):
-            return _noting(tables, folder, _read_arrays(reader, folder.path, splits, include, labelled))
+            return noting_unread(tables, folder, _read_arrays(reader, folder.path, splits, include, labelled))
+        inside = [child for child in folder.folders if child.all_files]
         try:
-            if chosen := _choose_tables(folder, tables):
-                unread = [file for file in tables if file not in chosen.values()]
-                return _noting(unread, folder, table.read(folder.path, chosen, splits, include))
+            chosen = choose_tables(folder, tables)
+            if chosen and not all(map(is_metadata, chosen)):
+                try:
+                    return read_tables(folder, table.listing(chosen), splits, include, is_complete=False)
+                except NoLabelsError:
+                    if not find_metadata(folder):
+                        raise
+            metadata = find_metadata(folder)
+            is_wrapper = len(inside) == 1 and not any(file.parent == folder.path for file in metadata)
+            if metadata and not is_wrapper:
+                if data := read_metadata(folder, metadata, splits, include, labelled):
+                    return data
+                break
         except InputError as error:
             if not labelled and root.images:  # such as a log or a table of metadata
                 break
-            raise InputError(f"{str(error).removesuffix('.')}{_way_to_classes(folder, tables)}.") from error
-        if len(inside := [child for child in folder.folders if child.all_files]) != 1:
+            if not holds_classes(folder):
+                raise
+            obstacles = all_tables(folder) if not tables or all(map(is_metadata, tables)) else tables
+            raise InputError(f"{str(error).removesuffix('.')}{_way_to_classes(folder, obstacles)}.") from error
+        if len(inside) != 1:
             break
         folder = inside[0]
     if not root.images:
         raise _nothing_to_read(root)
-    return _noting(tables, folder, read_images(root, splits, include))
+    return noting_unread(all_tables(folder), folder, read_images(root, splits, include))
 
 
 def refuse_include(include: Include, owner: object) -> None:
     if include:
         raise InputError(f"--include picks image files by name, but {owner} has no such files; leave it out.")
-
-
-def _noting(unread: list[Path], folder: Folder, data: DataSet) -> DataSet:
-    if not unread:
-        return data
-    note = f"{folder.path} is read as {data.layout}, without {few(file.name for file in unread)}"
-    return replace(data, notes=(*data.notes, f"{note}; give a table's own path to read it instead."))
 
 
 def _array_reader(folder: Folder, tables: list[Path]) -> ModuleType | None:
@@ -71,7 +88,7 @@ def _array_reader(folder: Folder, tables: list[Path]) -> ModuleType | None:
     layouts = [reader.LAYOUT for reader in readers]
     if tables and folder.images:
         layouts.append(tables[0].name)
-    elif _holds_classes(folder):
+    elif holds_classes(folder):
         layouts.append(folders.LAYOUT)
     if len(layouts) > 1:
         files = [file for file in arrays.entries(folder.path) if any(reader.matches(file) for reader in readers)]
@@ -90,40 +107,18 @@ def _read_arrays(
     return npz.read(path, splits, labelled) if reader is npz else reader.read(path, splits)
 
 
-def _holds_classes(folder: Folder) -> bool:
-    return any(map(has_classes, (folder, *folder.folders)))
-
-
 def _way_to_classes(folder: Folder, obstacles: list[Path]) -> str:
     """The end of a message, for files that may only be in the way."""
-    names = few(file.name for file in obstacles)
-    return f", or move {names} out of {folder.path} to read its class folders" if _holds_classes(folder) else ""
-
-
-def _choose_tables(folder: Folder, tables: list[Path]) -> dict[SplitName, Path]:
-    """Empty where the folder is to be read as class folders."""
-    paired = paired_splits(file.stem for file in tables)
-    named = [(split, file) for file in tables if (split := paired.get(file.stem) or exact_split(file.stem))]
-    by_split = dict(named)
-    if not tables or (has_classes(folder) and "train" not in by_split):
-        return {}
-    if len(tables) == 1:
-        return {mentioned_split(tables[0].stem) or "train": tables[0]}
-    # Beside labels.csv, a test.csv does not say where the training images are.
-    if len(by_split) == len(named) and ("train" in by_split or len(named) == len(tables)):
-        return by_split
-    raise InputError(
-        f"{folder.path} holds several tables ({few(file.name for file in tables)}); give the path of the one that "
-        "you mean, or name them train.csv, val.csv and test.csv."
-    )
+    names = relative_names(obstacles, folder)
+    return f", or move {names} out of {folder.path} to read its class folders" if holds_classes(folder) else ""
 
 
 def _nothing_to_read(folder: Folder) -> InputError:
-    if archives := [file for file in folder.all_files if file.lower().endswith(_ARCHIVES)]:
+    if archives := [file for file in folder.all_files if file.lower().endswith(ARCHIVES)]:
         return InputError(f"{folder.path} holds no images, but the archive {archives[0]}; unpack it first.")
     if others := unreadable(folder):
         return InputError(
-            f"{folder.path} holds only pictures that Pillow cannot read, such as {others[0]}; convert them to PNG "
+            f"{folder.path} holds only pictures that partwhole cannot read, such as {others[0]}; convert them to PNG "
             "or JPEG."
         )
     if names := [str(Path(file).relative_to(folder.path)) for file in folder.all_files]:

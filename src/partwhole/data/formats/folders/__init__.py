@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from partwhole.data.dataset import SPLITS, DataSet, Loose, SplitName, unlabelled
-from partwhole.data.files import Folder, Include, few, is_image, matching, require_match, suffix
-from partwhole.data.formats.folders.layout import MASK_FOLDERS, PHOTO_FOLDERS, Classes, find_classes, unreadable
-from partwhole.data.formats.split_names import exact_split, paired_splits
+from partwhole.data.files import Folder, Include, few, matching, require_match, suffix
+from partwhole.data.formats.folders.layout import MASK_FOLDERS, PHOTO_FOLDERS, Classes, find_classes
+from partwhole.data.formats.folders.non_classes import doubtful_classes
+from partwhole.data.formats.split_names import exact_split, paired_splits, splits_in_file_names
 from partwhole.data.labels import Labelled, assemble
+from partwhole.data.left_out import unread_containers, unread_files
 from partwhole.errors import InputError
 
 LAYOUT = "class folders"
@@ -18,7 +20,6 @@ LAYOUT = "class folders"
 _MASK_MARKS = re.compile(
     rf"[/\\](?:{'|'.join(PHOTO_FOLDERS + MASK_FOLDERS)})(?=[/\\])|(?:[-_. ](?:mask|label|gt|seg|segmentation))?\.\w+$"
 )
-_USUAL_SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,3}")  # unlike the ends of IM0001, scan.001 and subject01.happy
 
 
 def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> DataSet:
@@ -26,7 +27,8 @@ def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> 
     notes: list[str] = []
     found = {}
     layout = find_classes(root, notes)
-    wanted = {split: layout[split] for split in splits if split in layout}
+    by_name = _splits_by_name(layout, include)
+    wanted = {split: layout[split] for split in (("train",) if by_name else splits) if split in layout}
     for split, (folder, classes) in wanted.items():
         if not classes and split == "train":
             raise _no_classes(folder)
@@ -37,11 +39,14 @@ def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> 
             raise _empty_class(empty)
         paths = [path for files in images.values() for path in files]
         found[split] = Labelled(Loose(paths), [(name,) for name, files in images.items() for _ in files], paths)
+    if by_name:
+        found = {split: _named_for(found["train"], by_name, split) for split in splits}
     by_split = [classes for _, classes in wanted.values()]
     if not include:
-        notes += _doubts([folder for classes in by_split for folder in classes.values()])
+        notes += _doubts(root, [folder for classes in by_split for folder in classes.values()])
     if by_split:
-        notes += _twins(by_split[0], include)
+        notes += [*_twins(by_split[0], include), *doubtful_classes(by_split[0])]
+    notes += unread_containers(root)
     return assemble(str(root.path), LAYOUT, found, notes=notes)
 
 
@@ -60,13 +65,29 @@ def read_any(root: Folder, splits: tuple[SplitName, ...], include: Include = ())
     found: dict[SplitName, list[str]] = {}
     for child in folder.image_folders:
         found.setdefault(paired.get(child.name) or exact_split(child.name) or "train", []).extend(child.images)
-    found.setdefault("train", []).extend(filter(is_image, folder.files))
+    found.setdefault("train", []).extend(folder.own_images)
     chosen = {split: paths for split in splits if (paths := matching(found.get(split, []), include))}
     train, validation, test = (unlabelled(Loose(chosen[s]), chosen[s]) if s in chosen else None for s in SPLITS)
-    notes = () if include else tuple(_doubts([root]))
+    notes = (*(() if include else _doubts(root, [root])), *unread_containers(root))
     return DataSet(
         str(root.path), (), train=train, validation=validation, test=test, layout="a folder of images", notes=notes
     )
+
+
+def _splits_by_name(layout: dict[SplitName, tuple[Folder, Classes]], include: Include) -> dict[str, SplitName | None]:
+    """The split of each image, where no folder is a split but all files are named like `cat/train_1.png`."""
+    if list(layout) != ["train"] or exact_split(layout["train"][0].name):
+        return {}
+    paths = matching([path for folder in layout["train"][1].values() for path in folder.images], include)
+    splits = splits_in_file_names(paths)
+    return dict(zip(paths, splits, strict=True)) if any(splits) else {}
+
+
+def _named_for(whole: Labelled, by_name: dict[str, SplitName | None], split: SplitName) -> Labelled:
+    chosen = {
+        path: label for path, label in zip(whole.names or (), whole.labels, strict=True) if by_name[path] == split
+    }
+    return Labelled(Loose(list(chosen)), list(chosen.values()), list(chosen))
 
 
 def _no_classes(folder: Folder) -> InputError:
@@ -96,18 +117,8 @@ def _empty_class(empty: list[Folder]) -> InputError:
     )
 
 
-def _doubts(folders: list[Folder]) -> Iterator[str]:
-    if others := [file for folder in folders for file in unreadable(folder)]:
-        yield (
-            f"Pictures in a format that Pillow cannot read are left out: {len(others):,}, such as {others[0]}; "
-            "convert them to PNG or JPEG to use them."
-        )
-    rest = {file for folder in folders for file in folder.all_files if not is_image(file)}.difference(others)
-    if nameless := sorted(file for file in rest if not _USUAL_SUFFIX.fullmatch(suffix(file))):
-        yield (
-            f"Files with no extension are left out: {len(nameless):,}, such as {nameless[0]}; if they are images, "
-            "add one such as .png to their names."
-        )
+def _doubts(root: Folder, folders: list[Folder]) -> Iterator[str]:
+    yield from unread_files(root, folders)
     if pairs := [pair for folder in folders for pair in _look_alikes(folder)]:
         yield (
             f"Some images look like masks of others, and are read as examples too: {len(pairs):,}, such as "

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from partwhole.data.dataset import SplitName
-from partwhole.data.files import Folder, few, is_image, suffix
+from partwhole.data.files import Folder, few, is_other_picture
+from partwhole.data.formats.folders.non_classes import without_non_classes
 from partwhole.data.formats.split_names import exact_split, mentioned_split, paired_splits
 from partwhole.data.labels import class_key
 from partwhole.errors import InputError
@@ -12,7 +13,6 @@ Classes = dict[str, Folder]
 
 PHOTO_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations", "segmentations", "ground_truth", "gt")
-_OTHER_PICTURES = {".heic", ".heif", ".avif", ".jxl", ".dcm", ".dicom", ".nii", ".svg", ".exr", ".dng", ".cr2", ".nef"}
 
 
 def find_classes(root: Folder, notes: list[str]) -> dict[SplitName, tuple[Folder, Classes]]:
@@ -37,9 +37,8 @@ def has_classes(folder: Folder) -> bool:
 
 
 def unreadable(folder: Folder) -> list[str]:
-    """Pictures in formats that Pillow does not read."""
-    others = set(folder.all_files).difference(folder.images)
-    return sorted(file for file in others if suffix(file) in _OTHER_PICTURES)
+    """Pictures in formats that are not read."""
+    return sorted(filter(is_other_picture, folder.other_files))
 
 
 def _unwrapped(folder: Folder, notes: list[str], known: Collection[str] = (), within_split: bool = False) -> Folder:
@@ -132,7 +131,7 @@ def _classes(folder: Folder, notes: list[str], known: Collection[str] = (), with
             del classes[name]
         else:
             notes.append(f"{child.path} is read as a class, not as a split, since it has no class folders.")
-    return classes
+    return without_non_classes(classes, notes)
 
 
 def _are_kinds_of_file(folders: list[Folder]) -> bool:
@@ -142,5 +141,5 @@ def _are_kinds_of_file(folders: list[Folder]) -> bool:
 
 
 def _note_loose(folder: Folder, notes: list[str]) -> None:
-    if loose := list(filter(is_image, folder.files)):
+    if loose := folder.own_images:
         notes.append(f"Images in no class folder are left out: {len(loose):,}, such as {loose[0]}.")

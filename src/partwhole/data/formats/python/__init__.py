@@ -15,7 +15,7 @@ from partwhole.data.formats import arrays
 from partwhole.data.formats.python.datasets import OneLabel, class_names, read_dataset, read_stream
 from partwhole.data.formats.python.forms import are_pairs, is_bare
 from partwhole.data.formats.python.items import as_numpy, as_source, kind_of, read_labels, stacked
-from partwhole.data.formats.split_names import SPLIT_WORDS
+from partwhole.data.formats.split_names import exact_split, paired_splits
 from partwhole.data.labels import Labelled, assemble
 from partwhole.errors import InputError
 
@@ -33,8 +33,9 @@ def read(data: object, splits: tuple[SplitName, ...], labelled: bool = True) -> 
 
 def _by_split(data: Mapping[Any, object]) -> dict[str, object]:
     given: dict[str, object] = {}
+    paired = paired_splits(str(key) for key in data if str(key).isalpha())
     for key, value in data.items():
-        split = SPLIT_WORDS.get(str(key).lower())
+        split = exact_split(str(key)) or paired.get(str(key))
         if split is None or split in given:
             raise InputError(
                 f"The data's key {key!r} is {'a second name for one' if split else 'not a'} split; use each of "

@@ -1,20 +1,27 @@
-"""From a CSV or TSV file, as people and spreadsheets save one, to its header and rows."""
+"""From a CSV, TSV or JSON Lines file, as people and spreadsheets save one, to its header and rows."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from partwhole.data.files import is_image
+from partwhole.data.files import is_image, suffix
 from partwhole.errors import InputError
 
 MAX_BYTES = 64 * 2**20
 _SEPARATORS = "\t,;|"
 _FILE_OR_NOTHING = re.compile(r"(.*\.\w+)?")
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_MOST_KEYS = 1000
 _HEAD_ROWS = 50  # the header is among these
+
+
+class NoLabelsError(InputError):
+    """The table is about something else than its images' classes, or does not say which column has them."""
 
 
 class Row(NamedTuple):
@@ -24,11 +31,16 @@ class Row(NamedTuple):
 
 def read_cells(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[str], list[Row], str]:
     """The header, whose cells are empty if the file has none, the rows that are not empty, and the separator."""
+    if suffix(path.name) == ".parquet":
+        raise NoLabelsError(f"{path} is a Parquet file, which partwhole does not read; save it as CSV or JSON Lines.")
     text = _text(path)
+    if suffix(path.name) == ".jsonl":
+        return (*_json_cells(path, text), ",")
+    text = _CODE_FENCE.sub("", text)
     heads = {separator: list(islice(_rows(path, text, separator), _HEAD_ROWS)) for separator in _SEPARATORS}
     starts = {separator: start for separator, head in heads.items() if (start := _start(head, is_heading))}
     if not starts:
-        raise InputError(
+        raise NoLabelsError(
             f"{path} has no column of images beside one of labels; start it with the header path,label and add a "
             "row such as cats/1.png,cat for each image."
         )
@@ -54,6 +66,37 @@ def read_cells(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[str]
     if not rows:
         raise InputError(f"{path} has a header but no rows; add a row for each image.")
     return header, rows, separator
+
+
+def _json_cells(path: Path, text: str) -> tuple[list[str], list[Row]]:
+    """Each line is an object. A list becomes the text that a CSV file would have, and nested objects are left out."""
+    records = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", error)
+            raise InputError(
+                f"Line {number} of {path} is not valid JSON ({reason}); write one object on each line."
+            ) from error
+        if not isinstance(record, dict):
+            raise InputError(f'Line {number} of {path} is no object; write {{"file_name": "1.png", "label": "cat"}}.')
+        records[number] = {key.strip(): _json_cell(value) for key, value in record.items()}
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    if not header:
+        raise NoLabelsError(f"{path} is empty; add a line for each image.")
+    if len(header) > _MOST_KEYS:
+        raise InputError(f"{path} has over {_MOST_KEYS:,} different keys; keep only its paths and labels.")
+    return header, [Row(line, [record.get(key, "") for key in header]) for line, record in records.items()]
+
+
+def _json_cell(value: object) -> str:
+    items = value if isinstance(value, list) else [value]
+    if value is None or any(isinstance(item, dict | list) for item in items):
+        return ""
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else str(value).strip()
 
 
 class _Start(NamedTuple):

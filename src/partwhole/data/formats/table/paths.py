@@ -18,8 +18,8 @@ from partwhole.errors import InputError
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 
-def locate(table: Path, entries: list[Entry], split: SplitName) -> list[str]:
-    """The file of each entry. All must exist."""
+def locate(table: Path, entries: list[Entry], split: SplitName | None) -> list[str]:
+    """The file of each entry of `split`; all must exist. If the split is not known yet, some may be empty."""
     paths = [posixpath.normpath(entry.path.replace("\\", "/")) for entry in entries]
     # An absolute path from another machine may lose the folders that all of them share, but none that tells two apart.
     shared = os.path.commonprefix([path.split("/")[:-1] for path in paths if _ABSOLUTE.match(path)])  # noqa: RUF071
@@ -30,8 +30,8 @@ def locate(table: Path, entries: list[Entry], split: SplitName) -> list[str]:
         respell = _respeller()
         files = [file or _existing(folder, paths[k], cuts[k], respell) for k, file in enumerate(files)]
     else:
-        files = _search(table, entries, paths, split)
-    if missing := [entry for entry, file in zip(entries, files, strict=True) if not file]:
+        files = _search(table, entries, paths, split or "train")
+    if split and (missing := [entry for entry, file in zip(entries, files, strict=True) if not file]):
         raise InputError(
             f"{len(missing):,} of the {len(entries):,} {split} images in {table} cannot be found, the first being "
             f"'{missing[0].path}' on line {missing[0].line}; give paths that start from {folder}, or delete those rows."
