@@ -74,7 +74,7 @@ def parse(
 ) -> None:
     """Show which parts make which wholes in each image."""
     from partwhole.data.files import find_images
-    from partwhole.evaluation.parses import parse_pictures
+    from partwhole.evaluation.parses import PICTURE_NAMES, parse_pictures
     from partwhole.evaluation.prediction import read_batches
     from partwhole.models import require
     from partwhole.models.abilities import Parses, Settles
@@ -83,7 +83,7 @@ def parse(
     model, files = partwhole.load(run, device=device), find_images(paths, include or ())
     require(model, Parses if steps is None else Settles)
     assert isinstance(model, Parses)
-    folder = None if out is None else OutputFolder(out, files, ("parse.png", "settling.gif"))
+    folder = None if out is None else OutputFolder(out, files, PICTURE_NAMES)
     files = folder.inputs if folder else files
     for path, image, *_ in _readable(itertools.chain.from_iterable(read_batches(model, files))):
         assert path is not None and image is not None

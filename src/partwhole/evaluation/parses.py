@@ -1,43 +1,42 @@
 """Pictures of parses."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import itertools
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from partwhole.models.abilities import Parses, Settles
+from partwhole.models.base import Model
 from partwhole.parsing import ParseTree
-from partwhole.storage.files import make_folder, unused_name, write_file
+
+TREE, ANIMATION = PICTURE_NAMES = ("parse.png", "settling.gif")
+_MAX_FRAMES = 50
 
 
 @torch.no_grad()
 def parse_pictures(model: Parses, image: Tensor, tree: ParseTree, steps: int | None = None) -> dict[str, bytes]:
     from partwhole import pictures
 
-    drawn = {"parse.png": pictures.parse_tree(image, tree)}
+    drawn = {TREE: pictures.parse_tree(image, tree)}
     if isinstance(model, Settles):
-        history = model.settle(image[None], steps=steps, history=True).history
-        assert history is not None
-        drawn["settling.gif"] = pictures.settling(image, tree, history[:, 0])
+        assert isinstance(model, Model)
+        shown = _shown_steps(model.config.steps if steps is None else steps)
+        drawn[ANIMATION] = pictures.settling(image, tree, _states_after(model, image, shown), shown)
     return drawn
 
 
-class TreeDrawer:
-    """Keeps them in a folder. Images that share a name get numbered pictures."""
+def _shown_steps(steps: int) -> list[int]:
+    """Every step or, of many, a geometric series from the first to the last, as the early ones change most."""
+    if steps <= _MAX_FRAMES:
+        return list(range(1, steps + 1))
+    return sorted({round(step) for step in np.geomspace(1, steps, _MAX_FRAMES).tolist()})
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.expanduser()
-        make_folder(self.folder)
-        self.used: set[str] = set()
 
-    def drew(self, path: Path) -> bool:
-        return path.name.endswith((".parse.png", ".settling.gif")) and path.parent.samefile(self.folder)
-
-    def write(self, source: Path, pictures: Mapping[str, bytes]) -> list[Path]:
-        stem = unused_name(source.stem, lambda name: name.casefold() in self.used)
-        self.used.add(stem.casefold())
-        paths = {self.folder / f"{stem}.{name}": content for name, content in pictures.items()}
-        for path, content in paths.items():
-            write_file(path, content)
-        return list(paths)
+def _states_after(model: Settles, image: Tensor, steps: list[int]) -> Iterator[Tensor]:
+    """One at a time, since a 128×128 image's states take 8 MB or more for each step."""
+    states = None
+    for done, step in itertools.pairwise([0, *steps]):
+        states = model.settle(image[None], steps=step - done, start=states).states
+        yield states[0]
