@@ -121,7 +121,7 @@ def test_json_keys(cli, run, train, monkeypatch):
         "evaluate islands": ["evaluate", "glom-glyphs", "scenes.npz"],
         "evaluate motions": ["evaluate", STORED / "transforming-autoencoder", "scenes.npz", "--out", "out"],
         "predict": ["predict", run.folder, image],
-        "parse": ["parse", run.folder, image],
+        "parse": ["parse", run.folder, image, "--out", "out"],
         "export": ["export", STORED / "cnn", "--out", "model.onnx"],
         "bench": ["bench", "routing"],
         "doctor": ["doctor"],
