@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 COMMAND = [sys.executable, "-m", "partwhole"]
 KERNELS = sys.argv[1] if sys.argv[1:] else "native"
+CPU = ("--device", "cpu")  # the kernels under test run there, and a hosted runner may list a GPU that it cannot use
 
 
 def partwhole(*arguments: str) -> str:
@@ -21,15 +22,16 @@ with tempfile.TemporaryDirectory() as folder:
     machine = json.loads(partwhole("doctor", "--json"))
     assert machine["kernels"].startswith(KERNELS), machine["kernels"]
 
-    partwhole("train", "figures", "--minutes", "0.3", "--out", "run", "--quiet")
-    accuracy = json.loads(partwhole("evaluate", "run", "--json"))["accuracy"]
+    partwhole("train", "figures", "--minutes", "0.3", "--out", "run", "--quiet", *CPU)
+    accuracy = json.loads(partwhole("evaluate", "run", "--json", *CPU))["accuracy"]
     assert accuracy > 0.3, accuracy
 
     ImageDraw.Draw(seven := Image.new("L", (28, 28))).line([7, 6, 21, 6, 12, 22], 255, 2)
     seven.save(f"{folder}/seven.png")
-    assert json.loads(partwhole("predict", "mnist", "seven.png", "--json"))["label"] == "7"
+    assert json.loads(partwhole("predict", "mnist", "seven.png", "--json", *CPU))["label"] == "7"
 
-    with subprocess.Popen([*COMMAND, "explore", "run", "--no-browser"], cwd=folder, stdout=subprocess.PIPE) as server:
+    explore = [*COMMAND, "explore", "run", "--no-browser", *CPU]
+    with subprocess.Popen(explore, cwd=folder, stdout=subprocess.PIPE) as server:
         try:
             address, local = server.stdout.readline().decode().strip(), urllib.request.ProxyHandler({})
             for path, content in (("", b"<html"), ("views/routing.js", b"export"), ("api/runs/0/images/0", b"picture")):

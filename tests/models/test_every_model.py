@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import assert_close, small_model
+from helpers import assert_close, shaken, small_model
 
 import partwhole
 from partwhole.models import MODELS, require
@@ -34,8 +34,8 @@ def test_any_batch_and_blank_images_give_a_finite_loss_and_gradients(model, coun
     terms = model.loss(brightness * images, labels, progress=0.5)
     assert all(term.shape == () for term in terms.values())
     sum(terms.values()).backward()
-    grads = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
-    assert grads and all(tensor.isfinite().all() for tensor in (*terms.values(), *grads))
+    grads = [parameter.grad for parameter in model.learner.parameters()]
+    assert all(tensor.isfinite().all() for tensor in (*terms.values(), *grads))
 
 
 def test_a_samples_output_depends_on_neither_its_batch_nor_earlier_calls(model):
@@ -73,11 +73,20 @@ def test_a_saved_model_gives_the_same(model, tmp_path):
     assert all(parameter.requires_grad for parameter in loaded.learner.parameters())
 
 
-def test_it_trains_under_autocast(model):
-    with torch.autocast("cpu", torch.bfloat16):
-        loss = sum(model.loss(*batch(8)).values())
-    loss.backward()
-    assert loss.isfinite() and all(p.grad is None or p.grad.isfinite().all() for p in model.parameters())
+def test_autocast_gives_every_parameter_about_its_float32_gradient(model):
+    images, labels = batch(8)
+    parameters = list(shaken(model).learner.parameters())
+
+    def gradients(enabled):
+        torch.manual_seed(1)
+        with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
+            loss = sum(model.loss(images, labels).values())
+        return torch.autograd.grad(loss, parameters)  # raises if a parameter gets none
+
+    half, full = gradients(True), gradients(False)
+    assert [bool(grad.any()) for grad in half] == [bool(grad.any()) for grad in full]
+    half, full = (torch.cat([grad.flatten() for grad in grads]) for grads in (half, full))
+    assert (half - full).norm() < 0.4 * full.norm()
 
 
 def test_it_has_each_ability_in_full_or_names_those_that_do(model):
@@ -92,7 +101,7 @@ def test_it_has_each_ability_in_full_or_names_those_that_do(model):
             model.loss(images)
     if isinstance(model, Parses):
         tree = model.parse(images[0])
-        assert [node.id for node in tree.nodes] == list(range(len(tree.nodes)))
+        assert tree.nodes and [node.id for node in tree.nodes] == list(range(len(tree.nodes)))
         assert all(node.parent is None or tree.nodes[node.parent].level == node.level + 1 for node in tree.nodes)
         for number, level in enumerate(tree.levels):
             assert level.labels.shape == (20, 20)

@@ -1,15 +1,16 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
-from helpers import assert_close, made_up_profile
+from helpers import TINY_FIELDS, assert_close, made_up_profile, same_weights
 
 import partwhole
-from partwhole.data import make_glyph_scenes
+from partwhole.data import make_glyph_scenes, open_data
 from partwhole.data.ground import Blank
 from partwhole.models import build_model
-from partwhole.models.glom import lessons
-from partwhole.models.glom.columns import phases, turned
+from partwhole.models.glom import mixing
+from partwhole.models.glom.columns import rotary_phases, rotate
 
 SOURCES = ("bottom_up", "top_down", "persistence", "lateral")
 
@@ -59,21 +60,28 @@ def test_a_step_is_the_normalised_sum_of_its_four_sources():
     weights = dict(zip(SOURCES, (0.5, 0.7, 1.1, 1.3), strict=True))
     model, images = glom(**weights).double(), torch.rand(1, 1, 6, 7, dtype=torch.float64)
     network, (before, after) = model.network, model.settle(images, steps=2, history=True).history[:, 0]
-    turns = phases(torch.cartesian_prod(torch.arange(6), torch.arange(7)), network.frequencies).unflatten(1, (6, 7))
-    own = turned(before, turns.conj())
+    turns = rotary_phases(torch.cartesian_prod(torch.arange(6), torch.arange(7)), network.frequencies).unflatten(
+        1, (6, 7)
+    )
+    own = rotate(before, turns.conj())
     seen = network.read(torch.nn.functional.unfold(torch.cat([images - 0.5, 0 * images], 1), 5, padding=2)[0].T)
     gain = 2 / 16**0.5
     predicted = gain * (0.5 * seen.view(6, 7, 16) + 0.7 * network.downward[0](4 * own[1]))
     lateral = partwhole.ops.neighbourhood_attention(before[:1], 2, 4.0)[0]
-    total = turned(predicted, turns[0]) + 1.1 * before[0] + 1.3 * lateral
+    total = rotate(predicted, turns[0]) + 1.1 * before[0] + 1.3 * lateral
     torch.testing.assert_close(after[0], total / total.norm(dim=2, keepdim=True))
 
 
 @pytest.mark.parametrize("field", [*SOURCES, "location"])
-def test_each_source_can_be_switched_off(field):
+def test_a_zero_removes_its_own_source_and_nothing_else(field):
     full, without = glom(ground=[0]), glom(ground=[0], **{field: 0})
     without.load_state_dict(full.state_dict())
     assert (full(scenes()).states - without(scenes()).states).abs().max() > 0.01
+    if field == "location":
+        full.network.paced_frequencies.data.zero_()
+    else:
+        full.network.log_weights.data[:, SOURCES.index(field)] = -torch.inf
+    assert_close([without(scenes()).states], [full(scenes()).states])
 
 
 def test_with_only_persistence_nothing_moves_and_settling_stops_early():
@@ -84,8 +92,8 @@ def test_with_only_persistence_nothing_moves_and_settling_stops_early():
 def test_moving_the_image_moves_the_islands_and_turns_their_vectors():
     model, images = glom(ground=[0]), torch.nn.functional.pad(scenes(), [6] * 4)
     still, moved = model(images).states, model(images.roll((3, -2), (2, 3))).states
-    turns = phases(torch.tensor([[3, -2]]), model.network.frequencies)[:, None]
-    assert_close([moved], [turned(still.roll((3, -2), (2, 3)), turns)], 1e-3)
+    turns = rotary_phases(torch.tensor([[3, -2]]), model.network.frequencies)[:, None]
+    assert_close([moved], [rotate(still.roll((3, -2), (2, 3)), turns)], 1e-3)
 
 
 def test_the_kernels_give_the_float64_references_states_whatever_the_batch():
@@ -121,26 +129,40 @@ def test_each_loss_has_its_own_weight_and_zero_drops_it():
     assert [(scaled[name] / ones[name]).item() for name in scaled] == pytest.approx([1, 2, 3, 4])
 
 
-def test_it_trains_under_autocast():
+def test_training_never_reads_a_mask(train, tmp_path):
+    truth, runs = make_glyph_scenes(20, wholes=2), []
+    for name, order in (("true", torch.arange(24 * 24)), ("scrambled", torch.randperm(24 * 24))):
+        parts, wholes = (mask.flatten(1)[:, order].view_as(mask) for mask in (truth.parts, truth.wholes))
+        arrays = {"images": truth.images, "parts": parts, "wholes": wholes, "hidden": parts == 1}
+        splits = {"train": slice(16), "validation": slice(16, None)}
+        path = tmp_path / f"{name}.npz"
+        np.savez(path, **{f"{split}_{key}": arrays[key][rows] for split, rows in splits.items() for key in arrays})
+        assert set(open_data(path, labelled=False).train.masks) == {"parts", "wholes", "hidden"}
+        runs.append(train(path, model="glom", model_options=TINY_FIELDS["glom"], epochs=2, out=tmp_path / name))
+    assert same_weights(runs[0].model, runs[1].model)
+    assert runs[0].history[-1]["validation_loss"] == runs[1].history[-1]["validation_loss"]
+
+
+def test_the_scene_level_trains_under_autocast():
     model = glom(ground=[0], levels=3)
     with torch.autocast("cpu", torch.bfloat16):
-        loss = sum(model.loss(scenes()).values())
+        loss = sum(model.loss(scenes(8)).values())
     loss.backward()
-    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in model.parameters())
 
 
 def test_an_overlay_keeps_both_images_and_knows_which_is_which():
     images = scenes(8)
-    mixture = lessons.overlaid(images, (0.0,), 0.2)
+    mixture = mixing.overlay(images, (0.0,), 0.2)
     assert torch.equal(mixture.sources == 2, (images[:, 0] > 0) & (mixture.sources > 0))
     shared = ((mixture.images[:, 0] > 0) & (mixture.sources == 0)).sum((1, 2))
     assert (mixture.images.sum((1, 2, 3)) + shared == 60).all()
-    assert torch.equal(mixture.pieces > 0, mixture.sources == 2)
+    assert torch.equal(mixture.components > 0, mixture.sources == 2)
 
 
 def test_a_paste_takes_each_pixel_from_the_image_that_it_names():
     images = torch.rand(4, 3, 16, 16)
-    mixture = lessons.pasted(images)
+    mixture = mixing.paste_blobs(images)
     assert torch.equal((mixture.images == images).all(1), mixture.sources == 2)
     assert torch.equal((mixture.images == images.roll(1, 0)).all(1), mixture.sources == 1)
 
@@ -153,7 +175,7 @@ def test_a_collapsed_state_and_a_scattered_one_get_warnings():
     assert "all ground" in collapsed.parse(0 * image).warning
     trained = partwhole.load("glom-glyphs")
     assert trained.parse(image).warning is None and "no islands" in trained.parse(image, threshold=0.9999).warning
-    assert "ground is not" in trained.parse(0.3 + 0.7 * image).warning
+    assert "background differs" in trained.parse(0.3 + 0.7 * image).warning
     torch.nn.init.zeros_(trained.network.upward[0][-1].weight)  # turned by position, one vector looks like many
     assert "collapsed: its wholes" in trained.parse(image).warning
 

@@ -37,6 +37,7 @@ def test_the_tree_is_well_formed(name, iterations):
 def test_a_parts_region_lies_in_its_receptive_field():
     model = small_model("capsnet", image_shape=(1, 40, 40))
     tree = model.parse(torch.rand(1, 40, 40))
+    assert tree.children(tree.roots[0])
     for part in tree.children(tree.roots[0]):
         row, column = map(int, part.name.split()[-1].split(","))
         assert 2 * row - 1 <= part.region.top < part.region.bottom <= 2 * row + 18  # 17 pixels, and one of blur

@@ -1,4 +1,4 @@
-"""The studies of capsules: each runs at a tiny size, and its measures are checked where the answer is known."""
+"""The studies of capsules: each runs at a tiny size. `test_known_answers.py` checks what they score."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ from helpers import first_seed, write_class_folders
 import partwhole
 from partwhole.data import DataSet, Split, make_figures
 from partwhole.studies import STUDIES, affine, natural, overlap, pose, robustness, run_study, tree, viewpoint
-from partwhole.studies.contenders import CONTENDERS, auroc
+from partwhole.studies.comparison import COMPARED_MODELS, auroc
 from partwhole.training import session
 
 
@@ -43,10 +43,10 @@ def tables(root, made_up_mnist, sketches, monkeypatch):
         ("tree", None, "edges by gradients, %"),
     ],
 )
-def test_a_study_scores_capsules_their_control_and_the_baselines(tables, root, name, extra_row, column):
+def test_a_study_trains_every_model_on_equally_many_images(tables, root, name, extra_row, column):
     table = tables(name)[0]
-    assert set(table) == {*CONTENDERS, extra_row} - {None}
-    assert all(0 <= row[column] <= 100 for row in table.values()) and list((root / f"{name}-quick").glob("*.png"))
+    assert set(table) == {*COMPARED_MODELS, extra_row} - {None}
+    assert all(column in row for row in table.values()) and list((root / f"{name}-quick").glob("*.png"))
     assert len({row.get("images seen") for row in table.values()}) == 1
 
 
@@ -56,11 +56,6 @@ def test_the_routing_study_trains_what_its_rows_name(tables, root):
     paper = {(config.routing, config.reconstruction_weight > 0) for config in configs}
     assert paper >= {(rule, has_decoder) for rule in ("uniform", "dynamic") for has_decoder in (True, False)}
     assert len(table) == len(configs) + 1 == 10
-
-
-def test_directions_turn_with_the_pose(tables):
-    _, turned, stretched = tables("pose", 0.2)
-    assert all(value > 0 for table in (turned, stretched) for row in table.values() for value in row.values())
 
 
 def test_the_natural_study_takes_a_users_images(tables, backbone, tmp_path, monkeypatch):
@@ -94,14 +89,14 @@ def test_an_edge_is_right_if_the_parts_own_whole_claims_it_more():
 def test_a_pose_is_read_only_from_directions_that_follow_it():
     labels, noise, amounts = torch.arange(200) % 2, torch.randn(5, 200, 16), torch.tensor(pose._AMOUNTS)
     following = 0.05 * noise + amounts[:, None, None] * torch.randn(2, 16)[labels]
-    assert pose.explained(following, labels) > 0.98 and pose.explained(noise, labels) < 0.1
+    assert pose.linear_r_squared(following, labels) > 0.98 and pose.linear_r_squared(noise, labels) < 0.1
 
 
 def test_attacks_keep_their_budgets_and_lower_the_true_class():
     model, figures = partwhole.load("figures").requires_grad_(False), make_figures(10)
     images, labels = figures.images / 255, figures.labels
-    pixel = robustness.one_pixel(model, images, labels)
-    fgsm, pgd = (robustness.descended(model, images, labels, steps) for steps in (1, 10))
+    pixel = robustness.one_pixel_attack(model, images, labels)
+    fgsm, pgd = (robustness.pgd_attack(model, images, labels, steps) for steps in (1, 10))
     assert ((pixel != images).sum((1, 2, 3)) == 1).all() and (pgd - images).abs().max() <= 0.1 + 1e-6
-    leads = [float(robustness._lead(model, each, labels).mean()) for each in (pgd, fgsm, pixel, images)]
+    leads = [float(robustness._log_margin(model, each, labels).mean()) for each in (pgd, fgsm, pixel, images)]
     assert leads == sorted(set(leads))

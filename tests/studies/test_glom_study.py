@@ -6,7 +6,7 @@ from helpers import first_seed
 
 from partwhole.storage import load
 from partwhole.studies import STUDIES, run_study
-from partwhole.studies.glom import subjects
+from partwhole.studies.glom import fixtures
 from partwhole.training import session
 
 pytestmark = pytest.mark.usefixtures("sketches")
@@ -18,7 +18,7 @@ def results_of(root, *only):
 
 @pytest.fixture
 def shipped(monkeypatch):
-    monkeypatch.setattr(subjects, "glyph_model", lambda *arguments, **fields: (load("glom-glyphs"), 0.2))
+    monkeypatch.setattr(fixtures, "glyph_model", lambda *arguments, **fields: (load("glom-glyphs"), 0.2))
 
 
 def test_glom_beats_the_baselines_and_its_vectors_tell_kind_and_place(shipped, tmp_path):
@@ -29,11 +29,12 @@ def test_glom_beats_the_baselines_and_its_vectors_tell_kind_and_place(shipped, t
     assert vectors["Glyphs"]["kind right"] > 0.8 and vectors["Glyphs"]["place's median error, pixels"] == 0
 
 
-def test_parts_follow_a_changed_whole_and_the_others_stay(shipped, tmp_path):
+def test_a_clamped_whole_puts_its_parts_in_a_hidden_box_only_by_settling(shipped, tmp_path):
     (table,) = results_of(tmp_path, "causes")
     for edit in ("moved", "replaced"):
-        assert min(table[f"One whole {edit}"][f"{whose} parts: right"] for whose in ("its", "other")) > 0.9
-        assert table[f"Control: not {edit}"]["its parts: right"] < 0.3
+        assert min(table[f"One whole {edit}"].values()) > 0.9
+        for control in (f"Control: not {edit}", f"Control: {edit}, no settling"):
+            assert max(table[control]["its parts: right"], table[control]["decoded ink: IoU"]) < 0.3
 
 
 def test_the_state_comes_to_rest_and_context_decides(shipped, tmp_path):
@@ -56,9 +57,9 @@ def test_generalisation_and_accounting_measure_what_they_name(shipped, tmp_path)
 
 def test_variants_are_trained_once_each_with_their_own_fields(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
-    monkeypatch.setattr(subjects, "glyphs", functools.partial(subjects.glyphs, count=50))
-    monkeypatch.setattr(subjects, "training_glyphs", lambda lab, count: subjects.glyphs(lab).images)
-    monkeypatch.setattr(subjects, "glyph_model", functools.partial(subjects.glyph_model, dim=8, width=8, steps=2))
+    monkeypatch.setattr(fixtures, "glyphs", functools.partial(fixtures.glyphs, count=50))
+    monkeypatch.setattr(fixtures, "training_glyphs", lambda lab, count: fixtures.glyphs(lab).images)
+    monkeypatch.setattr(fixtures, "glyph_model", functools.partial(fixtures.glyph_model, dim=8, width=8, steps=2))
     results_of(tmp_path, "collapse", "ablation")
     configs = [json.loads(path.read_text())["model_config"] for path in tmp_path.glob("runs/*/*/config.json")]
     assert len(configs) == len({json.dumps(config) for config in configs}) == 13

@@ -1,5 +1,6 @@
 import json
 import sys
+import warnings
 
 import onnxruntime
 import pytest
@@ -56,3 +57,23 @@ def test_another_kind_of_file_is_kept_and_a_missing_extra_is_named(run, monkeypa
         partwhole.InputError, match=r'the export extra.*pip install "onnx>=[^;]*"onnxscript>=[\d.]+" adds it'
     ):
         partwhole.export(run.folder, tmp_path / "model.onnx")
+
+
+def test_a_backbone_whose_grid_does_not_divide_into_cells_is_exported(backbone, tmp_path):
+    fields = {"backbone": backbone, "backbone_side": 56, "cells": 5, "channel_order": "bgr", "decoder_widths": [4]}
+    model = partwhole.create_model("pretrained", image_shape=(3, 30, 40), primary_types=1, iterations=1, **fields)
+    assert partwhole.export(model, tmp_path / "model.onnx")["difference"] < 1e-4
+
+
+def test_replacing_another_models_file_is_announced(tmp_path):
+    for name in ("first", "second"):
+        partwhole.save(partwhole.create_model("transforming-autoencoder", capsules=1), tmp_path / name)
+    (out := tmp_path / "model.onnx").write_text("Another tool's")
+    with pytest.warns(UserWarning, match="model.onnx, which held another model"):
+        partwhole.export(tmp_path / "first", out)
+    first = out.read_bytes()
+    with pytest.warns(UserWarning, match="from the run 'first'"):
+        partwhole.export(tmp_path / "second", out)
+    assert out.read_bytes() != first and str(tmp_path).encode() not in first
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        partwhole.export(partwhole.load(tmp_path / "second").double(), out)  # the same weights

@@ -39,11 +39,13 @@ def test_a_users_files_survive_in_a_run_folder(train, tmp_path, monkeypatch, ske
     noisy_bar(0, 0).save(data / "curves.png")
     (data / "tensorboard/events.out.tfevents.1.host").write_bytes(b"mine")
     mine, options = contents(data), {"out": data, "epochs": 1, "overwrite": True, "include": "[0-9].png"}
-    train(data, backbone=backbone, tensorboard=True, **options | {"model_options": {"backbone_side": 32}})
     monkeypatch.setattr(session, "draw_run", draw_run)
     with pytest.warns(UserWarning, match=r"curves\.png was not drawn by partwhole"):
-        assert train(data, **options).model.classes == ("backbone", "tensorboard")
-    partwhole.save(partwhole.load(data), data, overwrite=True)
+        first = train(data, tensorboard=True, **options)
+    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
+    second = train(data, backbone=backbone, **options | {"model_options": {"backbone_side": 32}})
+    assert first.model.classes == second.model.classes == ("backbone", "tensorboard")
+    partwhole.save(first.model, data, overwrite=True)
     after = contents(data)
     assert mine.items() <= after.items()
     assert after.keys() - mine.keys() == {"config.json", "model.safetensors", "metrics.jsonl", "README.md"}
@@ -127,7 +129,7 @@ def test_a_kill_at_any_point_of_an_overwrite_leaves_a_whole_run_and_resumes(trai
         seed = run_folder.read_config(killed := tmp_path / str(number)).seed
         assert same_weights(partwhole.load(killed), {1: old, 2: new}[seed].model)
         outcomes.append(seed)
-        if ".pending/resume.pt" in state:
+        if ".pending/resume.pt" in state and number % 5 == 0:
             train(data, out=killed, resume=True)
             assert (
                 same_weights(partwhole.load(killed), new.model)

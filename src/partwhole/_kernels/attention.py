@@ -12,9 +12,12 @@ from partwhole.errors import BackendError
 
 
 def neighbour_tables(mask: Tensor, offsets: Sequence[tuple[int, int]]) -> tuple[Tensor, Tensor, Tensor]:
-    """The grid, places and steps of `attention.h`."""
-    reach = max(max(map(abs, offset)) for offset in offsets)
-    padded = functional.pad(mask, [reach] * 4)
+    """The index tables of `attention.h`, over the padded and flattened grid.
+
+    They are each cell's packed column or -1 (`grid`), each column's cell (`places`), and the flat offsets (`steps`).
+    """
+    radius = max(max(map(abs, offset)) for offset in offsets)
+    padded = functional.pad(mask, [radius] * 4)
     places = padded.flatten().nonzero()[:, 0].contiguous()
     grid = torch.full((padded.numel(),), -1, device="cpu").index_copy_(
         0, places, torch.arange(len(places), device="cpu")
@@ -23,7 +26,10 @@ def neighbour_tables(mask: Tensor, offsets: Sequence[tuple[int, int]]) -> tuple[
 
 
 class NeighbourhoodAttention(torch.autograd.Function):
-    """Takes packed states (columns, dim). With `bound`, a backward pass that needs `reference` is an error."""
+    """Takes packed states (columns, dim).
+
+    If the back end is `forced`, a backward pass that needs the reference raises.
+    """
 
     @staticmethod
     def forward(
@@ -32,23 +38,23 @@ class NeighbourhoodAttention(torch.autograd.Function):
         beta: Tensor,
         tables: tuple[Tensor, Tensor, Tensor],
         reference: Callable[[Tensor, Tensor], Tensor],
-        bound: bool,
+        forced: bool,
     ) -> Tensor:
         library = native.library()
-        wide = _in_strips(states, library.STRIP)
-        means, log_totals = torch.empty_like(wide), wide.new_empty(len(wide))
-        if len(wide):
-            library.attend(wide, *tables, float(beta), means, log_totals)
+        padded_states = _pad_to_multiple(states, library.STRIP)
+        means, logsumexp = torch.empty_like(padded_states), padded_states.new_empty(len(padded_states))
+        if len(padded_states):
+            library.attend(padded_states, *tables, float(beta), means, logsumexp)
         means = means[:, : states.shape[1]].contiguous()
-        ctx.save_for_backward(states, beta, means, log_totals)
-        ctx.library, ctx.tables, ctx.reference, ctx.bound = library, tables, reference, bound
+        ctx.save_for_backward(states, beta, means, logsumexp)
+        ctx.library, ctx.tables, ctx.reference, ctx.forced = library, tables, reference, forced
         return means.clone()  # the caller may change it in place
 
     @staticmethod
     def backward(ctx: Any, means_grad: Tensor) -> tuple[Tensor | None, ...]:
-        states, beta, means, log_totals = ctx.saved_tensors
+        states, beta, means, logsumexp = ctx.saved_tensors
         if obstacle := native.backward_obstacle(means_grad):
-            if ctx.bound:
+            if ctx.forced:
                 raise BackendError.because("native", "neighbourhood_attention's backward pass", obstacle)
             needed = ctx.needs_input_grad[:2]
             grads = native.reference_grads(
@@ -56,17 +62,19 @@ class NeighbourhoodAttention(torch.autograd.Function):
             )
             return *grads, None, None, None
 
-        wide, means, means_grad = (_in_strips(tensor, ctx.library.STRIP) for tensor in (states, means, means_grad))
-        states_grad, beta_grads = torch.empty_like(wide), torch.empty_like(log_totals)
-        if len(wide):
+        padded_states, means, means_grad = (
+            _pad_to_multiple(tensor, ctx.library.STRIP) for tensor in (states, means, means_grad)
+        )
+        states_grad, beta_grads = torch.empty_like(padded_states), torch.empty_like(logsumexp)
+        if len(padded_states):
             ctx.library.attend_backward(
-                wide, *ctx.tables, float(beta), means, log_totals, means_grad, states_grad, beta_grads
+                padded_states, *ctx.tables, float(beta), means, logsumexp, means_grad, states_grad, beta_grads
             )
         return states_grad[:, : states.shape[1]], beta_grads.cumsum(0)[-1:].sum(), None, None, None
 
 
-def _in_strips(vectors: Tensor, strip: int) -> Tensor:
-    """Zeros at the end of each vector change no dot product."""
-    plain, missing = native.memory(vectors), -vectors.shape[1] % strip
+def _pad_to_multiple(vectors: Tensor, multiple: int) -> Tensor:
+    """Zero-pad vectors to the kernel's SIMD width, which changes no dot product."""
+    plain, missing = native.memory(vectors), -vectors.shape[1] % multiple
     assert plain is not None
     return (functional.pad(plain, (0, missing)) if missing else plain).contiguous()

@@ -1,4 +1,4 @@
-"""Toom-Cook convolution, for autograd, and the estimate of when it pays."""
+"""Toom-Cook convolution, for autograd, and a cost model for when to use it."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from partwhole._kernels import native, toom_cook
 
 Pair = tuple[int, int]
 
-# Measured costs, in multiplications of the kernel's matrix products.
+# Measured costs, in units of one multiplication in the kernel's matrix products.
 _TRANSFORM_COST = 48  # one number to or from the transformed domain
 _CALL_COST = 8e6
 _DIRECT_COST = 1.5  # one multiplication of PyTorch's own convolution
@@ -22,52 +22,51 @@ _DIRECT_COST = 1.5  # one multiplication of PyTorch's own convolution
 class Geometry(NamedTuple):
     """One axis of a convolution."""
 
-    pixels: int
+    input_size: int
     kernel: int
     stride: int
     padding: int
 
     @property
-    def results(self) -> int:
-        return (self.pixels + 2 * self.padding - self.kernel) // self.stride + 1
+    def output_size(self) -> int:
+        return (self.input_size + 2 * self.padding - self.kernel) // self.stride + 1
 
-    def tile_sizes(self, most_points: int) -> range:
+    def tile_sizes(self, max_points: int) -> range:
         if self.stride > self.kernel:
             return range(0)
         taps = math.ceil(self.kernel / self.stride)
-        # The last point brings the rounding error near 1e-4, unless a long kernel's one tile covers the axis.
-        points = most_points if taps >= 5 and self.results + taps - 1 <= most_points else most_points - 1
-        return range(1, min(self.results, points + 1 - max(taps, 3)) + 1)
+        # Using all interpolation points raises the rounding error to about 1e-4, except for a long kernel whose
+        # single tile covers the axis.
+        points = max_points if taps >= 5 and self.output_size + taps - 1 <= max_points else max_points - 1
+        return range(1, min(self.output_size, points + 1 - max(taps, 3)) + 1)
 
     def points(self, tile: int) -> int:
-        """Over all phases."""
+        """The number of interpolation points of a tile, summed over the phases of the stride."""
         return self.stride * (tile - 1) + self.kernel
 
 
-def paying_tile(images: Tensor, filters: Tensor, y: Geometry, x: Geometry, gain: float) -> Pair | None:
-    """The best tile size, if it should be at least `gain` times as fast as the direct form."""
+def choose_tile(images: Tensor, filters: Tensor, y: Geometry, x: Geometry, min_speedup: float) -> Pair | None:
+    """The best tile size, if it should be at least `min_speedup` times as fast as PyTorch's convolution."""
     library = native.library()
-    tile, share = _cheapest_tile(*images.shape[:2], len(filters), y, x, library.STRIP, library.MOST_POINTS)
-    return tile if gain * share < 1 else None
+    tile, relative_time = _cheapest_tile(*images.shape[:2], len(filters), y, x, library.STRIP, library.MOST_POINTS)
+    return tile if min_speedup * relative_time < 1 else None
 
 
 @functools.lru_cache(maxsize=1024)
 def _cheapest_tile(
-    batch: int, inputs: int, outputs: int, y: Geometry, x: Geometry, strip: int, most_points: int
+    batch: int, inputs: int, outputs: int, y: Geometry, x: Geometry, strip: int, max_points: int
 ) -> tuple[Pair | None, float]:
-    """The best tile size, and its estimated time as a share of the direct form's."""
-    direct = _DIRECT_COST * batch * inputs * outputs * y.results * x.results * y.kernel * x.kernel
+    """The best tile size, and its estimated time relative to PyTorch's convolution."""
+    direct = _DIRECT_COST * batch * inputs * outputs * y.output_size * x.output_size * y.kernel * x.kernel
     inputs, outputs = inputs + -inputs % strip, outputs + -outputs % strip
 
     def multiplications(tile: Pair) -> float:
-        tiles = batch * math.ceil(y.results / tile[0]) * math.ceil(x.results / tile[1])
+        tiles = batch * math.ceil(y.output_size / tile[0]) * math.ceil(x.output_size / tile[1])
         points = y.points(tile[0]) * x.points(tile[1])
         transformed = tiles * (inputs + outputs / (y.stride * x.stride)) + inputs * outputs
         return points * (tiles * inputs * outputs + _TRANSFORM_COST * transformed) + _CALL_COST
 
-    tile = min(
-        itertools.product(y.tile_sizes(most_points), x.tile_sizes(most_points)), key=multiplications, default=None
-    )
+    tile = min(itertools.product(y.tile_sizes(max_points), x.tile_sizes(max_points)), key=multiplications, default=None)
     return tile, multiplications(tile) / direct if tile and direct else math.inf
 
 
@@ -77,31 +76,31 @@ class TiledConvolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, filters: Tensor, y: Geometry, x: Geometry, tile: Pair) -> Tensor:
         axes = [toom_cook.axis(size, *geometry[1:]) for size, geometry in zip(tile, (y, x), strict=True)]
-        results = native.channels_last(len(images), len(filters), y.results, x.results)
-        native.library().convolve(*axes, native.memory(images), native.memory(filters), results)
+        output = native.channels_last(len(images), len(filters), y.output_size, x.output_size)
+        native.library().convolve(*axes, native.memory(images), native.memory(filters), output)
         ctx.save_for_backward(images, filters)
         ctx.axes, ctx.stride, ctx.padding = axes, (y.stride, x.stride), (y.padding, x.padding)
-        return results
+        return output
 
     @staticmethod
-    def backward(ctx: Any, results_grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
         images, filters = ctx.saved_tensors
         needed = ctx.needs_input_grad[:2]
-        if native.backward_obstacle(results_grad):
+        if native.backward_obstacle(output_grad):
             grads = native.reference_grads(
                 lambda *inputs: [functional.conv2d(inputs[0], inputs[1], None, ctx.stride, ctx.padding)],
                 (images, filters),
                 needed,
-                [results_grad],
+                [output_grad],
             )
             return *grads, None, None, None
 
-        library, incoming = native.library(), native.memory(results_grad)
+        library, grad = native.library(), native.memory(output_grad)
         images_grad = filters_grad = None
         if needed[0]:
             images_grad = native.on_huge_pages(torch.empty_like(images))
-            library.convolve_images_grad(*ctx.axes, images_grad, native.memory(filters), incoming)
+            library.convolve_images_grad(*ctx.axes, images_grad, native.memory(filters), grad)
         if needed[1]:
             filters_grad = native.on_huge_pages(torch.empty_like(filters))
-            library.convolve_filters_grad(*ctx.axes, native.memory(images), filters_grad, incoming)
+            library.convolve_filters_grad(*ctx.axes, native.memory(images), filters_grad, grad)
         return images_grad, filters_grad, None, None, None

@@ -13,6 +13,7 @@ _GROUPS = 32  # partial sums of the gradient; fixed, so that any number of threa
 
 
 def applies(images: Tensor, weight: Tensor) -> bool:
+    """Whether the kernel supports these inputs."""
     wants_grad = images.requires_grad and torch.is_grad_enabled()
     fits = weight.shape[1] <= 4 and len(weight) % native.library().STRIP == 0
     return fits and not wants_grad and images.numel() > 0 and weight.numel() > 0
@@ -28,29 +29,29 @@ def first_layer(
 class _FirstLayer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, stride: Pair, rectify: bool) -> Tensor:
-        size = [Geometry(images.shape[2 + k], weight.shape[2 + k], stride[k], padding=0).results for k in range(2)]
-        results = native.channels_last(len(images), len(weight), *size)
+        size = [Geometry(images.shape[2 + k], weight.shape[2 + k], stride[k], padding=0).output_size for k in range(2)]
+        output = native.channels_last(len(images), len(weight), *size)
         filters = torch.cat([weight.flatten(1).T, bias.unsqueeze(0)]).contiguous()
         ctx.settings = (tuple(weight.shape[2:]), stride, rectify)
-        native.library().first_layer(native.memory(images), results.permute(0, 2, 3, 1), *ctx.settings, filters)
-        ctx.save_for_backward(images, weight, bias, results if rectify else None)
-        return results
+        native.library().first_layer(native.memory(images), output.permute(0, 2, 3, 1), *ctx.settings, filters)
+        ctx.save_for_backward(images, weight, bias, output if rectify else None)
+        return output
 
     @staticmethod
-    def backward(ctx: Any, results_grad: Tensor) -> tuple[Tensor | None, ...]:
-        images, weight, bias, results = ctx.saved_tensors
+    def backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
+        images, weight, bias, output = ctx.saved_tensors
         _, stride, rectify = ctx.settings
-        if native.backward_obstacle(results_grad):
+        if native.backward_obstacle(output_grad):
 
             def reference(weight: Tensor, bias: Tensor) -> list[Tensor]:
                 plain = functional.conv2d(images, weight, bias, stride)
                 return [plain.relu() if rectify else plain]
 
-            grads = native.reference_grads(reference, (weight, bias), ctx.needs_input_grad[1:3], [results_grad])
+            grads = native.reference_grads(reference, (weight, bias), ctx.needs_input_grad[1:3], [output_grad])
             return None, *grads, None, None
 
-        grad = results_grad.permute(0, 2, 3, 1).contiguous()
-        mask = results.permute(0, 2, 3, 1).contiguous() if rectify else grad
+        grad = output_grad.permute(0, 2, 3, 1).contiguous()
+        mask = output.permute(0, 2, 3, 1).contiguous() if rectify else grad
         partial = weight.new_zeros(_GROUPS, weight[0].numel() + 1, len(weight))
         native.library().first_layer_backward(
             native.memory(images.contiguous()), native.memory(mask), *ctx.settings, native.memory(grad), partial

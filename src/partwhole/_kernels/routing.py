@@ -13,17 +13,17 @@ from partwhole.errors import BackendError
 class DynamicRouting(torch.autograd.Function):
     """Takes contiguous tensors, and None as the `iterations` of attention routing.
 
-    With `bound`, a backward pass that needs the reference is an error.
+    If the back end is `forced`, a backward pass that needs the reference raises.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, children: Tensor, weight: Tensor, iterations: int | None, return_couplings: bool, bound: bool
+        ctx: Any, children: Tensor, weight: Tensor, iterations: int | None, return_couplings: bool, forced: bool
     ) -> tuple[Tensor, Tensor | None]:
         library = native.library(len(children))
         batch, (n_in, n_out, d_out, _) = len(children), weight.shape
         lanes = batch + -batch % library.STRIP
-        # Attention routing is two iterations, with another first history.
+        # Attention routing runs as two iterations, with the scaled sum of votes in place of the first parents.
         ctx.iterations, ctx.attention = iterations, 0.0 if iterations else n_out / d_out**0.5
         totals = children.new_zeros(iterations or 2, lanes * n_out * d_out)
         parents = children.new_zeros(batch, n_out, d_out)
@@ -34,7 +34,7 @@ class DynamicRouting(torch.autograd.Function):
         if couplings is not None and iterations == 1:
             ctx.mark_non_differentiable(couplings)  # uniform
         ctx.set_materialize_grads(False)
-        ctx.library, ctx.bound = library, bound
+        ctx.library, ctx.forced = library, forced
         return parents, couplings
 
     @staticmethod
@@ -46,7 +46,7 @@ class DynamicRouting(torch.autograd.Function):
         incoming = [parents_grad, couplings_grad]
 
         if obstacle := native.backward_obstacle(*(grad for grad in incoming if grad is not None)):
-            if ctx.bound:
+            if ctx.forced:
                 raise BackendError.because("native", "dynamic_routing's backward pass", obstacle)
             grads = native.reference_grads(
                 lambda *inputs: _reference.routing(inputs[0], inputs[1], ctx.iterations),

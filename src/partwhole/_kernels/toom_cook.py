@@ -1,6 +1,6 @@
 """The transforms of Toom-Cook convolution, for one axis.
 
-A correlation of `size` results with `taps` weights is the transpose of a product of polynomials, which
+A correlation of `size` outputs with `taps` weights is the transpose of a product of polynomials, which
 `size + taps - 1` multiplications determine: evaluate both at that many points, multiply, interpolate.
 """
 
@@ -41,7 +41,7 @@ def phase_taps(kernel: int, stride: int) -> list[int]:
 
 @functools.lru_cache(maxsize=256)
 def axis(size: int, kernel: int, stride: int, padding: int) -> Axis:
-    """The transforms for tiles of `size` results. Needs stride <= kernel."""
+    """The transforms for tiles of `size` outputs. Needs stride <= kernel."""
     taps = phase_taps(kernel, stride)
     count = size + taps[0] - 1
     positive = _POSITIVE_POINTS.get(count, [])
@@ -51,10 +51,10 @@ def axis(size: int, kernel: int, stride: int, padding: int) -> Axis:
         rows = np.vander(np.array(finite, np.float64), terms, increasing=True)
         return np.vstack([rows, np.eye(terms)[-1:]]) if with_infinity else rows
 
-    def single(matrix: NDArray[np.floating]) -> Matrix:
+    def as_float32(matrix: NDArray[np.floating]) -> Matrix:
         return np.array(matrix, np.float32, order="C")
 
     # A phase with one tap fewer needs one point fewer, and shares the others' output transform.
-    data = [single(np.linalg.inv(evaluation(size + n - 1, n == taps[0])).T) for n in taps]
-    filters = [single(evaluation(n, n == taps[0])) for n in taps]
-    return Axis(data, filters, single(evaluation(size, True).T), padding)
+    data = [as_float32(np.linalg.inv(evaluation(size + n - 1, n == taps[0])).T) for n in taps]
+    filters = [as_float32(evaluation(n, n == taps[0])) for n in taps]
+    return Axis(data, filters, as_float32(evaluation(size, True).T), padding)

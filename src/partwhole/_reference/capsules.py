@@ -31,23 +31,23 @@ def dynamic_routing(children: Tensor, weight: Tensor, iterations: int) -> tuple[
     votes, n_out = _votes_by_parent(children, weight), weight.shape[1]
     couplings = votes.new_full((), 1 / n_out).expand(votes.shape[:3])  # the logits start at zero
     parents = squash(votes.sum(2) / n_out)
-    history = torch.zeros_like(parents)
+    parent_sum = torch.zeros_like(parents)
     for _ in range(iterations - 1):
-        history = history + parents  # the logits are the votes' agreement with all parents so far
-        couplings = (votes @ history.unsqueeze(3)).squeeze(3).softmax(1)  # equation 3, over parents
+        parent_sum = parent_sum + parents  # a logit is a vote's dot product with all earlier parents
+        couplings = (votes @ parent_sum.unsqueeze(3)).squeeze(3).softmax(1)  # equation 3, over parents
         parents = squash((couplings.unsqueeze(2) @ votes).squeeze(2))  # equations 2 and 1
     return parents, couplings.mT
 
 
 def attention_routing(children: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """After Mazzia et al. 2021, without their learned prior: a logit is a vote's agreement with all its fellows."""
+    """After Mazzia et al. 2021, without their learned prior: logits are dot products with the sum of votes."""
     votes = _votes_by_parent(children, weight)
     couplings = (votes @ votes.sum(2).unsqueeze(3) / votes.shape[3] ** 0.5).squeeze(3).softmax(1)
     return squash((couplings.unsqueeze(2) @ votes).squeeze(2)), couplings.mT
 
 
 def routing(children: Tensor, weight: Tensor, iterations: int | None) -> tuple[Tensor, Tensor]:
-    """Dynamic, or by attention if there are no `iterations`."""
+    """Dynamic routing, or attention routing if `iterations` is None."""
     return attention_routing(children, weight) if iterations is None else dynamic_routing(children, weight, iterations)
 
 

@@ -11,18 +11,18 @@ from torch import Tensor
 
 Step = Callable[[], object]
 
-_LEAST_ROUNDS, _MOST_ROUNDS, _LEAST_SECONDS = 5, 200, 2.0
+_MIN_ROUNDS, _MAX_ROUNDS, _MIN_SECONDS = 5, 200, 2.0
 
 
 def milliseconds(*steps: Step) -> list[float]:
     """Each step's median time, after two calls to warm up.
 
-    The steps take turns, so that a change in the machine's load falls on all of them.
+    The steps are interleaved, so that a change in the machine's load affects them equally.
     """
     for step in (*steps, *steps):
         step()
     rounds: list[list[float]] = []
-    while len(rounds) < _LEAST_ROUNDS or (len(rounds) < _MOST_ROUNDS and sum(map(sum, rounds)) < _LEAST_SECONDS):
+    while len(rounds) < _MIN_ROUNDS or (len(rounds) < _MAX_ROUNDS and sum(map(sum, rounds)) < _MIN_SECONDS):
         rounds.append([_seconds(step) for step in steps])
     return [1000 * statistics.median(times) for times in zip(*rounds, strict=True)]
 
@@ -57,5 +57,5 @@ def _status(key: str) -> int:
 
 
 def relative_error(found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
-    """The largest error in any tensor, as a share of that tensor's largest exact value."""
+    """The largest error in any tensor, relative to that tensor's largest exact value."""
     return max(float((a - b).detach().abs().max() / b.detach().abs().max()) for a, b in zip(found, exact, strict=True))

@@ -126,14 +126,14 @@ def _gpu(device: str = "cuda") -> Iterator[Row]:
     }
     for case, workload in cases.items():
         ours, eager, compiled = (
-            backend(name)(workload(site=workloads.Site(device, is_compiled)))
+            backend(name)(workload(target=workloads.Target(device, is_compiled)))
             for name, is_compiled in (("triton", False), ("reference", False), ("reference", True))
         )
         times = milliseconds(ours, eager, compiled)
         yield _row(case, "ms", times[0], "eager", times[1])
         yield _row(case, "ms", times[0], "compiled", times[2])
         yield _row(case, "MB", peak_extra_gpu_megabytes(ours), "eager", peak_extra_gpu_megabytes(eager))
-        exact = backend("reference")(workload(dtype=torch.float64, site=workloads.Site(device)))()
+        exact = backend("reference")(workload(dtype=torch.float64, target=workloads.Target(device)))()
         yield _row(case, "relative error", relative_error(ours(), exact), "eager", relative_error(eager(), exact))
 
 

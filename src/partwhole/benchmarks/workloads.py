@@ -11,18 +11,20 @@ from partwhole import ops
 from partwhole.benchmarks.measuring import Step
 from partwhole.models import create_model
 from partwhole.nn import MatrixCapsules
-from partwhole.nn.routing import built_rule
+from partwhole.nn.routing import build_rule
 from partwhole.ops.convolution import conv2d
 
 Derivatives = Callable[[], Sequence[Tensor]]
 
 
-class Site(NamedTuple):
+class Target(NamedTuple):
+    """Where a workload runs, and whether under `torch.compile`."""
+
     device: str = "cpu"
     is_compiled: bool = False
 
 
-_CPU = Site()
+_CPU = Target()
 
 
 def training(name: str, batch: int = 128, bfloat16: bool = False) -> Step:
@@ -46,11 +48,15 @@ def inference(name: str, batch: int = 128) -> Step:
 
 
 def routing(
-    batch: int = 128, children: int = 1152, dtype: torch.dtype = torch.float32, rule: str = "dynamic", site: Site = _CPU
+    batch: int = 128,
+    children: int = 1152,
+    dtype: torch.dtype = torch.float32,
+    rule: str = "dynamic",
+    target: Target = _CPU,
 ) -> Derivatives:
     poses, weight, grad = _normal((batch, children, 8), (children, 10, 16, 8), (batch, 10, 16))
-    route, inputs = built_rule(rule), [ops.squash(poses), 0.05 * weight]
-    return _forward_and_backward(lambda u, w: route(u, w, 3, return_couplings=False), inputs, grad, dtype, site)
+    route, inputs = build_rule(rule), [ops.squash(poses), 0.05 * weight]
+    return _forward_and_backward(lambda u, w: route(u, w, 3, return_couplings=False), inputs, grad, dtype, target)
 
 
 def em_routing(dtype: torch.dtype = torch.float32) -> Derivatives:
@@ -63,11 +69,11 @@ def em_routing(dtype: torch.dtype = torch.float32) -> Derivatives:
     )
 
 
-def attention(dtype: torch.dtype = torch.float32, site: Site = _CPU) -> Derivatives:
+def attention(dtype: torch.dtype = torch.float32, target: Target = _CPU) -> Derivatives:
     """Unmasked 32×32 columns of 64 numbers, at batch 16 and radius 3."""
     states, grad = _normal((16, 32, 32, 64), (16, 32, 32, 64))
     inputs = [torch.nn.functional.normalize(states, dim=3), torch.tensor(5.0)]
-    return _forward_and_backward(lambda s, beta: ops.neighbourhood_attention(s, 3, beta), inputs, grad, dtype, site)
+    return _forward_and_backward(lambda s, beta: ops.neighbourhood_attention(s, 3, beta), inputs, grad, dtype, target)
 
 
 def convolution(batch: int = 128, dtype: torch.dtype = torch.float32) -> Derivatives:
@@ -82,10 +88,13 @@ def _normal(*shapes: tuple[int, ...]) -> list[Tensor]:
 
 
 def _forward_and_backward(
-    op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor, dtype: torch.dtype, site: Site = _CPU
+    op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor, dtype: torch.dtype, target: Target = _CPU
 ) -> Derivatives:
-    inputs, grad = [tensor.to(site.device, dtype).requires_grad_() for tensor in inputs], grad.to(site.device, dtype)
-    op = torch.compile(op, dynamic=False) if site.is_compiled else op
+    inputs, grad = (
+        [tensor.to(target.device, dtype).requires_grad_() for tensor in inputs],
+        grad.to(target.device, dtype),
+    )
+    op = torch.compile(op, dynamic=False) if target.is_compiled else op
 
     def step() -> list[Tensor]:
         output = op(*inputs)

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole.data.resampling import sample
 from partwhole.fields import Share
 from partwhole.runtime.transfer import beside
 
@@ -59,6 +60,8 @@ class Augmentation:
         half = torch.tensor([width / 2, height / 2])
         maps = torch.cat([linear * half, shift], 2) / half.unsqueeze(1)
         grid = functional.affine_grid(beside(maps, images), list(images.shape), align_corners=False)
+        if self.fill == "border":
+            return sample(images, grid)
         return functional.grid_sample(images, grid, padding_mode=self.fill, align_corners=False)
 
     def _erased(self, images: Tensor, generator: torch.Generator) -> Tensor:

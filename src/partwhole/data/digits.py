@@ -30,14 +30,19 @@ def overlapping(digits: Split, count: int, seed: int) -> Iterator[tuple[Tensor, 
 
     The two digits are of different classes, and each is shifted by up to four pixels along each axis.
     """
-    generator = torch.Generator().manual_seed(seed)
+    for chosen, corners in random_pairs(digits, count, seed):
+        pixels = _pixels(digits, chosen.flatten())
+        yield _placed(pixels, corners, PAIR_SIDE).view(-1, 2, PAIR_SIDE, PAIR_SIDE), digits.labels[chosen]
+
+
+def random_pairs(digits: Split, count: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """The random choices of `overlapping`, in chunks: the digits' indices (count, 2) and corners (2 × count, 2)."""
+    generator, height = torch.Generator().manual_seed(seed), digits.batch(slice(1))[0].shape[2]
     for first in range(0, count, _CHUNK):
         chosen = torch.randint(len(digits), (min(_CHUNK, count - first), 2), generator=generator)
         while (alike := digits.labels[chosen[:, 0]] == digits.labels[chosen[:, 1]]).any():
             chosen[alike, 1] = torch.randint(len(digits), (int(alike.sum()),), generator=generator)
-        pixels = _pixels(digits, chosen.flatten())
-        corners = torch.randint(PAIR_SIDE - pixels.shape[2] + 1, (len(pixels), 2), generator=generator)
-        yield _placed(pixels, corners, PAIR_SIDE).view(-1, 2, PAIR_SIDE, PAIR_SIDE), digits.labels[chosen]
+        yield chosen, torch.randint(PAIR_SIDE - height + 1, (chosen.numel(), 2), generator=generator)
 
 
 def added(layers: Tensor) -> Tensor:

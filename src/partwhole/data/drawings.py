@@ -84,7 +84,7 @@ def _drawing_within(grey: np.ndarray, sheet: np.ndarray) -> Drawing | None:
     except NoDrawingError:
         return None
     # A bold 0 or 8 is nearly a rectangle too, but its holes are much wider than strokes on a sheet.
-    return drawing if ndimage.distance_transform_edt(drawing.ink > 0.5).max() - 0.5 < 0.2 * depth.max() else None
+    return drawing if ndimage.distance_transform_edt(drawing.ink > 0.5).max() - 0.5 < 0.23 * depth.max() else None
 
 
 def _on_plain_paper(grey: np.ndarray) -> Drawing | None:
@@ -112,14 +112,18 @@ def _on_uneven_paper(grey: np.ndarray, inside: np.ndarray | None = None) -> Draw
     candidates = [_top_hat(grey) * inside, _top_hat(1 - grey) * inside]
     masks = [_marks(ink) for ink in candidates]
     # Under the wrong polarity the marks are gaps between strokes, which are as bright as the paper around them.
-    is_dark = _contrast(grey, masks[0], 0.2) >= _contrast(1 - grey, masks[1], 0.2)
+    dark, light = _contrast(grey, masks[0], 0.2), _contrast(1 - grey, masks[1], 0.2)
+    is_dark = dark >= light
     ink, mask = (candidates[0], masks[0]) if is_dark else (candidates[1], masks[1])
     if (contrast := _contrast(grey if is_dark else 1 - grey, mask, 0.5)) < _LEAST_CONTRAST:
         raise NoDrawingError("nothing on it stands out as a stroke")
 
+    if min(dark, light) > max(0.3 * contrast, _LEAST_CONTRAST):
+        raise NoDrawingError("it has both light and dark shapes, as a photograph does")
+
     near = ndimage.binary_dilation(mask, iterations=2)
     paper = inside & ~near
-    if mask.sum() > _MOST_INK * inside.sum() or not paper.any():
+    if mask.sum() > _MOST_INK * inside.sum() or _edge(mask).mean() > 0.12 or not paper.any():
         raise NoDrawingError("too little of it is plain paper")
     floor, strength = np.median(ink[paper]), np.quantile(ink[mask], 0.75)
     ink = (ink - floor) / max(strength - floor, 1e-3)
@@ -161,10 +165,13 @@ def _contrast(grey: np.ndarray, mask: np.ndarray, quantile: float) -> float:
 
 
 def _is_shaded(ink: np.ndarray, mask: np.ndarray) -> bool:
-    """Whether the marks are thick, and unevenly dark inside."""
+    """Whether the marks are thick and unevenly dark inside. A blob is allowed less of that than a broad stroke."""
     depth = ndimage.distance_transform_edt(mask)
     core = depth >= max(3, 0.4 * depth.max())
-    return bool(core.sum() > 0.15 * mask.sum() and np.ptp(np.quantile(ink[core], [0.1, 0.9])) > 0.45)
+    if core.sum() <= 0.15 * mask.sum():
+        return False
+    is_blob = depth.max() > 0.15 * np.ptp(np.argwhere(mask), axis=0).max()
+    return bool(np.ptp(np.quantile(ink[core], [0.1, 0.9])) > (0.25 if is_blob else 0.45))
 
 
 def _has_other_edges(grey: np.ndarray, mask: np.ndarray, paper: np.ndarray, contrast: float) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -23,7 +24,8 @@ MAX_PIXELS = 80_000_000
 UNNAMED = "The image"
 _FAINTEST = 64  # the least contrast, out of 255, at which a drawing shows on a ground
 _MOST_KEPT_PIXELS = 2**23  # a larger image is shrunk as it is read
-_STRIP_PIXELS = 2**20
+_STRIP_PIXELS = 2**18
+_ONE_LARGE_IMAGE = threading.Lock()  # or each decoding thread might hold one
 
 
 def name_of(source: Source) -> str:
@@ -60,14 +62,18 @@ def decode(
         bands: keep a second or fourth band as a channel, and do not read it as transparency or black ink.
         warn: is told if further frames are left out.
     """
-    with _opened(source, side, bands) as raster:
-        extra_band = None if bands else raster.extra_band
+    with contextlib.ExitStack() as stack:
+        raster = stack.enter_context(_opened(source, side, bands))
+        if math.prod(raster.size) > 3 * _MOST_KEPT_PIXELS:
+            stack.enter_context(_ONE_LARGE_IMAGE)
+        extra_band, orientation = None if bands else raster.extra_band, raster.orientation
+        if raster.has_more_frames:
+            warn("has several pages or frames, and only the first is read; save each as a file of its own")
         pixels = _loaded(raster, side, extra_band == "alpha")
-    if raster.has_more_frames:
-        warn("has several pages or frames, and only the first is read; save each as a file of its own")
+    del raster  # which holds the full-size pixels
     if extra_band == "alpha":
         pixels = _on_ground(pixels, ground, name_of(source))
-    return _upright(pixels[:-1] if extra_band == "unspecified" else pixels, raster.orientation)
+    return _upright(pixels[:-1] if extra_band == "unspecified" else pixels, orientation)
 
 
 @contextlib.contextmanager
@@ -126,12 +132,16 @@ def _loaded(raster: Raster, side: int | None, has_alpha: bool) -> Tensor:
     height, width = raster.size
     factor = math.ceil(math.sqrt(height * width / _MOST_KEPT_PIXELS))
     factor = max(1, min(factor, min(height, width) // (3 * side))) if side else 1
-    rows, step, strips = raster.load(), factor * max(1, _STRIP_PIXELS // (factor * width)), []
+    rows, step, pixels = raster.load(), factor * max(1, _STRIP_PIXELS // (factor * width)), None
     for top in range(0, height, step):
         array = rows(slice(top, top + step))
         strip = torch.from_numpy(array.astype(np.uint8 if array.dtype == np.uint8 else np.float32)).permute(2, 0, 1)
-        strips.append(strip if factor == 1 else _block_means(strip, factor, has_alpha))
-    return torch.cat(strips, 1) if len(strips) > 1 else strips[0]
+        strip = strip if factor == 1 else _block_means(strip, factor, has_alpha)
+        if pixels is None:  # channels last in memory, which resizes fastest
+            pixels = strip.new_empty(math.ceil(height / factor), strip.shape[2], len(strip)).permute(2, 0, 1)
+        pixels[:, top // factor : (top + step) // factor] = strip
+    assert pixels is not None
+    return pixels
 
 
 def _block_means(strip: Tensor, factor: int, has_alpha: bool) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.dataset import Split
+from partwhole.data.resampling import sample
 from partwhole.data.solids import camera
 from partwhole.runtime.transfer import sent
 
@@ -75,7 +76,7 @@ def moved(images: Tensor, motions: Tensor) -> Tensor:
     half = images.new_tensor([images.shape[3] / 2, images.shape[2] / 2, 1])
     maps = (motions.inverse().to(images) * half / half[:, None])[..., :2, :].expand(len(images), 2, 3)
     grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return sample(images, grid)
 
 
 def flat_pairs(images: Tensor, affine: bool) -> tuple[Tensor, Pairs]:

@@ -13,6 +13,7 @@ from partwhole.data.scenes import Scenes, make_figure_scenes
 
 Makers = dict[str, Callable[[], Split]]
 _SEED = 20_210_000
+_DIGIT_SCENES = 10_000  # training scenes of one digit, and as many of two
 
 
 def _glyphs() -> Makers:
@@ -38,15 +39,23 @@ def _figures() -> Makers:
 
 def _digits() -> Makers:
     def mixed() -> Tensor:
-        """From pairs alone, which overlap so much, a pair is learned as one whole."""
+        """Half are single digits: trained on overlapping pairs alone, GLOM learns each pair as one whole."""
         source = digits.mnist("train")
-        singles, pairs = source.images, digits.digit_pairs(source, 10_000, _SEED).images
+        singles, pairs = source.images, digits.digit_pairs(source, _DIGIT_SCENES, _SEED).images
         assert isinstance(singles, Tensor) and isinstance(pairs, Tensor)
-        return torch.cat([functional.pad(singles[:10_000], [4] * 4), pairs])
+        return torch.cat([functional.pad(singles[:_DIGIT_SCENES], [4] * 4), pairs])
+
+    def unused() -> Split:
+        """The digits of MNIST's training split that are in none of the training scenes."""
+        source = digits.mnist("train")
+        is_used = torch.arange(len(source)) < _DIGIT_SCENES
+        for chosen, _ in digits.random_pairs(source, _DIGIT_SCENES, _SEED):
+            is_used[chosen] = True
+        return source.take((~is_used).nonzero()[:, 0])
 
     return {
         "train": lambda: unlabelled(mixed()),
-        "validation": lambda: digits.digit_pairs(digits.mnist("train"), 200, _SEED + 1),
+        "validation": lambda: digits.digit_pairs(unused(), 200, _SEED + 1),
         "test": lambda: digits.digit_pairs(digits.mnist("test"), 500, _SEED + 2),
     }
 
@@ -77,6 +86,15 @@ def with_masks(scenes: Scenes, hidden: Tensor | None = None) -> Split:
 
 
 def with_hidden_part(scenes: Scenes) -> Split:
-    """The box around each scene's first part, and one pixel more, is to be filled in."""
-    rows, columns = (functional.max_pool1d((scenes.parts == 1).any(axis).float(), 3, 1, 1).bool() for axis in (2, 1))
-    return with_masks(scenes, rows[:, :, None] & columns[:, None])
+    """Mark as `hidden` the bounding box of each scene's first part, grown by a pixel. So it is centred on that part."""
+    return with_masks(scenes, bounding_boxes(scenes.parts == 1))
+
+
+def bounding_boxes(masks: Tensor) -> Tensor:
+    """For bool (count, height, width), the mask of each one's bounding box, grown by a pixel on every side."""
+
+    def span(is_used: Tensor) -> Tensor:
+        is_inside = (is_used.cumsum(1) > 0) & (is_used.flip(1).cumsum(1).flip(1) > 0)
+        return functional.max_pool1d(is_inside.float(), 3, 1, 1).bool()
+
+    return span(masks.any(2))[:, :, None] & span(masks.any(1))[:, None]

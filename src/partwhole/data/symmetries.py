@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole.data.resampling import average_pool
+
 MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
     "mirror": lambda images: images.flip(3),
     "flip": lambda images: images.flip(2),
@@ -70,9 +72,7 @@ def _edges(images: Tensor) -> Tensor:
         across, down = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
         angles = torch.arange(_DIRECTIONS).view(-1, 1, 1) * (2 * math.pi / _DIRECTIONS)
         edges = (across * angles.cos() + down * angles.sin() - 0.7 * across.hypot(down)).relu_()
-        pooled = edges.mean((2, 3)), edges.amax((2, 3)), functional.adaptive_avg_pool2d(edges, 3).flatten(1) / 4
+        pooled = edges.mean((2, 3)), edges.amax((2, 3)), average_pool(edges, 3).flatten(1) / 4
         features += [part.sqrt() for part in pooled]
-        images = functional.adaptive_avg_pool2d(
-            images, (math.ceil(images.shape[2] / 2), math.ceil(images.shape[3] / 2))
-        )
+        images = average_pool(images, [math.ceil(length / 2) for length in images.shape[2:]])
     return torch.cat(features, 1)

@@ -75,7 +75,7 @@ def assess(
     ]
     report |= {"loss": loss, "mistakes": mistakes}
     if isinstance(model, Inspects):
-        report |= _vitals(model, split.batch(even_sample(split, _INSPECTED))[0].to(model.device))
+        report |= _vitals(model, split.batch(even_sample(split, _INSPECTED))[0].to(model.device, model.dtype))
     return report, lambda: _error_pictures(split.take(worst), scores[worst], report["confusion"], model.classes)
 
 
@@ -85,7 +85,7 @@ def illustrate(model: Model, split: Split, examples: Tensor) -> dict[str, bytes]
     if not isinstance(model, Reconstructs):
         return {}
     images, labels = split.batch(examples)
-    output = model(images := images.to(model.device))
+    output = model(images := images.to(model.device, model.dtype))
     decided = decisions(output.scores, model.multi_label)
     names = [[named(label, model.classes) for label in row] for row in (labels, decided)]
 
@@ -93,7 +93,7 @@ def illustrate(model: Model, split: Split, examples: Tensor) -> dict[str, bytes]
     capsules, chosen = output.capsules[0], output.scores[0].argmax()
     offsets = torch.linspace(-0.25, 0.25, 11, device=images.device)
     moves = torch.eye(capsules.shape[1], device=images.device)[:32, None] * offsets[:, None]
-    moved = capsules + moves.flatten(0, 1).unsqueeze(1)
+    moved = capsules + moves.flatten(0, 1).unsqueeze(1).to(capsules.dtype)
     sheet = model.decode(moved, chosen.expand(len(moved))).unflatten(0, moves.shape[:2])
     return {
         "reconstructions.png": pictures.reconstructions(images, model.decode(output.capsules, decided), *names),

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from partwhole.data.dataset import even_sample
 from partwhole.data.files import Include
 from partwhole.data.formats.split_names import exact_split
-from partwhole.data.ground import common_ground
 from partwhole.errors import InputError
 from partwhole.evaluation.preparation import ready_for, warn_of_copies
 from partwhole.evaluation.splits import choose
@@ -61,9 +59,6 @@ def evaluate(
         ready = ready_for(model, chosen.split, name, display)
         if split != "train" and not isinstance(run, Model):
             warn_of_copies(ready, "scored" if name == "all" else name, run_folder.read_fingerprints(run), display)
-        ground, learned = common_ground(ready.batch(even_sample(ready, 64))[0]), model.preprocessing.ground
-        if ground and learned and ground != learned:
-            display.warn(f"These images have {ground} grounds and the model learned on {learned} ones; invert them.")
 
         report, drawn = task.assess(model, replace(chosen, split=ready), steps, display)
         pictures: list[str] = []

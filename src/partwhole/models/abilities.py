@@ -1,4 +1,4 @@
-"""What a model may be able to do. Callers test for these, and never for a model's name."""
+"""Protocols for the optional methods of models. Callers check for these, and never for a model's name."""
 
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -17,11 +17,11 @@ class Classification(NamedTuple):
 
 class Inspection(NamedTuple):
     presences: list[Tensor]  # of each layer's capsules, (batch, count), from the lowest layer to the classes
-    iterations: Tensor | None = None  # (batch,): of the classes' routing, where that varies
+    iterations: Tensor | None = None  # (batch,): routing iterations of the class layer, if the rule stops early
 
 
 class Routing(NamedTuple):
-    """Of one image, into the classes."""
+    """The routing of one image's parts to the class capsules."""
 
     names: list[str]  # of the parts
     presences: Tensor  # (parts,)
@@ -37,14 +37,14 @@ class Recognition(NamedTuple):
 
 
 class Settling(NamedTuple):
-    states: Tensor  # (batch, levels, rows, columns, dim): unit vectors, and zeros where there is no column
-    mask: Tensor  # (batch, rows, columns): where there is one
+    states: Tensor  # (batch, levels, rows, columns, dim): unit vectors, and zeros at inactive columns
+    mask: Tensor  # (batch, rows, columns): true at the active columns
     changes: Tensor  # (steps, batch): how far each step moved an image's vectors, on average
     history: Tensor | None = None  # (steps, *states.shape)
 
 
 def decisions(scores: Tensor, multi_label: bool) -> Tensor:
-    """Labels, in the form that a split has them."""
+    """Predicted labels: class indices, or a bool mask (batch, classes) if `multi_label`."""
     return scores > THRESHOLD if multi_label else scores.argmax(1)
 
 
@@ -57,13 +57,13 @@ class Classifies(Protocol):
 @runtime_checkable
 class Appraises(Protocol):
     def appraise(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """As `classify`, and also the mean squared error (batch,) of what the model makes of each image."""
+        """As `classify`, and also the mean squared error (batch,) of each image's reconstruction."""
 
 
 @runtime_checkable
 class Inspects(Protocol):
     def inspect(self, images: Tensor) -> Inspection:
-        """What goes on inside, in evaluation mode and without gradients."""
+        """Each layer's capsule activations, in evaluation mode and without gradients."""
 
 
 @runtime_checkable
@@ -72,7 +72,7 @@ class Routes(Protocol):
         """Each iteration of the last layer's routing, for one image (channels, height, width)."""
 
     def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
-        """(parts, height, width), with a peak of 1: the pixels that make each of those parts present."""
+        """Saliency maps (parts, height, width) for the parts with these indices, each with a peak of 1."""
 
 
 @runtime_checkable
@@ -86,14 +86,16 @@ class Settles(Parses, Protocol):
     def parse(self, image: Tensor, *, steps: int | None = None) -> ParseTree:
         """The islands of one image."""
 
-    def settle(self, images: Tensor, *, steps: int | None = None, history: bool = False) -> Settling:
-        """The state of every column, once they have had `steps` to agree."""
+    def settle(
+        self, images: Tensor, *, steps: int | None = None, start: Tensor | None = None, history: bool = False
+    ) -> Settling:
+        """The state of every column after `steps` updates, which begin at the states `start` if given."""
 
     def read_out(self, images: Tensor, settling: Settling) -> list[ParseTree]:
         """Each image's islands."""
 
     def fill(self, images: Tensor, hidden: Tensor, *, steps: int | None = None) -> Tensor:
-        """The images with their `hidden` pixels as the model guesses them."""
+        """The images with their `hidden` pixels inpainted."""
 
     def describe(self, settling: Settling) -> Tensor:
         """Features (batch, count) for a linear probe."""
@@ -108,7 +110,7 @@ class Transforms(Protocol):
         """The poses after the motions."""
 
     def generate(self, presences: Tensor, poses: Tensor) -> Tensor:
-        """The images that such outputs draw."""
+        """The images decoded from these presences and poses."""
 
     def generative_fields(self) -> Tensor:
         """(capsules, units, channels, height, width)."""
@@ -120,10 +122,10 @@ class Transforms(Protocol):
 @runtime_checkable
 class Reconstructs(Protocol):
     def reconstruct(self, images: Tensor) -> Tensor:
-        """The images as the model draws them."""
+        """The model's reconstructions of the images."""
 
     def decode(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
-        """Images drawn from the chosen capsules, by default the longest."""
+        """Images decoded from the chosen capsules, by default the longest."""
 
 
 VERBS: dict[type, str] = {Classifies: "classify", Parses: "parse", Settles: "settle", Transforms: "transform"}

@@ -1,8 +1,17 @@
-"""A frozen vision model from Hugging Face, as a stem."""
+"""A frozen vision model from Hugging Face, as a source of patch features for any model.
+
+    backbone, statistics = Backbone(source), pixel_statistics(source)
+    size = backbone.checked_size(backbone.scaled_size(images.shape[2:], side=224))
+    features = backbone.patch_features(images, size, statistics)
+
+A model keeps `statistics` and `size` in its config and calls `save`, so that a stored run needs nothing from `source`.
+"""
 
 import contextlib
+import math
 import shutil
-from collections.abc import Iterator
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,105 +19,194 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from partwhole.errors import InputError, needs_extra
+from partwhole.data.resampling import average_pool
+from partwhole.errors import InputError
+from partwhole.models.backbone_source import Location, first_line, loading
+from partwhole.models.image_processor import PixelStatistics, measure_processor
+from partwhole.runtime.transfer import beside
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MOST_EXTRA_TOKENS = 16  # class and register tokens
+_LEAST_LOCALITY = 1.1  # how much more a changed quadrant's features must move than the others
+_ANOTHER = "give one such as facebook/dinov2-small"
 
 
 class Backbone(nn.Module):
     """Maps normalised colour images to patch features, (batch, features, rows, columns). It never trains."""
 
     def __init__(self, source: str | Path) -> None:
-        """`source` is a model's name on the Hub, or a folder. No code or pickle from it is run."""
+        """`source` is a folder, or a model on the Hub as `NAME` or `NAME@REVISION`. No code or pickle in it is run."""
         super().__init__()
-        with _loading(source) as transformers, torch.device("cpu"):
-            network, report = transformers.AutoModel.from_pretrained(
-                _located(source),
-                use_safetensors=True,
-                trust_remote_code=False,
-                dtype=torch.float32,
-                output_loading_info=True,
-            )
-        # A classifier's file has no pooler, which gives no patch features.
-        if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key and "mask_token" not in key):
-            raise InputError(f"The backbone {source} has no weights for {missing[0]}; give a complete model.")
-        self.network = getattr(network, "vision_model", network).requires_grad_(False).eval()  # CLIP also reads text
-        if self.network.main_input_name != "pixel_values":
-            raise InputError(f"The backbone {source} does not take images; give one such as facebook/dinov2-small.")
-        patch = getattr(self.network.config, "patch_size", None)
-        self.source, self.patch = source, patch if isinstance(patch, int) else 32  # a convolutional network's stride
-        if getattr(self.network.config, "mask_ratio", 0):
-            raise InputError(f"The backbone {source} shuffles its patches; give one such as facebook/dinov2-small.")
+        self.source, self.network = source, _frozen_network(source)
+        self.patch, self.commit = _patch_side(self.network.config), Location.of(source).commit()
 
     def train(self, mode: bool = True) -> "Backbone":
         return self
 
-    def forward(self, images: Tensor) -> Tensor:
-        # Some models take other sizes than their own only when asked, and the others ignore this.
+    def scaled_size(self, image_size: Sequence[int], side: int) -> tuple[int, int]:
+        """Whole patches in the image's proportions, with an area of about `side` squared."""
+        zoom = side / math.sqrt(math.prod(image_size))
+        height, width = (self.patch * max(1, round(zoom * length / self.patch)) for length in image_size)
+        return height, width
+
+    def checked_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """`size` if a trial run gives a grid of patch features, or else the size that the backbone was trained at.
+
+        A backbone that fails at both is refused.
+        """
         try:
-            features = self.network(pixel_values=images, interpolate_pos_encoding=True).last_hidden_state
-        except (RuntimeError, ValueError) as error:
-            raise InputError(
-                f"The backbone {self.source} cannot take colour images of {images.shape[2]}×{images.shape[3]} "
-                f"({_first_line(error)}); try a square size such as 224, or another backbone."
-            ) from error
+            self._check(size)
+        except InputError:
+            own = getattr(self.network.config, "image_size", None) or size
+            own = (own, own) if isinstance(own, int) else (own[-2], own[-1])
+            if own != size:
+                self.network = _frozen_network(self.source)  # Swin keeps the window size of a run that failed
+                with contextlib.suppress(InputError):
+                    self._check(own)
+                    return own
+            raise
+        return size
+
+    def patch_features(self, images: Tensor, size: Sequence[int], statistics: PixelStatistics) -> Tensor:
+        """From grey or RGB images in [0, 1], which are resized to `size` and normalised."""
+        mean, std = (beside(values, images).view(-1, 1, 1) for values in (statistics.mean, statistics.std))
+        # Antialiasing is not implemented for half precision on the CPU.
+        exact = images.to(torch.promote_types(images.dtype, torch.float32))
+        scaled = functional.interpolate(exact, list(size), mode="bicubic", antialias=True).to(images.dtype)
+        scaled = scaled.expand(-1, 3, -1, -1)
+        return self(((scaled.flip(1) if statistics.channel_order == "bgr" else scaled) - mean) / std)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self._layers(images)[-1]
         if features.ndim == 3:
             rows, columns = self._grid(images, features.shape[1])
             features = features[:, -rows * columns :].mT.unflatten(2, (rows, columns))
         return functional.layer_norm(features.movedim(1, 3), features.shape[1:2]).movedim(3, 1)
 
-    def _grid(self, images: Tensor, tokens: int) -> tuple[int, int]:
-        """Class and register tokens come before the patches. Some models merge patches as they go."""
-        for halvings in range(6):
-            rows, columns = (-(-(length // self.patch) // 2**halvings) for length in images.shape[2:])
-            if 0 <= tokens - rows * columns <= 16:
-                return rows, columns
-        raise InputError(
-            f"The backbone {self.source} gives no grid of patches; give one such as facebook/dinov2-small."
-        )
-
     def save(self, folder: Path) -> None:
-        with _loading(self.source):
+        with loading(self.source):
             self.network.save_pretrained(folder)
         for weights in folder.glob("*.safetensors"):  # which only their owner could read
             shutil.copymode(folder / "config.json", weights)
 
+    def _layers(self, images: Tensor, *, hidden: bool = False) -> list[Tensor]:
+        """Any `hidden` states, then the output: (batch, tokens, features) or (batch, features, rows, columns)."""
+        # Some models take other sizes than their own only when asked, and the others ignore this.
+        inputs = {"pixel_values": images, "interpolate_pos_encoding": True}
+        try:
+            if self.network.config.model_type == "hiera":  # its tokens are ordered by window, and not by row
+                return [self.network(**inputs, output_hidden_states=True).reshaped_hidden_states[-1].movedim(3, 1)]
+            outputs = self.network(**inputs, output_hidden_states=hidden)
+            return [*(getattr(outputs, "hidden_states", None) or ()), outputs.last_hidden_state]
+        except (torch.OutOfMemoryError, MemoryError):
+            raise
+        except (TypeError, AttributeError) as error:
+            raise InputError(
+                f"The backbone {self.source} does not map plain images to features ({first_line(error)}); {_ANOTHER}."
+            ) from error
+        except Exception as error:  # each architecture fails in its own way
+            raise InputError(
+                f"The backbone {self.source} cannot take colour images of {images.shape[2]}×{images.shape[3]} "
+                f"({first_line(error)}); try a square size such as 224, or another backbone."
+            ) from error
 
-def pixel_statistics(source: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and standard deviation that the backbone's own preprocessing uses, or else ImageNet's."""
-    with _loading(source) as transformers, contextlib.suppress(OSError, KeyError, TypeError):
-        stored = transformers.ImageProcessingMixin.get_image_processor_dict(_located(source))[0]
-        return tuple(stored["image_mean"]), tuple(stored["image_std"])
-    return IMAGENET
+    def _grid(self, images: Tensor, tokens: int) -> tuple[int, int]:
+        """Class and register tokens come before the patches. Some models merge patches as they go."""
+        strides = [(self.patch, 2**halvings) for halvings in range(6)] + [(16, 1), (8, 1), (4, 1)]
+        for patch, merged in strides:
+            rows, columns = (-(-(length // patch) // merged) for length in images.shape[2:])
+            if rows * columns and 0 <= tokens - rows * columns <= _MOST_EXTRA_TOKENS:
+                return rows, columns
+        raise InputError(f"The backbone {self.source} gives no grid of patches; {_ANOTHER}.")
+
+    @torch.no_grad()
+    def _check(self, size: tuple[int, int]) -> None:
+        """Runs one image twice, and then with other pixels in its top right and in its bottom left quadrant."""
+        with torch.device("cpu"):  # even while the model around it is built on the meta device
+            first, second = torch.randn(2, 3, *size, generator=torch.Generator().manual_seed(0))
+            images = torch.cat([first.expand(2, -1, -1, -1), second.where(_quadrants(*size)[:, None], first)])
+            layers = self._layers(images.to(next(self.network.parameters())), hidden=True)
+            features = layers[-1]
+            if features.ndim not in (3, 4) or not features.isfinite().all():
+                raise InputError(f"The backbone {self.source} gives no grid of finite features; {_ANOTHER}.")
+            if (features[1] - features[0]).abs().max() > 1e-2 * features[0].abs().max():
+                raise InputError(f"The backbone {self.source} shuffles its patches; {_ANOTHER}.")
+            if features.ndim == 4:
+                rows, columns = features.shape[2:]
+                is_grid = abs(rows * size[1] - columns * size[0]) <= sum(size)  # the image's proportions, up to a cell
+            else:
+                # Attention spreads a change over all tokens, so the first layer that has them shows their order.
+                tokens = next(each for each in layers if each.shape[:-1] == features.shape[:-1]).cpu().double()
+                is_grid = _is_local(tokens[2:] - tokens[0], *self._grid(images, tokens.shape[1]))
+        if not is_grid:
+            raise InputError(
+                f"The features of the backbone {self.source} are not laid out as the image is; {_ANOTHER}."
+            )
 
 
-def _located(source: str | Path) -> str:
-    folder = Path(source).expanduser()
-    if not folder.is_dir() and (folder.is_absolute() or str(source).startswith(".")):
-        raise FileNotFoundError("there is no such folder")
-    return str(folder if folder.is_dir() else source)
+def pixel_statistics(source: str | Path) -> PixelStatistics:
+    """Those of the backbone's own image processor. Where it has none, ImageNet's, with a warning."""
+    if statistics := measure_processor(source):
+        return statistics
+    warnings.warn(
+        f"The backbone {source} has no preprocessor_config.json, so ImageNet's mean and std are assumed; add that "
+        "file, or set the model's mean and std.",
+        stacklevel=1,  # one location, so that it is shown once however often the model is built
+    )
+    return PixelStatistics(*IMAGENET)
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")
+def _frozen_network(source: str | Path) -> Any:
+    with loading(source) as transformers, torch.device("cpu"):
+        location = Location.of(source)
+        network, report = transformers.AutoModel.from_pretrained(
+            location.name,
+            revision=location.revision or "main",
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            output_loading_info=True,
+        )
+    # A classifier's file has no pooler, which gives no patch features.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key and "mask_token" not in key):
+        raise InputError(f"The backbone {source} has no weights for {missing[0]}; give a complete model.")
+    network = getattr(network, "vision_model", network).requires_grad_(False).eval()  # CLIP also reads text
+    if getattr(network, "main_input_name", "pixel_values") != "pixel_values":
+        raise InputError(f"The backbone {source} does not take images; {_ANOTHER}.")
+    for tensor in (*network.parameters(), *network.buffers()):
+        tensor.data = tensor.data.clone()  # they map the file, which Windows could then not replace
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.AdaptiveAvgPool2d):
+            network.set_submodule(name, _AveragePool(layer.output_size))
+    return network
 
 
-@contextlib.contextmanager
-def _loading(source: str | Path) -> Iterator[Any]:
-    with needs_extra("backbones", "A backbone"):
-        import transformers
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()  # it would list the classifier's weights as unused
-    logging.disable_progress_bar()
-    try:
-        yield transformers
-    except Exception as error:  # transformers and the Hub's client raise many types
-        raise InputError(
-            f"The backbone {source} cannot be loaded ({_first_line(error)}); give a Hugging Face vision model's "
-            "name, or a folder with its config.json and model.safetensors."
-        ) from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+def _patch_side(config: Any) -> int:
+    """Without square patches that tile the image, the usual stride of a convolutional network."""
+    patch = getattr(config, "patch_size", None)
+    if isinstance(patch, list | tuple) and len(patch) == 2 and patch[0] == patch[1]:
+        patch = None if hasattr(config, "patch_stride") else patch[0]
+    return patch if isinstance(patch, int) else 32
+
+
+def _quadrants(rows: int, columns: int) -> Tensor:
+    """Masks (2, rows, columns) of the top right and the bottom left."""
+    top, left = torch.arange(rows)[:, None] < rows / 2, torch.arange(columns) < columns / 2
+    return torch.stack([top & ~left, ~top & left])
+
+
+def _is_local(changes: Tensor, rows: int, columns: int) -> bool:
+    """Whether the tokens (2, tokens, features) changed most in each of `_quadrants`. A tiny grid cannot tell."""
+    amounts, inside = changes[:, -rows * columns :].abs().mean(2), _quadrants(rows, columns).flatten(1)
+    return min(rows, columns) <= 4 or bool(amounts[inside].mean() >= _LEAST_LOCALITY * amounts[~inside].mean())
+
+
+class _AveragePool(nn.Module):
+    """Replaces the backbone's own adaptive pooling, which MPS and ONNX have only for sizes that divide."""
+
+    def __init__(self, size: Any) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, features: Tensor) -> Tensor:
+        return average_pool(features, self.size)

@@ -119,7 +119,7 @@ class Model(nn.Module):
         return self.loss(images, targets, progress=progress), None
 
     def read(self, image: Source) -> Tensor:
-        """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), on its device and in its dtype."""
+        """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), ready for it."""
         pixels, oddity = self.read_stranger(image)
         if oddity:
             warnings.warn(f"{name_of(image)} {oddity}.", stacklevel=2)

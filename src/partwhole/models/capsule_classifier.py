@@ -13,20 +13,22 @@ from torch.nn import functional
 
 from partwhole import ops
 from partwhole.data.profile import Profile
-from partwhole.fields import Iterations, Positive, ShareBelowOne, Size, Weight, Widths
+from partwhole.data.resampling import average_pool
+from partwhole.errors import InputError
+from partwhole.fields import Iterations, Positive, Share, ShareBelowOne, Size, Weight, Widths
 from partwhole.models.abilities import Classification, Inspection, Routing, decisions
 from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_parse import gradient_evidence, parse_capsules
 from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, cross_entropy
 from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules
+from partwhole.nn.capsules import RoutingRequest
 from partwhole.ops.capsules import class_mask
 from partwhole.parsing import ParseTree
 from partwhole.runtime.transfer import beside
 
-_MOST_DRAWN = 40 * 40  # pixels
-_MARGIN = 0.8  # between the lengths that the margin loss asks of present and absent classes
-_MOST_APART = 4
-_PATCHES = 7  # along a side, for masking
+_MAX_DECODED_PIXELS = 40 * 40
+_MAX_SEPARATE_OBJECTS = 4
+_MASK_GRID = 7  # patches per side, for `masking`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,26 +40,39 @@ class CapsuleConfig(ClassifierConfig):
     routing: str = "dynamic"
     none_of_the_above: bool = False
     shared: bool = False  # whether all positions use the same matrices
-    weight_scale: Positive | None = None  # of the first routing weights; by default it follows the capsule counts
-    decoder_size: tuple[Size, Size] | None = None  # at which it draws; by default the image's
+    weight_scale: Positive | None = None  # std of the initial routing weights; by default from the capsule counts
+    decoder_size: tuple[Size, Size] | None = None  # the reconstruction's size; by default the image's
     decoder_widths: Widths = (512, 1024)
     reconstruction_weight: Weight = 0.0005  # of the sum of squared pixel errors
+    upper_margin: Share = 0.9  # the margin loss's m+: present classes' capsules should be at least this long
+    lower_margin: Share = 0.1  # its m-: absent classes' capsules should be at most this long
+    absent_weight: Weight = 0.5  # its λ, which scales the loss of absent classes
     cross_entropy_weight: Weight = 0.0
-    masking: ShareBelowOne = 0.0  # the share of patches that training hides
-    apart: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # how many wholes the decoder draws one by one, and overlays
+    masking: ShareBelowOne = 0.0  # the probability that training masks a patch
+    apart: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # objects to decode separately and then overlay
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lower_margin >= self.upper_margin:
+            raise InputError(
+                f"lower_margin is {self.lower_margin} and upper_margin is {self.upper_margin}; give a lower_margin "
+                "below upper_margin."
+            )
 
 
 def suited_decoder(base: ModelConfig, profile: Profile | None, weight: float = 0.005) -> dict[str, Any]:
-    """A small drawing, whose error counts as much as `weight` makes it count on 28×28 digits."""
+    """Decoder defaults: a low-resolution reconstruction, with `weight` rescaled from 28×28 pixels to its size."""
     channels, *size = base.image_shape
-    zoom = min(1, math.sqrt(_MOST_DRAWN / math.prod(size)))
-    size = [max(1, round(zoom * length)) for length in size]
+    scale = min(1, math.sqrt(_MAX_DECODED_PIXELS / math.prod(size)))
+    size = [max(1, round(scale * length)) for length in size]
     weight *= min(1, 28 * 28 / (channels * math.prod(size)))
     apart = (
-        profile.most_labels if profile and profile.ground == "dark" and 1 < profile.most_labels <= _MOST_APART else 0
+        profile.most_labels
+        if profile and profile.ground == "dark" and 1 < profile.most_labels <= _MAX_SEPARATE_OBJECTS
+        else 0
     )
     if profile and not (profile.aligned or (apart and profile.drawings)):
-        weight /= 5  # a capsule cannot say where each speck of a texture lies
+        weight /= 5  # a capsule cannot reconstruct unaligned texture, so the error stays large
     return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}"), "apart": apart}
 
 
@@ -93,11 +108,14 @@ class CapsuleClassifier(Classifier):
             none_of_the_above=config.none_of_the_above,
         )
         self.config = replace(config, weight_scale=self.routed.weight_scale)
-        drawn = (config.image_shape[0], *(config.decoder_size or config.image_shape[1:]))
-        self.decoder = MaskedDecoder(config.num_classes, config.class_dim, drawn, config.decoder_widths)
+        decoded = (config.image_shape[0], *(config.decoder_size or config.image_shape[1:]))
+        self.decoder = MaskedDecoder(config.num_classes, config.class_dim, decoded, config.decoder_widths)
 
     def start_decoder(self) -> None:
-        """Its input is one short vector, and with the usual small weights it draws only class means."""
+        """Initialise the decoder with large input weights, and its output at the mean pixel value.
+
+        Its input is one vector of length below 1, and with PyTorch's default weights it learns only the class means.
+        """
         mean = 0.12 if self.config.normalisation == "none" else sum(self.config.mean) / len(self.config.mean)
         mean = min(max(mean, 0.02), 0.98)
         nn.init.uniform_(self.decoder.layers[0].weight, -1.7, 1.7)  # type: ignore[arg-type]
@@ -110,28 +128,41 @@ class CapsuleClassifier(Classifier):
     def _layers(self, images: Tensor) -> list[Tensor]:
         self.check_images(images)
         if self.training and self.config.masking:
-            images = _masked(images, self.config.masking)
+            images = _mask_patches(images, self.config.masking)
         layers = [self.primary(self.stem(self.config.normalised(images)))]
         for layer in self.stack:
             layers.append(layer(layers[-1].unflatten(1, (*self.grid, -1))).flatten(1, 3))
         return layers
 
-    def forward(self, images: Tensor) -> Classification:
-        """Takes images (batch, channels, height, width) in [0, 1]. A class's score is its capsule's length."""
-        capsules = self.routed(self.parts(images))
-        return Classification(torch.linalg.vector_norm(capsules, dim=2), capsules)
+    def forward(
+        self, images: Tensor, *, return_couplings: RoutingRequest = False
+    ) -> Classification | tuple[Classification, list[Tensor]]:
+        """Takes images (batch, channels, height, width) in [0, 1]. A class's score is its capsule's length.
+
+        `return_couplings` adds a list of each routing layer's couplings, lowest first, as that layer returns them.
+        """
+        if not return_couplings:
+            return _classification(self.routed(self.parts(images)))
+        *below, parts = self._layers(images)
+        couplings = [
+            layer(children.unflatten(1, (*self.grid, -1)), return_couplings=return_couplings)[1]
+            for layer, children in zip(self.stack, below, strict=True)
+        ]
+        capsules, class_couplings = self.routed(parts, return_couplings=return_couplings)
+        return _classification(capsules), [*couplings, class_couplings]
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         scores, capsules = self(images)
         error = self._squared_errors(capsules, images, targets).sum() / max(images.shape[0], 1)
+        upper, lower, absent_weight = self.config.upper_margin, self.config.lower_margin, self.config.absent_weight
         terms = {
-            "margin": ops.margin_loss(scores, targets),
+            "margin": ops.margin_loss(scores, targets, upper=upper, lower=lower, absent_weight=absent_weight),
             "reconstruction": self.config.reconstruction_weight * error,
         }
         if self.config.cross_entropy_weight:
-            # Ours, not the paper's. The margin loss goes quiet once a small set is learned, and this does not.
-            # At this scale the smoothed labels are met just as the margins are, so the two losses do not fight.
-            scale = math.log1p(scores.shape[1] * (1 / LABEL_SMOOTHING - 1)) / _MARGIN
+            # Not in the paper. The margin loss has no gradient once a small data set is fitted; cross-entropy does.
+            # This logit scale puts the optimum for smoothed labels at the margins, so the two losses agree.
+            scale = math.log1p(scores.shape[1] * (1 / LABEL_SMOOTHING - 1)) / (upper - lower)
             terms["cross_entropy"] = self.config.cross_entropy_weight * cross_entropy(scale * scores.float(), targets)
         return terms, scores
 
@@ -149,12 +180,12 @@ class CapsuleClassifier(Classifier):
         return Inspection([capsules.norm(dim=2) for capsules in (*layers, classes)], iterations)
 
     def decode(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
-        """Images drawn from the chosen class capsules, by default the longest."""
-        drawn, size = self._drawn(capsules, targets), self.config.image_shape[1:]
-        return drawn if drawn.shape[2:] == size else functional.interpolate(drawn, size, mode="bilinear")
+        """Images decoded from the chosen class capsules, by default the longest."""
+        decoded, size = self._decode(capsules, targets), self.config.image_shape[1:]
+        return decoded if decoded.shape[2:] == size else functional.interpolate(decoded, size, mode="bilinear")
 
     def reconstruct(self, images: Tensor) -> Tensor:
-        """The images as the capsules of their predicted classes draw them."""
+        """The images, decoded from the capsules of their predicted classes."""
         scores, capsules = self(images)
         return self.decode(capsules, decisions(scores, self.multi_label))
 
@@ -193,8 +224,11 @@ class CapsuleClassifier(Classifier):
     def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
         return gradient_evidence(image, self.parts, parts, directions)
 
-    def _drawn(self, capsules: Tensor, targets: Tensor | None) -> Tensor:
-        """The paper gives the decoder each whole's own image. Overlaying its drawings needs only the one image."""
+    def _decode(self, capsules: Tensor, targets: Tensor | None) -> Tensor:
+        """The decoder's output. With `apart`, each present class is decoded alone and the results are overlaid.
+
+        The paper trains on each object's own image. The overlay needs only the combined image as its target.
+        """
         if not self.config.apart or targets is None or targets.ndim == 1:
             return self.decoder(capsules, targets)
         count = min(self.config.apart, capsules.shape[1])
@@ -203,10 +237,10 @@ class CapsuleClassifier(Classifier):
         return 1 - functools.reduce(torch.mul, (1 - layers * present[..., None, None, None]).unbind(1))
 
     def _squared_errors(self, capsules: Tensor, images: Tensor, targets: Tensor) -> Tensor:
-        drawn = self._drawn(capsules, targets)
-        if drawn.shape != images.shape:
-            images = functional.adaptive_avg_pool2d(images, (drawn.shape[2], drawn.shape[3]))
-        return (drawn - images).square()
+        decoded = self._decode(capsules, targets)
+        if decoded.shape != images.shape:
+            images = average_pool(images, (decoded.shape[2], decoded.shape[3]))
+        return (decoded - images).square()
 
     def _part_name(self, index: int) -> str:
         cell, kind = divmod(index, self.primary.types)
@@ -214,8 +248,12 @@ class CapsuleClassifier(Classifier):
         return f"type {kind}" if self.grid == (1, 1) else f"type {kind} at {row},{column}"
 
 
-def _masked(images: Tensor, share: float) -> Tensor:
-    """Patches take the image's median. The decoder must still draw all of it."""
-    patches = beside(torch.rand(len(images), 1, _PATCHES, _PATCHES) < share, images)
+def _classification(capsules: Tensor) -> Classification:
+    return Classification(torch.linalg.vector_norm(capsules, dim=2), capsules)
+
+
+def _mask_patches(images: Tensor, probability: float) -> Tensor:
+    """Replace random patches with the image's median. The reconstruction target stays unmasked."""
+    patches = beside(torch.rand(len(images), 1, _MASK_GRID, _MASK_GRID) < probability, images)
     fill = images.flatten(2).median(2).values[..., None, None]
     return images.lerp(fill, functional.interpolate(patches, images.shape[2:]))

@@ -1,7 +1,7 @@
 """Reading a parse tree from one layer of routing.
 
-A whole's total is the sum of its coupled votes, so each child has an exact share of its length: its support.
-A child's receptive field covers most of a small image, so its region comes from the gradient of its support.
+A whole's input is the sum of its coupled votes, so its length splits exactly into one term per child: the *support*.
+A child's receptive field covers most of a small image, so its region comes from a saliency map of its support.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,9 +13,9 @@ from torch.nn import functional
 from partwhole.nn import RoutedCapsules
 from partwhole.parsing import Level, Node, ParseTree, Region
 
-_REGION_SHARE = 0.4  # of a part's strongest evidence, above which a pixel is in its region
-_LABEL_SHARE = 0.1  # the same, above which a pixel can be labelled with it
-_PARTS_AT_ONCE = 32
+_REGION_THRESHOLD = 0.4  # a pixel is in a part's region above this fraction of the part's peak saliency
+_LABEL_THRESHOLD = 0.1  # and can be labelled with the part above this fraction
+_CHUNK_SIZE = 32
 
 
 def parse_capsules(
@@ -37,7 +37,7 @@ def parse_capsules(
         "iwod,wo->iwd", routed.matrices()[:, wholes], functional.normalize(parents[wholes], dim=1)
     )
     support = couplings[:, wholes] * (directions * children.unsqueeze(1)).sum(2)
-    # A child belongs to the whole that it supports most, unless routing has turned it away from that one.
+    # A child belongs to the whole that it supports most, unless its coupling to that one is below uniform.
     support = support * (couplings[:, wholes] >= 0.999 / (len(classes) + routed.none_of_the_above))
     strongest, owners = support.max(1)
     order = strongest.argsort(descending=True)
@@ -46,7 +46,7 @@ def parse_capsules(
     owners = owners[parts]
 
     evidence = evidence_of(parts, directions[parts, owners]).cpu()
-    masks = evidence > _REGION_SHARE
+    masks = evidence > _REGION_THRESHOLD
     nodes = [
         Node(
             id=node,
@@ -73,7 +73,7 @@ def parse_capsules(
     ]
 
     # Index 0 stands for no part.
-    winners = torch.cat([evidence.new_full((1, *evidence.shape[1:]), _LABEL_SHARE), evidence]).argmax(0)
+    winners = torch.cat([evidence.new_full((1, *evidence.shape[1:]), _LABEL_THRESHOLD), evidence]).argmax(0)
     part_ids = torch.tensor([-1, *range(len(wholes), len(nodes))])
     whole_ids = torch.tensor([-1, *owners.tolist()])
     return ParseTree(tuple(nodes), (Level("parts", part_ids[winners]), Level("wholes", whole_ids[winners])))
@@ -82,15 +82,15 @@ def parse_capsules(
 def gradient_evidence(
     image: Tensor, primary_capsules: Callable[[Tensor], Tensor], parts: Tensor, directions: Tensor
 ) -> Tensor:
-    """(parts, height, width), with a peak of 1: each part's sensitivity to a pixel, times that pixel's contrast."""
+    """Saliency maps (parts, height, width), with a peak of 1: each part's squared gradient times pixel contrast."""
     gradients = [image.new_zeros(0, *image.shape)]
-    for first in range(0, len(parts), _PARTS_AT_ONCE):
-        chunk = slice(first, first + _PARTS_AT_ONCE)
+    for first in range(0, len(parts), _CHUNK_SIZE):
+        chunk = slice(first, first + _CHUNK_SIZE)
         with torch.enable_grad():
             copies = image.detach().repeat(len(parts[chunk]), 1, 1, 1).requires_grad_()
             poses = primary_capsules(copies)[torch.arange(len(copies)), parts[chunk]]
             gradients += torch.autograd.grad((poses * directions[chunk]).sum(), copies)
-    # Single pixels' gradients are speckled, and their neighbourhoods' are not.
+    # Gradients are noisy from pixel to pixel, so smooth them.
     sensitivity = functional.avg_pool2d(torch.cat(gradients).float().square(), 3, stride=1, padding=1)
     contrast = (image - image.flatten(1).median(1).values.view(-1, 1, 1)).abs()
     evidence = (sensitivity * contrast).sum(1)

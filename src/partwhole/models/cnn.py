@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole.data.profile import Profile
+from partwhole.data.resampling import sample
 from partwhole.fields import ShareBelowOne, Size
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification
@@ -107,15 +108,10 @@ class Stn(Cnn):
         changes = (_LOCATOR_PACE * self.locator(small).to(images.dtype)).tanh().unflatten(1, (2, 3))
         y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in images.shape[2:])
         points = torch.stack(torch.broadcast_tensors(x, y[:, None], x.new_ones(())), 2).to(images)
-        return sampled(images, points[..., :2] + (changes[:, None, None] * points[:, :, None]).sum(4))
+        return sample(images, points[..., :2] + (changes[:, None, None] * points[:, :, None]).sum(4))
 
     def features(self, images: Tensor) -> Tensor:
         return super().features(self.warp(images))
-
-
-def sampled(images: Tensor, points: Tensor) -> Tensor:
-    """Bilinear samples at `points` (batch, height, width, 2), whose x and y run from -1 to 1."""
-    return functional.grid_sample(images, points, padding_mode="border", align_corners=False)
 
 
 def _small(config: CnnConfig) -> tuple[nn.Module, nn.Module]:

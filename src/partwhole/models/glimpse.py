@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole.data.profile import Profile
+from partwhole.data.resampling import sample
 from partwhole.fields import Size
 from partwhole.models.abilities import Classification
 from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import Classifier, ClassifierConfig
-from partwhole.models.cnn import sampled
 from partwhole.models.recipes import Recipe
 from partwhole.models.stem import stem_recipe
 from partwhole.nn.convolution import FastConv2d
@@ -78,7 +78,7 @@ class Glimpse(Classifier):
         for _ in range(self.config.objects):
             for _ in range(self.config.glimpses):
                 place = (_PACE * self.emission(upper[0])).tanh()
-                views = sampled(images, (offsets + place[:, None, None]).to(images.dtype))
+                views = sample(images, (offsets + place[:, None, None]).to(images.dtype))
                 seen = self.what(views.unflatten(2, (len(_SPANS), _SIDE)).flatten(1, 2))
                 lower = self.lower(seen * (1 + self.where(place)), lower)
                 upper = self.upper(lower[0], upper)

@@ -12,13 +12,14 @@ from partwhole import ops
 from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
-from partwhole.fields import Iterations, Size
+from partwhole.fields import Iterations, Share, Size
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification, Inspection, Routing
 from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_parse import gradient_evidence
 from partwhole.models.classifier import Classifier
 from partwhole.nn import MatrixCapsules, MatrixGrid, PrimaryMatrixCapsules
+from partwhole.nn.capsules import RoutingRequest
 from partwhole.nn.convolution import FastConv2d
 from partwhole.parsing import ParseTree
 from partwhole.parsing.layers import Edges, Layer, layered_tree
@@ -26,7 +27,6 @@ from partwhole.parsing.layers import Edges, Layer, layered_tree
 _SIZES = {"small": (64, 8, 16, 16), "full": (32, 32, 32, 32)}  # the paper's A, B, C and D
 _LEAST_SIDE = 13
 _KERNEL, _STRIDE = 5, 2
-_FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
 _VIEWS = 460_000  # of 28×28 images, in a whole run
 
 
@@ -36,6 +36,8 @@ class MatrixConfig(ModelConfig):
     size: Literal["small", "full"] = "small"
     widths: tuple[Size, Size, Size, Size] | None = None  # A, B, C and D, in place of `size`
     iterations: Iterations = 3
+    initial_margin: Share = 0.2  # of the spread loss, which reaches `final_margin` linearly by the middle of training
+    final_margin: Share = 0.9
 
 
 class Matrix(Classifier):
@@ -77,13 +79,23 @@ class Matrix(Classifier):
             balance=recipes.balance_for(profile),
         )
 
-    def forward(self, images: Tensor) -> Classification:
-        """Takes images (batch, channels, height, width) in [0, 1]. A class's capsule is its pose, in a row of 16."""
-        classes = self._grids(images)[0][-1]
-        return Classification(classes.activations.flatten(1), classes.poses.flatten(1, 3).flatten(2))
+    def forward(
+        self, images: Tensor, *, return_assignments: RoutingRequest = False
+    ) -> Classification | tuple[Classification, list[Tensor]]:
+        """Takes images (batch, channels, height, width) in [0, 1]. A class's capsule is its pose, flattened to 16.
+
+        `return_assignments` adds a list of each layer's EM assignments, lowest first, as that layer returns them.
+        """
+        *below, classes = self._grids(images)[0]
+        output = Classification(classes.activations.flatten(1), classes.poses.flatten(1, 3).flatten(2))
+        if not return_assignments:
+            return output
+        layers = zip(self.layers, below, strict=True)
+        return output, [layer(children, return_assignments=return_assignments)[1] for layer, children in layers]
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
-        scores, margin = self(images).scores, _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * min(2 * progress, 1)
+        initial, final = self.config.initial_margin, self.config.final_margin
+        scores, margin = self(images).scores, initial + (final - initial) * min(2 * progress, 1)
         return {"spread": ops.spread_loss(scores, targets, margin)}, scores
 
     def inspect(self, images: Tensor) -> Inspection:

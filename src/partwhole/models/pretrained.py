@@ -1,5 +1,6 @@
 """Capsules on the frozen patch features of a pretrained vision model: for photographs, and for very few images."""
 
+import contextlib
 import math
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,24 +13,26 @@ from torch.nn import functional
 
 from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
+from partwhole.data.resampling import average_pool, max_pool
 from partwhole.errors import InputError
-from partwhole.fields import Positive, Size, Weight, Widths
+from partwhole.fields import Positive, Side, Size, Weight, Widths
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification, Inspection, Routing
 from partwhole.models.backbone import Backbone, pixel_statistics
 from partwhole.models.base import FROZEN, Model
 from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig
 from partwhole.models.classifier import Classifier
+from partwhole.models.image_processor import ChannelOrder, PixelStatistics, measure_processor
 from partwhole.nn import PrimaryCapsules
+from partwhole.nn.capsules import RoutingRequest
 from partwhole.parsing import ParseTree
-from partwhole.runtime.transfer import beside
 
 _AT_ONCE = 8  # images in the backbone
 
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainedConfig(CapsuleConfig):
-    backbone: str = "facebook/dinov2-small"
+    backbone: str = "facebook/dinov2-small"  # a folder, NAME or NAME@REVISION
     backbone_side: Annotated[int, pydantic.Field(ge=32, le=2048)] = 224  # images are scaled to this, squared, in area
     cells: Annotated[int, pydantic.Field(ge=1, le=64)] = 4  # along an axis, into which its patches are gathered
     noise: Weight = 1.5  # on the standardised features, in training
@@ -40,6 +43,9 @@ class PretrainedConfig(CapsuleConfig):
     decoder_size: tuple[Size, Size] = (1, 1)  # in cells
     decoder_widths: Widths = (256,)
     reconstruction_weight: Weight = 0.005
+    backbone_commit: str | None = None  # a record of the Hub commit that was loaded
+    backbone_size: tuple[Side, Side] | None = None  # in place of `backbone_side`, for a backbone of one input size
+    channel_order: ChannelOrder | None = None  # by default the backbone's own; RGB in a run that stores none
 
     def __post_init__(self) -> None:
         if not {len(self.mean), len(self.std)} <= {0, 1, 3}:
@@ -54,11 +60,15 @@ class Pretrained(Classifier):
     def __init__(self, config: PretrainedConfig, stored: Path | None = None) -> None:
         if config.image_shape[0] not in (1, 3):
             raise InputError(f"A backbone takes 1 or 3 channels, not {config.image_shape[0]}; train without one.")
-        if not (config.mean and config.std):
-            mean, std = pixel_statistics(config.backbone)
-            config = replace(config, mean=config.mean or mean, std=config.std or std)
+        backbone = Backbone(stored or config.backbone)
+        if stored is None:
+            scaled = backbone.scaled_size(config.image_shape[1:], config.backbone_side)
+            size = backbone.checked_size(config.backbone_size or scaled)
+            config = replace(config, backbone_commit=backbone.commit, backbone_size=None if size == scaled else size)
+        if stored is None or not (config.mean and config.std):
+            config = _with_statistics(config)
         super().__init__(config)
-        self.backbone = Backbone(stored or config.backbone)
+        self.backbone = backbone
         features = self.encode(torch.zeros(1, *config.image_shape, device="cpu"))
         self.head = _Head(config, tuple(features.shape[1:]))
         self.config = replace(config, weight_scale=self.head.config.weight_scale)
@@ -96,21 +106,20 @@ class Pretrained(Classifier):
     def encode(self, images: Tensor) -> Tensor:
         """The mean and the peak of each feature in each cell, squeezed into [0, 1] as pixels are."""
         self.check_images(images)
-        config, patch = self.config, self.backbone.patch
-        zoom = config.backbone_side / math.sqrt(math.prod(config.image_shape[1:]))
-        size = [patch * max(1, round(zoom * length / patch)) for length in config.image_shape[1:]]
-        mean, std = (beside(values, images).view(-1, 1, 1) for values in (config.mean, config.std))
+        config = self.config
+        size = config.backbone_size or self.backbone.scaled_size(config.image_shape[1:], config.backbone_side)
+        statistics = PixelStatistics(config.mean, config.std, config.channel_order or "rgb")
         encoded = []
         for few in [images] if torch.compiler.is_compiling() else images.split(_AT_ONCE):
-            scaled = functional.interpolate(few, size, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
-            patches = self.backbone((scaled - mean) / std)
+            patches = self.backbone.patch_features(few, size, statistics)
             grid = (min(config.cells, patches.shape[2]), min(config.cells, patches.shape[3]))
-            pools = (functional.adaptive_avg_pool2d, functional.adaptive_max_pool2d)
-            encoded.append(torch.cat([pool(patches, grid) for pool in pools], 1))
+            encoded.append(torch.cat([average_pool(patches, grid), max_pool(patches, grid)], 1))
         return (torch.cat(encoded) / 2).sigmoid()
 
-    def forward(self, images: Tensor) -> Classification:
-        return self.head(self.encode(images))
+    def forward(
+        self, images: Tensor, *, return_couplings: RoutingRequest = False
+    ) -> Classification | tuple[Classification, list[Tensor]]:
+        return self.head(self.encode(images), return_couplings=return_couplings)
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         return self.head.examine(self.encode(images), targets, progress)
@@ -135,6 +144,18 @@ class Pretrained(Classifier):
 
     def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
         return self.head._evidence(image, parts, parts)
+
+
+def _with_statistics(config: PretrainedConfig) -> PretrainedConfig:
+    """Fills whichever of mean, std and channel order are not given from the backbone's image processor."""
+    own = None
+    if not (config.mean and config.std):
+        own = pixel_statistics(config.backbone)
+    elif config.channel_order is None:
+        with contextlib.suppress(InputError):  # giving mean and std is the way past a processor that cannot be used
+            own = measure_processor(config.backbone)
+    mean, std, order = own or PixelStatistics(config.mean, config.std)
+    return replace(config, mean=config.mean or mean, std=config.std or std, channel_order=config.channel_order or order)
 
 
 class _Head(CapsuleClassifier):

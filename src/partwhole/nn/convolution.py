@@ -30,14 +30,14 @@ class FastConv2d(nn.Conv2d):
 
     def output_size(self, height: int, width: int) -> Pair:
         y, x = map(Geometry, (height, width), self.kernel_size, self.stride, self.padding)
-        return y.results, x.results
+        return y.output_size, x.output_size
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (", rectify=True" if self.rectify else "")
 
 
 class ChannelNorm(nn.BatchNorm2d):
-    """Batch normalisation that also takes one image with one position, which has no statistics of its own."""
+    """`BatchNorm2d` that uses its running statistics for a batch with one value per channel, instead of failing."""
 
     def forward(self, channels: Tensor) -> Tensor:
         if self.training and channels.numel() == self.num_features:

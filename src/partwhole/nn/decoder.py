@@ -1,4 +1,4 @@
-"""Drawing an image from one capsule."""
+"""The reconstruction network of Sabour et al. 2017."""
 
 import itertools
 import math
@@ -10,7 +10,7 @@ from partwhole.ops.capsules import class_mask
 
 
 class MaskedDecoder(nn.Module):
-    """Zeroes all but the chosen capsules, and draws an image in [0, 1] from what is left."""
+    """An MLP that reconstructs an image in [0, 1] after all but the chosen capsules are zeroed."""
 
     def __init__(
         self, n_capsules: int, dim: int, image_shape: Sequence[int], widths: Sequence[int] = (512, 1024)

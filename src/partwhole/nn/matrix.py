@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from partwhole import ops
-from partwhole.nn.capsules import require_positive, windows_of
+from partwhole.nn.capsules import RoutingRequest, require_positive, sliding_windows, with_routing_weights
 
-# λ is about a thousandth, so beta_a would hardly move at the pace of the other parameters.
+# A learning-rate multiplier: beta_a is stored divided by this, because its effect is scaled by λ, which is about 0.001.
 _BETA_A_SCALE = 1000.0
-_FIRST_NOISE = 0.1  # around the identity
-# Above zero, beta_u plus the log deviation would switch a parent off for attracting children.
-_FIRST_BETAS = (-1.0, -1.5)
-_LEAST_VARIANCE = 0.1  # less makes the first assignments so sharp that their gradients are mostly noise
+_INITIAL_NOISE = 0.1  # the standard deviation of the initial matrices around the identity
+# beta_u and beta_a. If beta_u + log(sigma) were positive, attracting children would lower a parent's activation.
+_INITIAL_BETAS = (-1.0, -1.5)
+_MIN_VARIANCE = 0.1  # with less, early assignments are so sharp that their gradients are mostly noise
 
 
 class MatrixGrid(NamedTuple):
@@ -22,7 +22,7 @@ class MatrixGrid(NamedTuple):
 
 
 class PrimaryMatrixCapsules(nn.Module):
-    """Reads `types` poses and activations from the features (batch, channels, rows, columns) at each position."""
+    """A linear map from features (batch, channels, rows, columns) to `types` poses and activations per position."""
 
     def __init__(self, in_channels: int, types: int) -> None:
         super().__init__()
@@ -50,32 +50,48 @@ class MatrixCapsules(nn.Module):
             in_types=in_types, out_types=out_types, kernel_size=slots, stride=stride, iterations=iterations
         )
         self.in_types, self.kernel_size, self.stride, self.iterations = in_types, kernel_size, stride, iterations
-        self.weight = nn.Parameter(torch.eye(4) + _FIRST_NOISE * torch.randn(slots**2 * in_types, out_types, 4, 4))
-        self.beta_u, self.beta_a = (nn.Parameter(torch.full((out_types,), first)) for first in _FIRST_BETAS)
+        self.weight = nn.Parameter(torch.eye(4) + _INITIAL_NOISE * torch.randn(slots**2 * in_types, out_types, 4, 4))
+        self.beta_u, self.beta_a = (nn.Parameter(torch.full((out_types,), value)) for value in _INITIAL_BETAS)
 
     def windows(self, rows: int, columns: int) -> Tensor:
-        """(rows, columns, slots) of the parents: the children that each position sees, counted by row, column, type."""
+        """For each output position, the flat indices of the children in its window: (out_rows, out_columns, slots).
+
+        A slot is one place in the window: a row, a column and a child type, in that order.
+        """
         kernel = (rows, columns) if self.kernel_size is None else (self.kernel_size,) * 2
         children = torch.arange(rows * columns * self.in_types, device=self.weight.device).view(1, rows, columns, -1)
-        return windows_of(children, kernel, self.stride)[0]
+        return sliding_windows(children, kernel, self.stride)[0]
 
     def matrices(self, rows: int, columns: int) -> tuple[Tensor, Tensor | None]:
-        """Each slot's (slots, out_types, 4, 4), and for class capsules what is added to its votes (slots, 4, 4)."""
+        """The transformation matrices (slots, out_types, 4, 4), and class capsules' vote offsets (slots, 4, 4)."""
         if self.kernel_size is not None:
             return self.weight, None
         sides = (torch.arange(side, device=self.weight.device).to(self.weight) for side in (rows, columns))
-        places = torch.cartesian_prod(*((side + 0.5) / side.shape[0] for side in sides))
-        # Coordinate addition, to the top of the vote's last column.
-        offsets = nn.functional.pad(places.repeat_interleave(self.in_types, 0)[..., None], (3, 0, 0, 2))
+        coordinates = torch.cartesian_prod(*((side + 0.5) / side.shape[0] for side in sides))
+        # Coordinate addition: the child's position goes into the first two entries of the vote's last column.
+        offsets = nn.functional.pad(coordinates.repeat_interleave(self.in_types, 0)[..., None], (3, 0, 0, 2))
         return self.weight.repeat(rows * columns, 1, 1, 1), offsets
 
-    def forward(self, children: MatrixGrid) -> MatrixGrid:
-        return self.route(children)[0]
+    def forward(
+        self, children: MatrixGrid, *, return_assignments: RoutingRequest = False
+    ) -> MatrixGrid | tuple[MatrixGrid, Tensor]:
+        """`return_assignments=True` adds the last assignments, (batch, rows, columns, slots, out_types).
+
+        "all" stacks every iteration's on a new first axis. Assignments have no gradient.
+        """
+        if not return_assignments:
+            return self.route(children)[0]
+        parents, assignments = with_routing_weights(
+            lambda count: self.route(children, return_assignments=True, iterations=count),
+            self.iterations,
+            return_assignments,
+        )
+        return parents, assignments.unflatten(-3, parents.activations.shape[1:3])
 
     def route(
         self, children: MatrixGrid, *, return_assignments: bool = False, iterations: int | None = None
     ) -> tuple[MatrixGrid, Tensor | None]:
-        """Also the assignments (batch, positions, slots, out_types), if they are asked for."""
+        """The parents, and on request the assignments (batch, positions, slots, out_types)."""
         shapes = tuple(children.poses.shape), tuple(children.activations.shape)
         if shapes[1][3:] != (self.in_types,) or shapes[0] != (*shapes[1], 4, 4):
             raise ValueError(
@@ -90,7 +106,7 @@ class MatrixCapsules(nn.Module):
             windows=windows.flatten(0, 1),
             offsets=offsets,
             return_assignments=return_assignments,
-            least_variance=_LEAST_VARIANCE,
+            least_variance=_MIN_VARIANCE,
         )
         return MatrixGrid(
             poses.unflatten(1, windows.shape[:2]), activations.unflatten(1, windows.shape[:2])

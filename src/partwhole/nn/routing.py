@@ -29,7 +29,7 @@ def _attention(children: Tensor, weight: Tensor, iterations: int, *, return_coup
 
 
 def _early_exit(children: Tensor, weight: Tensor, iterations: int, *, return_couplings: bool) -> Any:
-    """`evaluate` reports how many iterations it took."""
+    """With the couplings it also returns each sample's iteration count, which `evaluate` reports."""
     return ops.early_exit_routing(
         children, weight, iterations, return_couplings=return_couplings, return_iterations=return_couplings
     )
@@ -51,27 +51,27 @@ def register_routing(name: str, rule: RoutingRule | type[RoutingRule]) -> None:
     _RULES[name] = rule
 
 
-def built_rule(routing: str | RoutingRule | type[RoutingRule], **sizes: int) -> RoutingRule:
-    """A layer's own rule. A class is given those of the layer's `sizes` that it names."""
-    rule: Any = _named(routing) if isinstance(routing, str) else routing
+def build_rule(routing: str | RoutingRule | type[RoutingRule], **sizes: int) -> RoutingRule:
+    """The rule for one layer. A class is instantiated with those `sizes` that its constructor accepts."""
+    rule: Any = _lookup(routing) if isinstance(routing, str) else routing
     kind = rule.func if isinstance(rule, functools.partial) else rule
-    with torch.device("cpu"):  # its constants must be real, even while a model is built without memory
+    with torch.device("cpu"):  # the rule's constants need real memory, even if the model is built on meta
         if not isinstance(kind, type):
             return copy.deepcopy(rule) if isinstance(routing, str) else rule
         signature = inspect.signature(rule)
-        named = {name: size for name, size in sizes.items() if name in signature.parameters}
+        accepted = {name: size for name, size in sizes.items() if name in signature.parameters}
         try:
-            signature.bind(**named)
+            signature.bind(**accepted)
         except TypeError as error:
             raise InputError(
                 f"The routing rule {kind.__name__} cannot be built ({error}); give a default to each argument "
                 f"other than {', '.join(sizes)}."
             ) from error
-        return rule(**named)
+        return rule(**accepted)
 
 
-def _named(name: str) -> Any:
-    """A run names a rule, and never code: it must be registered, or be an installed package's entry point."""
+def _lookup(name: str) -> Any:
+    """A registered rule or an installed entry point. A name from a stored run is never imported as a module path."""
     if name in _RULES:
         return _RULES[name]
     installed = {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS)}

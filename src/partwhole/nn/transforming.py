@@ -5,17 +5,17 @@ from torch import Tensor, nn
 
 
 class TransformingCapsules(nn.Module):
-    """Each capsule recognises a presence and a pose in the inputs, and generates from a pose its part of the outputs.
+    """Each capsule encodes the input as a presence and a pose, and decodes a pose into its share of the output.
 
     A pose has 3 rows, so that a 3×3 motion multiplies it. With one column it is a point (x, y, 1).
     """
 
     def __init__(self, size: int, capsules: int, recognition: int, generation: int, columns: int) -> None:
         super().__init__()
-        self.columns, numbers = columns, 2 if columns == 1 else 3 * columns
+        self.columns, pose_values = columns, 2 if columns == 1 else 3 * columns
         self.recognition = nn.Linear(size, capsules * recognition)
-        self.outputs = _EachCapsule(capsules, recognition, 1 + numbers)
-        self.generation = _EachCapsule(capsules, numbers, generation)
+        self.outputs = _PerCapsuleLinear(capsules, recognition, 1 + pose_values)
+        self.generation = _PerCapsuleLinear(capsules, pose_values, generation)
         self.fields = nn.Linear(capsules * generation, size)
 
     def recognise(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,12 +26,12 @@ class TransformingCapsules(nn.Module):
 
     def generate(self, presences: Tensor, poses: Tensor) -> Tensor:
         """The sum of the capsules' contributions, (batch, size)."""
-        numbers = poses.flatten(2)[..., : self.generation.weight.shape[1]]
-        return self.fields((presences[..., None] * nn.functional.silu(self.generation(numbers))).flatten(1))
+        pose_values = poses.flatten(2)[..., : self.generation.weight.shape[1]]
+        return self.fields((presences[..., None] * nn.functional.silu(self.generation(pose_values))).flatten(1))
 
 
-class _EachCapsule(nn.Module):
-    """A linear layer of its own for each capsule."""
+class _PerCapsuleLinear(nn.Module):
+    """A separate linear layer for each capsule, applied as one batched product."""
 
     def __init__(self, capsules: int, inputs: int, outputs: int) -> None:
         super().__init__()

@@ -3,14 +3,16 @@
 import functools
 import itertools
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from partwhole import _reference
 from partwhole._kernels.attention import NeighbourhoodAttention, neighbour_tables
+from partwhole._reference.attention import attention_weights
 from partwhole.ops import backends
-from partwhole.ops.precision import widened, without_autocast
+from partwhole.ops.precision import upcast, without_autocast
 from partwhole.runtime.transfer import beside, sent
 
 MAX_RADIUS = 256
@@ -25,7 +27,8 @@ def neighbourhood_attention(
     spacing: int = 1,
     gap: int = 0,
     mask: Tensor | None = None,
-) -> Tensor:
+    return_weights: bool = False,
+) -> Any:
     """Each column's mean of its neighbours, weighted by the softmax of `beta` times their dot products with it.
 
     Args:
@@ -33,8 +36,10 @@ def neighbourhood_attention(
         radius: how far a neighbour may be, along each axis. A column is not its own neighbour.
         beta: a number, or a scalar tensor that may need a gradient.
         spacing: keeps one neighbour in `spacing`, evenly spread, so that far attention stays cheap.
-        gap: columns within this distance, along both axes, are no neighbours.
+        gap: columns within this distance, along both axes, are left out.
         mask: bool (batch, height, width). Where it is false, a column neither attends nor is attended to.
+        return_weights: also return the weights, (batch, height, width, 2r + 1, 2r + 1), in a window centred on each
+            column. r is `radius`, capped at the grid's longer side.
 
     Returns:
         The same shape as `states`, with zeros for a column that has no neighbours.
@@ -46,40 +51,43 @@ def neighbourhood_attention(
             f"Expected a bool mask of shape {tuple(states.shape[:3])}, but received {mask.dtype} of shape "
             f"{tuple(mask.shape)}."
         )
-    wide = widened("states", states)
-    beta = beside(beta, wide) if isinstance(beta, Tensor) else wide.new_full((), beta)
+    values = upcast("states", states)
+    beta = beside(beta, values) if isinstance(beta, Tensor) else values.new_full((), beta)
     if beta.ndim:
         raise ValueError(f"Expected beta to be a scalar, but received shape {tuple(beta.shape)}.")
-    present = states.new_ones(states.shape[:3], dtype=torch.bool) if mask is None else mask
-    near = Neighbourhood(present, radius, spacing, gap)
-    if backends.runs_triton(_OP, wide, beta):
-        rows = torch.arange(present.numel(), device=wide.device).view_as(present).where(present, -1)
-        return near.by_triton(wide.flatten(0, 2), beta, rows).view(states.shape).to(states.dtype)
-    if not backends.runs_native(_OP, wide, beta):
-        with without_autocast(wide.device):
-            return _reference.neighbourhood_attention(wide, beta, near.offsets, near.mask).to(states.dtype)
-    packing = Packing(present, wide.device)
-    if mask is None:
-        return near.attend(wide.flatten(0, 2), beta, packing).view(states.shape).to(states.dtype)
-    return packing.unpacked(near.attend(packing.packed(wide), beta, packing)).to(states.dtype)
+    active = states.new_ones(states.shape[:3], dtype=torch.bool) if mask is None else mask
+    neighbourhood = Neighbourhood(active, radius, spacing, gap)
+    if backends.runs_triton(_OP, values, beta):
+        rows = torch.arange(active.numel(), device=values.device).view_as(active).where(active, -1)
+        means = neighbourhood.attend_triton(values.flatten(0, 2), beta, rows).view(states.shape)
+    elif not backends.runs_native(_OP, values, beta):
+        with without_autocast(values.device):
+            means = _reference.neighbourhood_attention(values, beta, neighbourhood.offsets, active)
+    elif mask is None:
+        means = neighbourhood.attend(values.flatten(0, 2), beta, Packing(active, values.device)).view(states.shape)
+    else:
+        packing = Packing(active, values.device)
+        means = packing.unpack(neighbourhood.attend(packing.pack(values), beta, packing))
+    means = means.to(states.dtype)
+    return (means, neighbourhood.weights(states, beta)) if return_weights else means
 
 
 class Packing:
-    """From a grid to the rows `grid[mask]` and back, on `device`. Given a mask on the CPU, it never waits for a GPU."""
+    """Converts between a grid and its rows `grid[mask]` on `device`. A mask on the CPU avoids a GPU synchronisation."""
 
     def __init__(self, mask: Tensor, device: torch.device) -> None:
-        self.shape, self.places = mask.shape, sent(mask.nonzero().T.contiguous(), device).unbind()
+        self.shape, self.indices = mask.shape, sent(mask.nonzero().T.contiguous(), device).unbind()
 
-    def packed(self, grid: Tensor) -> Tensor:
-        return grid[self.places]
+    def pack(self, grid: Tensor) -> Tensor:
+        return grid[self.indices]
 
-    def unpacked(self, rows: Tensor) -> Tensor:
-        """With zeros where the mask is false."""
-        return rows.new_zeros(*self.shape, *rows.shape[1:]).index_put(self.places, rows)
+    def unpack(self, rows: Tensor) -> Tensor:
+        """The grid, with zeros where the mask is false."""
+        return rows.new_zeros(*self.shape, *rows.shape[1:]).index_put(self.indices, rows)
 
 
 class Neighbourhood:
-    """The same op on packed columns, `states[mask]`, for a caller that attends many times under one mask."""
+    """`neighbourhood_attention` on packed columns, `states[mask]`. It caches its index tables for repeated calls."""
 
     def __init__(self, mask: Tensor, radius: int, spacing: int = 1, gap: int = 0) -> None:
         for name, value in (("radius", radius), ("spacing", spacing)):
@@ -89,40 +97,54 @@ class Neighbourhood:
                 )
         if gap not in range(radius):
             raise ValueError(f"Expected gap to be a whole number below the radius {radius}, but received {gap!r}.")
-        self.mask = mask
-        self.offsets = (_offsets if backends.is_traced() else _known_offsets)(
-            min(radius, max(*mask.shape[1:], gap + 1)), spacing, int(gap)
-        )
+        self.mask, self.radius = mask, min(radius, max(mask.shape[1:]))
+        offsets_of = _offsets if backends.is_traced() else _cached_offsets
+        # At least one ring beyond the gap, so that the list is never empty.
+        self.offsets = offsets_of(max(self.radius, gap + 1), spacing, int(gap))
 
     def attend(self, columns: Tensor, beta: Tensor, packing: Packing) -> Tensor:
-        def by_reference(columns: Tensor, beta: Tensor) -> Tensor:
+        def attend_reference(columns: Tensor, beta: Tensor) -> Tensor:
             with without_autocast(columns.device):
-                grid = _reference.neighbourhood_attention(packing.unpacked(columns), beta, self.offsets, self.mask)
-            return packing.packed(grid)
+                grid = _reference.neighbourhood_attention(packing.unpack(columns), beta, self.offsets, self.mask)
+            return packing.pack(grid)
 
-        wide = widened("columns", columns)
-        if backends.runs_triton(_OP, wide, beta):
-            return self.by_triton(wide, beta, self._rows)
-        if not backends.runs_native(_OP, wide, beta):
-            return by_reference(wide, beta)
-        return NeighbourhoodAttention.apply(wide, beta, self._tables, by_reference, backends.is_bound())
+        values = upcast("columns", columns)
+        if backends.runs_triton(_OP, values, beta):
+            return self.attend_triton(values, beta, self._rows)
+        if not backends.runs_native(_OP, values, beta):
+            return attend_reference(values, beta)
+        return NeighbourhoodAttention.apply(values, beta, self._tables, attend_reference, backends.is_forced())
 
-    def by_triton(self, columns: Tensor, beta: Tensor, rows: Tensor) -> Tensor:
+    def weights(self, grid: Tensor, beta: Tensor) -> Tensor:
+        """The attention weights of states (batch, height, width, dim), in a window centred on each column.
+
+        The kernels never store weights, so these come from the reference.
+        """
+        with without_autocast(grid.device):
+            by_offset = attention_weights(upcast("states", grid), beta, self.offsets, self.mask)
+        side = 2 * self.radius + 1
+        kept = [k for k, offset in enumerate(self.offsets) if max(map(abs, offset)) <= self.radius]
+        cells = [(self.offsets[k][0] + self.radius) * side + self.offsets[k][1] + self.radius for k in kept]
+        windows = by_offset.new_zeros(*self.mask.shape, side * side)
+        windows[..., cells] = by_offset[kept].movedim(0, 3)
+        return windows.unflatten(3, (side, side)).to(grid.dtype)
+
+    def attend_triton(self, columns: Tensor, beta: Tensor, rows: Tensor) -> Tensor:
         from partwhole._kernels.gpu import attention
 
         return attention.NeighbourhoodAttention.apply(columns.contiguous(), beta, rows.contiguous(), self.offsets)
 
-    def are_near(self) -> Tensor:
-        """bool (cells, cells), over the whole grid."""
+    def adjacency(self) -> Tensor:
+        """bool (cells, cells): which cells of the flattened grid are neighbours, ignoring the mask."""
         (rows, columns), device = self.mask.shape[1:], self.mask.device
         by_offset = [[False] * (2 * columns - 1) for _ in range(2 * rows - 1)]
         for y, x in self.offsets:
             if abs(y) < rows and abs(x) < columns:
                 by_offset[y + rows - 1][x + columns - 1] = True
-        places = (
+        indices = (
             torch.arange(rows, device=device)[:, None] * (2 * columns - 1) + torch.arange(columns, device=device)
         ).flatten()
-        return torch.tensor(by_offset, device=device).flatten()[places - places[:, None] + places[-1]]
+        return torch.tensor(by_offset, device=device).flatten()[indices - indices[:, None] + indices[-1]]
 
     @functools.cached_property
     def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -130,11 +152,15 @@ class Neighbourhood:
 
     @functools.cached_property
     def _rows(self) -> Tensor:
+        """Each cell's index among the packed columns, or -1."""
         return self.mask.flatten().cumsum(0).view_as(self.mask) * self.mask - 1
 
 
 def _offsets(radius: int, spacing: int, gap: int) -> tuple[tuple[int, int], ...]:
-    """The nearest ring, and a slanted lattice: unlike a square one, it reaches every row and every column."""
+    """The neighbours' (y, x) offsets: the whole ring just outside `gap`, and one cell in `spacing` beyond it.
+
+    Those lie on a sheared lattice which, unlike a square one, has points in every row and every column.
+    """
     slant, span = round(spacing**0.5), range(-radius, radius + 1)
     return tuple(
         (y, x)
@@ -143,4 +169,4 @@ def _offsets(radius: int, spacing: int, gap: int) -> tuple[tuple[int, int], ...]
     )
 
 
-_known_offsets = functools.lru_cache(64)(_offsets)
+_cached_offsets = functools.lru_cache(64)(_offsets)

@@ -26,7 +26,7 @@ def backend(name: str) -> Iterator[None]:
     """Choose how ops run in this thread, inside a `with` block.
 
     "auto", the default, takes the native kernels on a CPU and otherwise "reference", which is plain PyTorch.
-    "native" and "triton" bind routing and attention, which then raise `BackendError` where they cannot serve.
+    "native" and "triton" force that kernel for routing and attention, and raise `BackendError` where it cannot run.
     Activation checkpointing reruns a function during backward, so put the block inside that function.
     """
     if name not in _NAMES:
@@ -38,18 +38,19 @@ def backend(name: str) -> Iterator[None]:
         _choice.name = outer
 
 
-def is_bound() -> bool:
+def is_forced() -> bool:
     """Whether a kernel back end was asked for by name."""
     return _choice.name in ("native", "triton")
 
 
 def may_run_native(*tensors: Tensor) -> bool:
+    """Whether the native kernels are allowed and support these tensors."""
     return _choice.name != "reference" and native.obstacle(*tensors) is None
 
 
 def runs_native(op: str, *tensors: Tensor) -> bool:
-    """`may_run_native` for an op that a named back end binds. Ask `runs_triton` first, if the op has that kernel."""
-    if not is_bound():
+    """Like `may_run_native`, but raises if a forced back end cannot run `op`. Check `runs_triton` first."""
+    if not is_forced():
         return may_run_native(*tensors)
     obstacle = native.obstacle(*tensors) if _choice.name == "native" else "it has no kernel for it"
     if obstacle:
@@ -58,7 +59,7 @@ def runs_native(op: str, *tensors: Tensor) -> bool:
 
 
 def runs_triton(op: str, *tensors: Tensor) -> bool:
-    """Only when asked for by name, until the kernels have passed on a real GPU."""
+    """Whether to use the Triton kernel. It is opt-in, because it has not been validated on a real GPU."""
     if _choice.name == "triton" and (obstacle := gpu.obstacle(*tensors)):
         raise BackendError.because("triton", op, obstacle)
     return _choice.name == "triton"

@@ -1,4 +1,4 @@
-"""Convolution that takes a fast form where that is cheaper."""
+"""Convolution that uses a Toom-Cook (Winograd) kernel where that is faster."""
 
 from numbers import Integral
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole._kernels import first_layer
-from partwhole._kernels.convolution import Geometry, Pair, TiledConvolution, paying_tile
+from partwhole._kernels.convolution import Geometry, Pair, TiledConvolution, choose_tile
 from partwhole.ops import backends
 
 __all__ = ["Geometry", "Pair", "conv2d"]
@@ -24,7 +24,7 @@ def conv2d(
 ) -> Tensor:
     """`torch.nn.functional.conv2d`, several times faster on a CPU for wide layers and large batches.
 
-    The fast form rounds differently, by about 1e-5 of the result's size, and spreads a non-finite pixel over
+    The tiled kernel rounds differently, by about 1e-5 of the output's magnitude, and spreads a non-finite pixel over
     its whole tile. Its result is stored channels last.
 
     Args:
@@ -45,35 +45,35 @@ def conv2d(
         raise ValueError(f"Expected bias of shape ({len(weight)},), but received {tuple(bias.shape)}.")
     stride, padding = _pair("stride", stride, 1), _pair("padding", padding, 0)
     y, x = (Geometry(images.shape[2 + k], weight.shape[2 + k], stride[k], padding[k]) for k in range(2))
-    if y.results < 1 or x.results < 1:
+    if y.output_size < 1 or x.output_size < 1:
         raise ValueError(
             f"Expected images of at least {y.kernel - 2 * y.padding}×{x.kernel - 2 * x.padding} pixels for this "
             f"kernel, but received shape {tuple(images.shape)}."
         )
 
-    # Under autocast the kernels still compute in float32, against a direct form that is about twice as fast.
+    # Under autocast the kernels still compute in float32, while PyTorch's convolution gets about twice as fast.
     autocast = torch.is_autocast_enabled("cpu")
     dtype = torch.get_autocast_dtype("cpu") if autocast else images.dtype
-    single = images.float() if autocast and images.dtype == dtype else images
-    if not backends.may_run_native(single, weight, *([] if bias is None else [bias])):
-        results = functional.conv2d(images, weight, bias, stride, padding)
+    float_images = images.float() if autocast and images.dtype == dtype else images
+    if not backends.may_run_native(float_images, weight, *([] if bias is None else [bias])):
+        output = functional.conv2d(images, weight, bias, stride, padding)
     elif not autocast and first_layer.applies(images, weight):
         return first_layer.first_layer(images, weight, bias, stride, padding, rectify)
-    elif tile := paying_tile(images, weight, y, x, gain=2 if autocast else 1):
-        results = TiledConvolution.apply(single, weight, y, x, tile)
-        results = (results if bias is None else results.add_(bias.view(-1, 1, 1))).to(dtype)
-    elif len(images) * y.results * x.results < len(weight):
+    elif tile := choose_tile(images, weight, y, x, min_speedup=2 if autocast else 1):
+        output = TiledConvolution.apply(float_images, weight, y, x, tile)
+        output = (output if bias is None else output.add_(bias.view(-1, 1, 1))).to(dtype)
+    elif len(images) * y.output_size * x.output_size < len(weight):
         # The patches are smaller than the weight, which PyTorch's own convolution would repack.
         padded = functional.pad(images, (x.padding, x.padding, y.padding, y.padding))
         patches = padded.unfold(2, y.kernel, y.stride).unfold(3, x.kernel, x.stride).movedim(1, 3).flatten(3)
-        results = functional.linear(patches, weight.flatten(1), bias).movedim(3, 1)
+        output = functional.linear(patches, weight.flatten(1), bias).movedim(3, 1)
     else:
-        results = functional.conv2d(images, weight, bias, stride, padding)
-    return results.relu_() if rectify else results
+        output = functional.conv2d(images, weight, bias, stride, padding)
+    return output.relu_() if rectify else output
 
 
-def _pair(name: str, value: int | Pair, least: int) -> Pair:
+def _pair(name: str, value: int | Pair, minimum: int) -> Pair:
     pair = (value, value) if isinstance(value, Integral) else tuple(value)  # type: ignore[arg-type]
-    if len(pair) != 2 or not all(isinstance(item, Integral) and item >= least for item in pair):
-        raise ValueError(f"Expected {name} to be one or two whole numbers from {least} up, but received {value!r}.")
+    if len(pair) != 2 or not all(isinstance(item, Integral) and item >= minimum for item in pair):
+        raise ValueError(f"Expected {name} to be one or two whole numbers from {minimum} up, but received {value!r}.")
     return int(pair[0]), int(pair[1])

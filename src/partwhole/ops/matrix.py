@@ -8,8 +8,8 @@ from torch import Tensor
 from partwhole._kernels import em, native
 from partwhole._reference import matrix
 from partwhole.ops import backends
-from partwhole.ops.capsules import check_iterations, class_mask
-from partwhole.ops.precision import widened, without_autocast
+from partwhole.ops.capsules import Reduction, check_iterations, class_mask, reduce_loss
+from partwhole.ops.precision import upcast, without_autocast
 
 
 class MatrixParents(NamedTuple):
@@ -58,7 +58,7 @@ def em_routing(
         )
     slots, types = windows.shape[1], weight.shape[1]
     offsets = weight.new_zeros(slots, 4, 4) if offsets is None else offsets
-    given = {
+    expected = {
         "poses": (poses, (*poses.shape[:2], 4, 4)),
         "activations": (activations, poses.shape[:2]),
         "weight": (weight, (slots, types, 4, 4)),
@@ -66,12 +66,12 @@ def em_routing(
         "beta_a": (beta_a, (types,)),
         "offsets": (offsets, (slots, 4, 4)),
     }
-    for name, (tensor, shape) in given.items():
+    for name, (tensor, shape) in expected.items():
         if tensor.shape != shape:
             raise ValueError(f"Expected {name} of shape {tuple(shape)}, but received {tuple(tensor.shape)}.")
-    # The kernel trusts the indices. On a GPU, or in a trace, PyTorch's own indexing checks them without a wait.
-    is_readable = native.obstacle(poses.new_empty(0, dtype=torch.float32)) is None
-    if windows.dtype != torch.long or (is_readable and (windows.min() < 0 or windows.max() >= poses.shape[1])):
+    # The kernel trusts the indices. On a GPU, or in a trace, PyTorch's own indexing checks them without a sync.
+    is_eager_cpu = native.obstacle(poses.new_empty(0, dtype=torch.float32)) is None
+    if windows.dtype != torch.long or (is_eager_cpu and (windows.min() < 0 or windows.max() >= poses.shape[1])):
         raise ValueError(f"Expected windows to hold int64 indices of children, below {poses.shape[1]}.")
     if offsets.requires_grad:
         raise ValueError("Expected offsets to be constants, but they require a gradient; detach them.")
@@ -80,24 +80,24 @@ def em_routing(
         raise ValueError(f"Expected least_variance to be above 0, but received {least_variance}.")
 
     dtype = torch.promote_types(poses.dtype, weight.dtype)
-    wide = [widened(name, t).to(torch.promote_types(dtype, torch.float32)) for name, (t, _) in given.items()]
+    inputs = [upcast(name, t).to(torch.promote_types(dtype, torch.float32)) for name, (t, _) in expected.items()]
     settings = matrix.EmSettings(iterations, inverse_temperature, least_variance)
     with without_autocast(poses.device):
-        if backends.runs_native("em_routing", *wide):
-            found = em.em_routing(*wide, windows, settings, return_assignments, backends.is_bound())  # type: ignore[call-arg,arg-type]
+        if backends.runs_native("em_routing", *inputs):
+            result = em.em_routing(*inputs, windows, settings, return_assignments, backends.is_forced())  # type: ignore[call-arg,arg-type]
         else:
-            found = matrix.em_routing(*wide, windows, settings)  # type: ignore[call-arg,arg-type]
-    assignments = found[2].detach().to(dtype) if return_assignments and found[2] is not None else None
-    return MatrixParents(found[0].to(dtype), found[1].to(dtype), assignments)
+            result = matrix.em_routing(*inputs, windows, settings)  # type: ignore[call-arg,arg-type]
+    assignments = result[2].detach().to(dtype) if return_assignments and result[2] is not None else None
+    return MatrixParents(result[0].to(dtype), result[1].to(dtype), assignments)
 
 
-def spread_loss(activations: Tensor, targets: Tensor, margin: float = 0.9) -> Tensor:
+def spread_loss(activations: Tensor, targets: Tensor, margin: float = 0.9, *, reduction: Reduction = "mean") -> Tensor:
     """Push each wrong class's activation (batch, classes) at least `margin` below the true one's.
 
-    `targets` are as for `margin_loss`; of several true classes the weakest counts. The batch is averaged.
+    `targets` and `reduction` are as for `margin_loss`. With several true classes, the least active one is used.
     """
     if activations.ndim != 2:
         raise ValueError(f"Expected activations of shape (batch, classes), but received {tuple(activations.shape)}.")
-    activations = widened("activations", activations)
+    activations = upcast("activations", activations)
     present = class_mask(targets, *activations.shape).to(activations.dtype)
-    return matrix.spread_loss(activations, present, margin).sum() / max(activations.shape[0], 1)
+    return reduce_loss(matrix.spread_loss(activations, present, margin), reduction)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 
-def widened(name: str, tensor: Tensor) -> Tensor:
-    """At least float32: half precision overflows in squared lengths, and blurs sums over many children."""
+def upcast(name: str, tensor: Tensor) -> Tensor:
+    """Cast to at least float32: half precision overflows in squared lengths, and loses accuracy in long sums."""
     if not tensor.is_floating_point():
         raise TypeError(f"Expected {name} to be floating point, but received {tensor.dtype}.")
     return tensor if tensor.dtype == torch.float64 else tensor.float()

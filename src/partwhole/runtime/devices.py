@@ -12,11 +12,15 @@ def available_devices() -> list[str]:
 
 
 def choose_device(name: str | torch.device) -> torch.device:
-    """A device by PyTorch's name for it. "gpu" is the first accelerator, and "auto" is that or else the CPU."""
+    """A device by PyTorch's name for it, or "gpu" for the first accelerator of any kind.
+
+    "auto" is CUDA or else the CPU: the tests cover no other kind, so the others are used only on request.
+    """
     available, wanted = available_devices(), str(name).lower()
-    first = available[min(1, len(available) - 1)]
-    if wanted == "auto" or (wanted == "gpu" and first != "cpu"):
-        return torch.device(first)
+    if wanted == "auto":
+        return torch.device("cuda:0" if "cuda:0" in available else "cpu")
+    if wanted == "gpu" and len(available) > 1:
+        return torch.device(available[1])
     for candidate in (wanted, f"{wanted}:0"):
         if candidate in available:
             return torch.device(candidate)

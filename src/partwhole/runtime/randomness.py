@@ -9,18 +9,22 @@ import torch
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seeds the CPU's generator, and that of a CUDA `device`. The caller gets their own streams back afterwards."""
+    """Seeds the CPU's generator, and that of `device`. The caller gets their own streams back afterwards."""
     generators = [torch.default_generator]
-    if device is not None and device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
-    try:
+    with contextlib.ExitStack() as restore:
+        if device is not None and device.type == "mps":  # it has one generator, and gives no access to it
+            restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(seed)
+        elif device is not None and device.type in ("cuda", "xpu"):
+            module = torch.get_device_module(device)
+            module.init()  # which makes the generators
+            generators.append(
+                module.default_generators[module.current_device() if device.index is None else device.index]
+            )
         for generator in generators:
+            restore.callback(generator.set_state, generator.get_state())
             generator.manual_seed(seed)
         yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
 
 
 def derived(*numbers: int) -> int:

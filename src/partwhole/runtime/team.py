@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from partwhole.errors import InputError
-from partwhole.runtime.devices import choose_device
+from partwhole.runtime.devices import available_devices, choose_device
 
 T = TypeVar("T")
 
@@ -46,7 +46,17 @@ class Team:
             return device
         if ":" in name:
             raise InputError(f"All {self.size} processes would share {name}; leave the device out, and each takes one.")
-        device = choose_device(f"{device.type}:{os.environ.get('LOCAL_RANK', self.rank)}")
+        # Judged by the machine's processes and not by this one's rank, or the first would wait for those that refused.
+        place = int(os.environ.get("LOCAL_RANK", self.rank))
+        needed, found = int(os.environ.get("LOCAL_WORLD_SIZE", place + 1)), len(available_devices()) - 1
+        if device.type == "mps":
+            raise InputError("Several processes cannot train together on mps; start one process, or use the cpu.")
+        if needed > found:
+            raise InputError(
+                f"{needed} processes need a {device.type} device each, and this machine has {found}; start fewer "
+                "processes, or use the cpu."
+            )
+        device = choose_device(f"{device.type}:{place}")
         torch.accelerator.set_device_index(device)
         return device
 

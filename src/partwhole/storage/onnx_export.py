@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import hashlib
 import json
 import logging
 import warnings
@@ -30,7 +31,8 @@ _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 def export(run: run_folder.RunName | Model, out: str | Path) -> dict[str, Any]:
     """Write ONNX with a free batch size. Gives its `inputs`, its `outputs`, and the largest `difference` from PyTorch.
 
-    The difference is measured in ONNX Runtime, on other batch sizes than the traced one.
+    The difference is measured in ONNX Runtime, on other batch sizes than the traced one. Replacing a file that holds
+    another model gives a warning.
     """
     path = Path(out).expanduser()
     if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
@@ -39,10 +41,11 @@ def export(run: run_folder.RunName | Model, out: str | Path) -> dict[str, Any]:
         import onnx
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
-    model = copy.deepcopy(run).cpu().eval() if isinstance(run, Model) else run_folder.load(run)
+    model = copy.deepcopy(run).cpu().float().eval() if isinstance(run, Model) else run_folder.load(run)
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
         raise InputError("The weights are over ONNX's limit of 2 GB for one file; export a smaller model.")
     make_folder(path.parent)
+    metadata = _metadata(model, run)
 
     with torch.no_grad(), seeded(0):
         graph, traced = _Graph(model), _examples(model, 2)
@@ -61,11 +64,14 @@ def export(run: run_folder.RunName | Model, out: str | Path) -> dict[str, Any]:
         proto = program.model_proto
         for item in (proto.graph, *proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output):
             del item.metadata_props[:]  # stack traces, with the paths of this machine
-        onnx.helper.set_model_props(proto, _metadata(model))
+        onnx.helper.set_model_props(proto, metadata)
         content = proto.SerializeToString()
         difference = _difference(graph, content)
     if not difference <= _MOST_DIFFERENCE:
         raise InputError(f"ONNX Runtime and PyTorch differ by {difference:.2g}, so nothing is written; upgrade both.")
+    if path.exists() and (before := _stored_metadata(path)).get("digest") != metadata["digest"]:
+        held = f"other weights, from the run {before['run']!r}" if before.get("run") else "another model"
+        warnings.warn(f"Replacing {path}, which held {held}; export to another name to keep both.", stacklevel=2)
     write_file(path, content)
     return {"path": str(path), "inputs": list(traced), "outputs": names, "difference": difference}
 
@@ -97,11 +103,28 @@ def _examples(model: Model, count: int) -> dict[str, Tensor]:
     return inputs
 
 
-def _metadata(model: Model) -> dict[str, str]:
+def _metadata(model: Model, run: run_folder.RunName | Model) -> dict[str, str]:
     config = dataclasses.asdict(RunConfig.of(model))
     config["preprocessing"] |= {"image_shape": model.config.image_shape, "range": [0, 1]}
     values = {name: json.dumps(config[name]) for name in ("classes", "multi_label", "preprocessing", "familiar")}
-    return {"model": model.name, "package_version": config["package_version"], **values}
+    digest = hashlib.sha256(json.dumps([model.name, config["model_config"], values]).encode())
+    for tensor in model.state_dict().values():
+        digest.update(tensor.contiguous().numpy().data)
+    # Only the folder's name, since the file is shared and a path tells of the machine.
+    name = "" if isinstance(run, Model) else Path(run).expanduser().resolve().name
+    origin = {"run": name.encode(errors="replace").decode(), "digest": digest.hexdigest()}
+    return {"model": model.name, "package_version": config["package_version"], **values, **origin}
+
+
+def _stored_metadata(path: Path) -> dict[str, str]:
+    """Empty for a file that is not ONNX."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return {entry.key: entry.value for entry in onnx.load_model_from_string(path.read_bytes()).metadata_props}
+    except (OSError, DecodeError):
+        return {}
 
 
 def _difference(graph: _Graph, content: bytes) -> float:

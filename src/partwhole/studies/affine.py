@@ -6,49 +6,54 @@ from partwhole.data import DataSet, Split, digits, flat_motion, open_data
 from partwhole.data.dataset import SplitName, sample
 from partwhole.data.motions import moved
 from partwhole.errors import InputError
-from partwhole.studies.contenders import (
-    CONTENDERS,
+from partwhole.studies.comparison import (
+    COMPARED_MODELS,
     DIGITS,
     accuracy,
     baseline,
     classifier,
-    scored_digits,
+    mnist_test_sample,
     training_set,
 )
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
 _SPLITS: tuple[SplitName, ...] = ("train", "validation")
-_MATCHED = 0.99  # the accuracy on translated digits at which each training stops
-_COPIES = 3  # of each digit, at most
-_MODELS = CONTENDERS | {"Spatial transformer": baseline("stn")}
+_TARGET_ACCURACY = 0.99  # the accuracy on translated digits at which each training stops
+_COPIES = 3  # randomly translated copies of each training digit
+_MODELS = COMPARED_MODELS | {"Spatial transformer": baseline("stn")}
 
 
 def transfer(lab: Lab) -> dict[str, Table]:
     @functools.cache
     def translated() -> DataSet:
-        train, held = (sample(some := digits.source_digits(name), lab.scaled(len(some), 40)) for name in _SPLITS)
+        train, validation = (sample(some := digits.source_digits(name), lab.scaled(len(some), 40)) for name in _SPLITS)
         train = digits.affine_mnist(train, lab.seed, distorted=False, copies=_COPIES)
-        return training_set(train, DIGITS, digits.affine_mnist(held, lab.seed, distorted=False))
+        return training_set(train, DIGITS, digits.affine_mnist(validation, lab.seed, distorted=False))
 
-    tests = {"translated, %": digits.affine_mnist(scored_digits(lab), 100, distorted=False), "affine, %": _affine(lab)}
-    upright, labels = scored_digits(lab, 1000).batch(slice(None))
-    upright, table, turned = digits.centred(upright), Table(), Table()
+    tests = {
+        "translated, %": digits.affine_mnist(mnist_test_sample(lab), 100, distorted=False),
+        "affine, %": _affine(lab),
+    }
+    upright, labels = mnist_test_sample(lab, 1000).batch(slice(None))
+    upright, table, by_rotation = digits.centred(upright), Table(), Table()
     mirrors = {"mirrored, %": Split(upright.flip(3), labels), "upside down, %": Split(upright.flip(2), labels)}
-    turns = {
+    rotations = {
         str(degrees): Split(moved(upright, flat_motion(rotation=degrees)), labels)
         for degrees in (0, 15, 30, 45, 60, 90, 120, 150, 180)
     }
     for name, options in _MODELS.items():
-        model, cost = classifier(lab, "translated", translated, epochs=1, until=_MATCHED, augment=False, **options)
+        model, cost = classifier(
+            lab, "translated", translated, epochs=1, until=_TARGET_ACCURACY, augment=False, **options
+        )
         table[name] = {column: accuracy(model, split) for column, split in (tests | mirrors).items()} | cost
-        turned[name] = {degrees: accuracy(model, split) for degrees, split in turns.items()}
-    return {"affNIST" if lab.data else "Affine MNIST": table, "Accuracy in %, against degrees of rotation": turned}
+        by_rotation[name] = {degrees: accuracy(model, split) for degrees, split in rotations.items()}
+    return {"affNIST" if lab.data else "Affine MNIST": table, "Accuracy in %, against degrees of rotation": by_rotation}
 
 
 def _affine(lab: Lab) -> Split:
     if lab.data is None:
-        return digits.affine_mnist(scored_digits(lab), 101, distorted=True)
+        return digits.affine_mnist(mnist_test_sample(lab), 101, distorted=True)
     found = open_data(lab.data)
     split = found.test or found.validation or found.train
     if split is None or found.classes != DIGITS or getattr(split.images, "shape", ())[1:] != (1, 40, 40):

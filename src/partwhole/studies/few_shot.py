@@ -8,59 +8,59 @@ import torch
 from partwhole.data import DataSet, Split
 from partwhole.data.dataset import sample
 from partwhole.data.survey import survey
-from partwhole.studies.contenders import (
+from partwhole.studies.comparison import (
     CAPSULES,
     CNN,
-    CONTENDERS,
+    COMPARED_MODELS,
     UNIFORM,
     Options,
     accuracy,
     baseline,
     capsules,
     classifier,
+    train_and_test,
     training_set,
-    users_splits,
 )
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
 _SHOTS = (1, 10, 100, 1000)
-_STEPS, _BATCH, _SCORED = 300, 32, 5000
+_STEPS, _BATCH, _TEST_IMAGES = 300, 32, 5000
 _WIDTHS = (4, 12, 32)  # of the stem's first convolution
-_MOST_PIXELS = 64 * 64
+_MAX_PIXELS = 64 * 64
 
 
 def _accuracy(lab: Lab, found: DataSet, scored: Split, shots: int, options: Options) -> tuple[float, dict[str, float]]:
     """Every training takes about the same number of steps."""
     assert found.train is not None
     shuffled = found.train.take(torch.randperm(len(found.train), generator=torch.Generator().manual_seed(lab.seed)))
-    few = sample(shuffled, shots * len(found.classes))
-    epochs = math.ceil(lab.scaled(_STEPS, 2) / math.ceil(len(few) / _BATCH))
-    size = survey(few).size_within(_MOST_PIXELS)
-    data, fixed = functools.partial(training_set, few, found.classes), {"batch_size": _BATCH, "validation": 0}
+    subset = sample(shuffled, shots * len(found.classes))
+    epochs = math.ceil(lab.scaled(_STEPS, 2) / math.ceil(len(subset) / _BATCH))
+    size = survey(subset).size_within(_MAX_PIXELS)
+    data, fixed = functools.partial(training_set, subset, found.classes), {"batch_size": _BATCH, "validation": 0}
     model, cost = classifier(lab, f"{lab.named('mnist')}-{shots}", data, epochs=epochs, size=size, **fixed, **options)
-    return accuracy(model, sample(scored, lab.scaled(_SCORED, 40))), cost
+    return accuracy(model, sample(scored, lab.scaled(_TEST_IMAGES, 40))), cost
 
 
-def _affordable(lab: Lab, found: DataSet) -> list[int]:
+def _shot_counts(lab: Lab, found: DataSet) -> list[int]:
     assert found.train is not None
-    least = min(int(found.train.counts(len(found.classes)).min()), lab.scaled(_SHOTS[-1], 1))
-    return sorted({min(shots, max(least, 1)) for shots in _SHOTS})
+    available = min(int(found.train.counts(len(found.classes)).min()), lab.scaled(_SHOTS[-1], 1))
+    return sorted({min(shots, max(available, 1)) for shots in _SHOTS})
 
 
 def images(lab: Lab) -> dict[str, Table]:
-    found, scored = users_splits(lab, "mnist")
+    found, scored = train_and_test(lab, "mnist")
     table = {
-        name: {str(shots): _accuracy(lab, found, scored, shots, options)[0] for shots in _affordable(lab, found)}
-        for name, options in CONTENDERS.items()
+        name: {str(shots): _accuracy(lab, found, scored, shots, options)[0] for shots in _shot_counts(lab, found)}
+        for name, options in COMPARED_MODELS.items()
     }
     return {"Accuracy in %, against training images of each class": table}
 
 
 def weights(lab: Lab) -> dict[str, Table]:
-    """Each CNN is within a few percent of the capsules' count, which heads its column."""
-    (found, scored), table = users_splits(lab, "mnist"), Table()
-    shots = _affordable(lab, found)[-1]
+    """Columns are the capsule models' parameter counts. Each CNN's count is within a few percent of that."""
+    (found, scored), table = train_and_test(lab, "mnist"), Table()
+    shots = _shot_counts(lab, found)[-1]
     for width in _WIDTHS:
         stem = {"stages": [[width, width * 3 // 2], [3 * width, 3 * width]], "stride": 2, "pooled": False}
         types, dim, column = math.ceil(width / 8), min(width, 16), None

@@ -13,29 +13,29 @@ from partwhole.data import Split
 from partwhole.data.dataset import sample
 from partwhole.evaluation.batches import encoded
 from partwhole.models.classifier import Classifier
-from partwhole.studies.contenders import (
+from partwhole.studies.comparison import (
     CAPSULES,
     CNN,
-    CONTENDERS,
+    COMPARED_MODELS,
     accuracy,
     capsules,
     classifier,
     percent,
-    ready,
+    preprocess,
+    train_and_test,
     training_set,
-    users_splits,
 )
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
 BACKBONE = "facebook/dinov2-small"
 _EPOCHS = 4
-_FEW, _FEW_SCORED, _SIDE = 500, 1000, 112  # the backbone's training and test images, and the side at which it sees them
-_MODELS = {CAPSULES: capsules(), "Capsules, none of the above": capsules(none_of_the_above=True)} | CONTENDERS
+_BACKBONE_TRAIN, _BACKBONE_TEST, _SIDE = 500, 1000, 112  # image counts, and the backbone's input size
+_MODELS = {CAPSULES: capsules(), "Capsules, none of the above": capsules(none_of_the_above=True)} | COMPARED_MODELS
 
 
 def scratch(lab: Lab) -> dict[str, Table]:
-    (found, scored), table = users_splits(lab, "cifar10"), Table()
+    (found, scored), table = train_and_test(lab, "cifar10"), Table()
     assert found.train is not None
     train, scored = (sample(split, lab.scaled(len(split), 40)) for split in (found.train, scored))
     for name, options in _MODELS.items():
@@ -47,23 +47,23 @@ def scratch(lab: Lab) -> dict[str, Table]:
 
 def backbone(lab: Lab) -> dict[str, Table]:
     """The baseline is a linear layer on the same features."""
-    (found, scored), table = users_splits(lab, "cifar10"), Table()
+    (found, scored), table = train_and_test(lab, "cifar10"), Table()
     assert found.train is not None
-    train, scored = sample(found.train, lab.scaled(_FEW, 40)), sample(scored, lab.scaled(_FEW_SCORED, 40))
+    train, scored = sample(found.train, lab.scaled(_BACKBONE_TRAIN, 40)), sample(scored, lab.scaled(_BACKBONE_TEST, 40))
     features: Split | None = None
     for name, options in ((name, options) for name, options in _MODELS.items() if name != CNN):
         fields = options["model_options"] | {"backbone": BACKBONE, "backbone_side": _SIDE}
         data, chosen = functools.partial(training_set, train, found.classes), {"model": "pretrained", "validation": 0}
         epochs = lab.scaled(20, 1)
         model, cost = classifier(lab, lab.named("cifar10"), data, **chosen, epochs=epochs, model_options=fields)
-        features = features or encoded(model, ready(model, scored))
+        features = features or encoded(model, preprocess(model, scored))
         scores = cast(Classifier, model.learner).classify(features.batch(slice(None))[0].to(lab.device))
         table[name] = {"accuracy, %": percent(scores.argmax(1).cpu() == scored.labels), **cost}
     assert features is not None
     linear = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-    linear.fit(_pooled(encoded(model, ready(model, train))), train.labels)
-    said = torch.from_numpy(linear.predict(_pooled(features)))
-    return {"On a frozen backbone": table | {"Linear layer": {"accuracy, %": percent(said == scored.labels)}}}
+    linear.fit(_pooled(encoded(model, preprocess(model, train))), train.labels)
+    predicted = torch.from_numpy(linear.predict(_pooled(features)))
+    return {"On a frozen backbone": table | {"Linear layer": {"accuracy, %": percent(predicted == scored.labels)}}}
 
 
 def _pooled(features: Split) -> Tensor:

@@ -12,7 +12,7 @@ from partwhole.data import flat_motion
 from partwhole.data.motions import moved
 from partwhole.models.classifier import Classifier
 from partwhole.models.cnn import Cnn
-from partwhole.studies.contenders import CONTENDERS, digit_model, scored_digits
+from partwhole.studies.comparison import COMPARED_MODELS, digit_model, mnist_test_sample
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
@@ -37,46 +37,48 @@ CHANGES: dict[str, Callable[[Tensor, float], Tensor]] = {
 @torch.no_grad()
 def _outputs(model: Classifier, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The true class's score and direction. A CNN's direction is that of its last hidden layer."""
-    (scores, capsules), own = model(images.to(model.device)), (torch.arange(len(labels)), labels)
-    vectors = model.features(images.to(model.device)) if isinstance(model, Cnn) else capsules[own]
-    return scores[own].cpu(), functional.normalize(vectors).cpu()
+    (scores, capsules), true_class = model(images.to(model.device)), (torch.arange(len(labels)), labels)
+    vectors = model.features(images.to(model.device)) if isinstance(model, Cnn) else capsules[true_class]
+    return scores[true_class].cpu(), functional.normalize(vectors).cpu()
 
 
-def explained(directions: Tensor, labels: Tensor) -> float:
+def linear_r_squared(directions: Tensor, labels: Tensor) -> float:
     """R² of a linear read-out of the amount from the change in `directions` (amounts, digits, dim).
 
-    Each class has its own, on 16 principal components, fitted to half of the digits and scored on the others.
+    Each class has its own probe, on 16 principal components, fitted to half of the digits and scored on the rest.
     """
     amounts, errors = torch.tensor(_AMOUNTS[1:]), []
     for label in labels.unique():
         halves = (directions[1:] - directions[0])[:, labels == label].transpose(0, 1).tensor_split(2)
-        (fitted, wanted), (scored, true) = ((half.flatten(0, 1), amounts.repeat(len(half))) for half in halves)
+        (fitted, targets), (scored, true) = ((half.flatten(0, 1), amounts.repeat(len(half))) for half in halves)
         components = PCA(min(_DIM, *fitted.shape), svd_solver="full").fit(fitted)
-        reader = Ridge(1e-3).fit(components.transform(fitted), wanted)
-        errors.append(torch.from_numpy(reader.predict(components.transform(scored))) - true)
+        probe = Ridge(1e-3).fit(components.transform(fitted), targets)
+        errors.append(torch.from_numpy(probe.predict(components.transform(scored))) - true)
     return 1 - float(torch.cat(errors).square().mean() / amounts.square().mean())
 
 
 def tracking(lab: Lab) -> dict[str, Table]:
-    images, labels = scored_digits(lab, _DIGITS).batch(slice(None))
-    read, turned, stretched = Table(), Table(), Table()
-    for name, options in CONTENDERS.items():
+    images, labels = mnist_test_sample(lab, _DIGITS).batch(slice(None))
+    r_squared, rotation, length_change = Table(), Table(), Table()
+    for name, options in COMPARED_MODELS.items():
         model = digit_model(lab, options)[0]
         for kind, change in CHANGES.items():
             outputs = (_outputs(model, change(images, amount), labels) for amount in _AMOUNTS)
             lengths, directions = map(torch.stack, zip(*outputs, strict=True))
             angles = (directions[1:] * directions[0]).sum(2).clamp(-1, 1).acos().rad2deg()
-            read.setdefault(name, {})[kind] = explained(directions, labels)
-            turned.setdefault(name, {})[kind] = float(angles.mean())
-            stretched.setdefault(name, {})[kind] = float((lengths[1:] - lengths[0]).abs().mean())
-    read["Control: the pixels"] = {
-        kind: explained(torch.stack([functional.normalize(change(images, k).flatten(1)) for k in _AMOUNTS]), labels)
+            r_squared.setdefault(name, {})[kind] = linear_r_squared(directions, labels)
+            rotation.setdefault(name, {})[kind] = float(angles.mean())
+            length_change.setdefault(name, {})[kind] = float((lengths[1:] - lengths[0]).abs().mean())
+    r_squared["Control: the pixels"] = {
+        kind: linear_r_squared(
+            torch.stack([functional.normalize(change(images, k).flatten(1)) for k in _AMOUNTS]), labels
+        )
         for kind, change in CHANGES.items()
     }
     return {
-        "R² of reading the change from the direction": read,
-        "Degrees that the direction turns": turned,
-        "Change of the length, or of the CNN's score": stretched,
+        "R² of reading the change from the direction": r_squared,
+        "Degrees that the direction turns": rotation,
+        "Change of the length, or of the CNN's score": length_change,
     }
 
 

@@ -1,6 +1,6 @@
 """Table 1 of Sabour et al. 2017, and then the other ways to route and to train."""
 
-from partwhole.studies.contenders import CNN, Options, accuracy, baseline, capsules, digit_model, scored_digits
+from partwhole.studies.comparison import CNN, Options, accuracy, baseline, capsules, digit_model, mnist_test_sample
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
@@ -21,7 +21,7 @@ _OTHERS = {
 
 
 def _table(lab: Lab, variants: dict[str, Options]) -> dict[str, Table]:
-    test, table = scored_digits(lab), Table()
+    test, table = mnist_test_sample(lab), Table()
     for name, options in variants.items():
         model, cost = digit_model(lab, options)
         table[name] = {"error, %": 100 - accuracy(model, test), **cost}

@@ -1,4 +1,4 @@
-"""What all studies share: trained models and results that are kept, and seeds."""
+"""The study runner: it repeats experiments over seeds, and caches trained models and results."""
 
 import json
 import zlib
@@ -17,7 +17,7 @@ from partwhole.runtime.display import Display
 from partwhole.runtime.randomness import seeded
 from partwhole.storage import load, run_folder
 from partwhole.storage.files import make_folder, write_file
-from partwhole.studies.tables import Spread, Table, gathered, markdown
+from partwhole.studies.tables import SeedTable, Table, markdown, merge_tables
 from partwhole.training import train
 
 QUICK_EFFORT = 0.12
@@ -34,13 +34,14 @@ class Lab:
     device: torch.device
     display: Display
     data: Path | None = None  # the user's, in place of the study's own
-    stamp: str = ""  # of that data
+    stamp: str = ""  # a fingerprint of that data
 
     def scaled(self, count: int, least: int = 4) -> int:
+        """A full-size `count`, scaled by the effort."""
         return max(least, round(count * self.effort))
 
     def trained(self, name: str, data: Callable[[], object], **options: Any) -> tuple[Model, dict[str, Any]]:
-        """A model, and the last metrics of its training, which happens once. `name` stands for the data."""
+        """A model and its final metrics, trained unless cached. `name` identifies the data in the cache key."""
         folder = self.runs / f"{name}-{options.get('model', 'compact')}-{_digest(options)}"
         if (folder / run_folder.RESUME).exists() or not (folder / run_folder.CONFIG).exists():
             self.display.say(f"Training {folder.name}, with seed {self.seed}.")
@@ -48,11 +49,12 @@ class Lab:
         last = json.loads((folder / run_folder.METRICS).read_text().splitlines()[-1])
         return load(folder, device=self.device), last
 
-    def named(self, own: str) -> str:
-        """What stands for the data in use: the user's, or else the study's `own`."""
-        return own if self.data is None else f"{self.data.stem}-{self.stamp}"
+    def named(self, default: str) -> str:
+        """A cache name for the data in use: the user's, or else the study's `default`."""
+        return default if self.data is None else f"{self.data.stem}-{self.stamp}"
 
     def keep(self, name: str, content: bytes) -> None:
+        """Save a file among this seed's results."""
         write_file(self.folder / name, content)
 
 
@@ -82,7 +84,7 @@ def run_study(
     data: Path | None = None,
     device: str = "auto",
 ) -> Path:
-    """Run what `root` does not hold yet, and give the folder with results.json, results.md and the pictures."""
+    """Run the experiments not cached in `root`. Returns the folder of results.json, results.md and the pictures."""
     if unknown := [name for name in only if name not in study.experiments]:
         raise InputError(f"There is no experiment {unknown[0]!r}; choose among {', '.join(study.experiments)}.")
     if data is not None and not study.takes:
@@ -91,19 +93,19 @@ def run_study(
         raise InputError(f"{data} does not exist; give {study.takes}.")
     folder = root / "-".join([study.name, *([data.stem] if data else []), *(["quick"] if effort < 1 else [])])
     chosen_device, results = choose_device(device), dict[str, list[dict[str, Table]]]()
-    stamp = "" if data is None else _stamp(data)
+    stamp = "" if data is None else _fingerprint(data)
     with Display(quiet=False) as display:
         for seed in range(seeds):
             size = f"effort-{effort:g}-seed-{seed}"
-            kept = folder / (size if data is None else f"{size}-{stamp}")
-            lab = Lab(kept, root / "runs" / size, seed, effort, chosen_device, display, data, stamp)
+            seed_folder = folder / (size if data is None else f"{size}-{stamp}")
+            lab = Lab(seed_folder, root / "runs" / size, seed, effort, chosen_device, display, data, stamp)
             for name, experiment in study.experiments.items():
-                if not only or name in only or (kept / f"{name}.json").exists():
-                    results.setdefault(name, []).append(_kept(lab, name, experiment))
+                if not only or name in only or (seed_folder / f"{name}.json").exists():
+                    results.setdefault(name, []).append(_run_or_load(lab, name, experiment))
 
     for name, by_seed in results.items():
-        write_file(folder / f"{name}.png", pictures.charts(gathered(by_seed)))
-    tables: dict[str, Spread] = gathered([each for by_seed in results.values() for each in by_seed])
+        write_file(folder / f"{name}.png", pictures.charts(merge_tables(by_seed)))
+    tables: dict[str, SeedTable] = merge_tables([each for by_seed in results.values() for each in by_seed])
     text = "\n".join(f"## {title}\n\n{markdown(table)}\n" for title, table in tables.items())
     counts = sorted({len(by_seed) for by_seed in results.values()})
     spread = (
@@ -116,7 +118,7 @@ def run_study(
     return folder
 
 
-def _kept(lab: Lab, name: str, experiment: Experiment) -> dict[str, Table]:
+def _run_or_load(lab: Lab, name: str, experiment: Experiment) -> dict[str, Table]:
     if not (path := lab.folder / f"{name}.json").exists():
         make_folder(lab.folder)
         lab.display.say(f"Running {name}, with seed {lab.seed}.")
@@ -128,8 +130,8 @@ def _kept(lab: Lab, name: str, experiment: Experiment) -> dict[str, Table]:
         raise InputError(f"{path} cannot be read ({error}); delete it, and it will be made again.") from error
 
 
-def _stamp(data: Path) -> str:
-    """Changes when a file does, or one in the folder."""
+def _fingerprint(data: Path) -> str:
+    """A digest of the paths, sizes and modification times of a file, or of a folder's files."""
     files = sorted(path for path in (data, *data.rglob("*")) if path.is_file())
     return _digest([(path, (found := path.stat()).st_size, found.st_mtime_ns) for path in files])
 

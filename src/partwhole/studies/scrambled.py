@@ -3,11 +3,11 @@
 from partwhole import pictures
 from partwhole.data import FIGURE_CLASSES, DataSet, Split, make_figures
 from partwhole.models.abilities import Appraises
-from partwhole.studies.contenders import CONTENDERS, auroc, classifier, percent, scores_of, training_set
+from partwhole.studies.comparison import COMPARED_MODELS, auroc, classifier, percent, predict_scores, training_set
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
-_TRAINING, _SCORED = 20_000, 2000
+_TRAINING, _TEST_IMAGES = 20_000, 2000
 _MISPLACED = {"All parts shuffled": 8, "Two parts swapped": 2}
 
 
@@ -19,7 +19,7 @@ def rejection(lab: Lab) -> dict[str, Table]:
         return training_set(Split(figures.images, figures.labels), FIGURE_CLASSES)
 
     drawn = {
-        title: make_figures(lab.scaled(_SCORED, 20), seed=1, misplaced=count)
+        title: make_figures(lab.scaled(_TEST_IMAGES, 20), seed=1, misplaced=count)
         for title, count in {"Intact": 0, **_MISPLACED}.items()
     }
     splits = {title: Split(figures.images, figures.labels) for title, figures in drawn.items()}
@@ -27,9 +27,9 @@ def rejection(lab: Lab) -> dict[str, Table]:
     is_face = labels == FIGURE_CLASSES.index("face")
     shown = {title.split()[0]: figures.images[is_face][:10] / 255 for title, figures in drawn.items()}
     lab.keep("faces.png", pictures.image_rows(shown))
-    for name, options in CONTENDERS.items():
+    for name, options in COMPARED_MODELS.items():
         model, cost = classifier(lab, "figures", data, epochs=1, validation=0, **options)
-        own = {title: scores_of(model, split).gather(1, labels[:, None])[:, 0] for title, split in splits.items()}
+        own = {title: predict_scores(model, split).gather(1, labels[:, None])[:, 0] for title, split in splits.items()}
         for title, table in tables.items():
             table[name] = {
                 "AUROC, faces": auroc(own["Intact"][is_face], own[title][is_face]),

@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Iterable
 
 Table = dict[str, dict[str, float]]  # a value for each row and column
-Spread = dict[str, dict[str, list[float]]]  # one for each seed too
+SeedTable = dict[str, dict[str, list[float]]]  # a list of values, one per seed
 
 
-def gathered(results: Iterable[dict[str, Table]]) -> dict[str, Spread]:
-    """Tables of one title become one."""
-    tables: dict[str, Spread] = {}
+def merge_tables(results: Iterable[dict[str, Table]]) -> dict[str, SeedTable]:
+    """Merge tables that have the same title, collecting each cell's values in a list."""
+    tables: dict[str, SeedTable] = {}
     for title, table in (item for result in results for item in result.items()):
         for name, row in table.items():
             for column, value in row.items():
@@ -17,7 +17,7 @@ def gathered(results: Iterable[dict[str, Table]]) -> dict[str, Spread]:
     return tables
 
 
-def markdown(table: Spread) -> str:
+def markdown(table: SeedTable) -> str:
     columns = list(dict.fromkeys(column for row in table.values() for column in row))
     rows = [["", *columns]] + [[name, *(_cell(row.get(key)) for key in columns)] for name, row in table.items()]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]

@@ -7,7 +7,15 @@ from torch import Tensor
 
 from partwhole.data import SOLID_CLASSES, DataSet, Split, make_solids, open_data
 from partwhole.errors import InputError
-from partwhole.studies.contenders import CONTENDERS, Options, baseline, classifier, percent, scores_of, training_set
+from partwhole.studies.comparison import (
+    COMPARED_MODELS,
+    Options,
+    baseline,
+    classifier,
+    percent,
+    predict_scores,
+    training_set,
+)
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
@@ -27,7 +35,7 @@ def _solids(toys: int, test_toys: int) -> DataSet:
     return DataSet("solids", SOLID_CLASSES, train=train, test=test)
 
 
-def _compared(lab: Lab, models: dict[str, Options]) -> dict[str, Table]:
+def _compare(lab: Lab, models: dict[str, Options]) -> dict[str, Table]:
     found = open_data(lab.data) if lab.data else _solids(lab.scaled(_TOYS, 1), lab.scaled(_TEST_TOYS, 1))
     train, test, tables = found.train, found.test, dict[str, Table]()
     if not train or not test or train.views is None or test.views is None:
@@ -39,18 +47,18 @@ def _compared(lab: Lab, models: dict[str, Options]) -> dict[str, Table]:
         data, name = functools.partial(training_set, seen, found.classes), f"{lab.named('solids')}-{kind}"
         for row, options in models.items():
             model, cost = classifier(lab, name, data, epochs=lab.scaled(_EPOCHS, 1), **fixed, **options)
-            is_wrong, known = scores_of(model, test).argmax(1) != test.labels, is_familiar(test.views)
+            is_wrong, known = predict_scores(model, test).argmax(1) != test.labels, is_familiar(test.views)
             errors = {"familiar error, %": percent(is_wrong[known]), "unseen error, %": percent(is_wrong[~known])}
             tables.setdefault(f"Unseen {kind}", {})[row] = errors | cost
     return tables
 
 
 def vectors(lab: Lab) -> dict[str, Table]:
-    return _compared(lab, CONTENDERS)
+    return _compare(lab, COMPARED_MODELS)
 
 
 def matrices(lab: Lab) -> dict[str, Table]:
-    return _compared(lab, {"Matrix capsules": baseline("matrix")})
+    return _compare(lab, {"Matrix capsules": baseline("matrix")})
 
 
 STUDY = Study(

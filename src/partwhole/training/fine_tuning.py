@@ -11,6 +11,7 @@ from partwhole.data.fingerprints import History
 from partwhole.data.labels import class_key
 from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile
+from partwhole.data.ranges import PixelRange
 from partwhole.errors import InputError
 from partwhole.models import model_from
 from partwhole.models.base import Model, ModelConfig
@@ -18,6 +19,7 @@ from partwhole.runtime.display import Display
 from partwhole.storage import run_folder
 
 RATE_SHARE = 0.3  # of the recipe's learning rate
+_MOST_DARKENING = 17  # 12 bits read as 16 are a dim exposure, and 8 bits read as 16 are other units
 _OF_THE_DATA = {"ground", "tolerance", "objects", "apart"}  # fields that describe the images, and fit no weights
 
 
@@ -45,6 +47,20 @@ def inherited_options(run: str, given: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"{run} is a {source.name} model, and stays one; leave out the model and the backbone.")
     channels, *size = source.config.image_shape
     return {"model": source.name, "size": size, "channels": channels, "resize": source.preprocessing.resize, **given}
+
+
+def pixel_range(source: Source, found: PixelRange | None, display: Display) -> PixelRange | None:
+    """The source's range if the new images fit it, so that one value has one brightness in both runs."""
+    known = source.preprocessing.range
+    if not known or not found or 1 in (known.white, found.white):  # 8-bit and scaled images have no units to share
+        return found
+    if known.black <= found.black and found.white <= known.white <= _MOST_DARKENING * found.white:
+        return dataclasses.replace(known, fractional=known.fractional or found.fractional)
+    display.warn(
+        f"{source.name} learned on values from {known}, and these images are read as {found}, so equal values differ "
+        "in brightness; rescale them if they are in the same units."
+    )
+    return found
 
 
 def started_from(

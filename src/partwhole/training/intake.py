@@ -2,8 +2,6 @@
 
 import dataclasses
 import hashlib
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -16,21 +14,20 @@ from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile, profile
 from partwhole.data.survey import Survey, survey
 from partwhole.errors import InputError
-from partwhole.evaluation.preparation import prepared, warn_of_conflicts, warn_of_copies
+from partwhole.evaluation.preparation import prepared, warn_of_conflicts, warn_of_copies, with_training_polarity
 from partwhole.fields import MAX_SIDE
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
-from partwhole.runtime.team import Team
 from partwhole.storage.run_config import RunConfig
-from partwhole.training import summary
+from partwhole.training import fine_tuning, summary
 from partwhole.training.fine_tuning import Source
 from partwhole.training.options import Options
+from partwhole.training.rations import Rations, even_share
 from partwhole.training.validation import unseen_indices, warn_of_seen
 
 KEPT_SIDE = 64
 _LEAST_SIDE = 8
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.1, 3000
-_TRIAL_IMAGES = 16
 
 
 @dataclass(frozen=True)
@@ -45,39 +42,6 @@ class Intake:
     history: History
     digest: str  # of the training images and their labels
     validation_digest: str
-
-
-@dataclass(frozen=True)
-class Rations:
-    """The shares of the images that there is time for. All processes take the same, and so does a resumed run."""
-
-    shares: dict[str, float]
-    is_even: bool  # False only to resume a run of the first release, which took the same share of every class
-    team: Team
-    display: Display
-
-    def affordable(
-        self, splits: dict[str, Split], work: Callable[[Split], object], seconds: float, doing: str
-    ) -> dict[str, Split]:
-        """As much of each split as `work` gets through in `seconds`. The commonest classes lose images first."""
-        if (share := self.share(splits, work, seconds, doing)) >= 1:
-            return splits
-        self.display.warn(
-            f"{doing} all the images would take too long, so about {share:.0%} of them are used, with those of the "
-            "commonest classes left out first; allow more minutes to use them all."
-        )
-        if not self.is_even:
-            return {name: hold_out(split, 1 - share, seed=0)[0] for name, split in splits.items()}
-        return {name: split.take(_even_share(split, share)) for name, split in splits.items()}
-
-    def share(self, splits: dict[str, Split], work: Callable[[Split], object], seconds: float, doing: str) -> float:
-        """Going by a trial."""
-        trial = splits["train"].take(even_sample(splits["train"], _TRIAL_IMAGES))
-        work(trial.take(torch.tensor([0])))  # the first call is slow
-        start = time.monotonic()
-        work(trial)
-        (needed,) = self.team.highest((time.monotonic() - start) / len(trial) * sum(map(len, splits.values())))
-        return self.shares.setdefault(doing.lower(), max(seconds, 10) / max(needed, seconds, 10))
 
 
 def take_in(
@@ -125,10 +89,14 @@ def take_in(
         warn_of_seen(splits["validation"], source, display)
     with display.counting("Looking at the images", len(splits["train"])) as advance:
         seen = survey(splits["train"], advance)
+    if resumed:
+        seen = dataclasses.replace(seen, range=resumed.preprocessing.range)
+    elif source:
+        seen = dataclasses.replace(seen, range=fine_tuning.pixel_range(source, seen.range, display))
     display.say(summary.of_data(found, splits, seen))
 
     shape = _input_shape(seen, options, kind.most_pixels(len(splits["train"])))
-    preprocessing = Preprocessing(resize=options.resize, white=seen.white)
+    preprocessing = seen.preprocessing(options.resize)
     if source and source.shape[0] == shape[0] == 1 and seen.channels == 3:
         display.warn(
             f"{source.name} takes grey images, so these colour images are made grey and their colour is lost; "
@@ -160,6 +128,13 @@ def take_in(
     held = ready.get("validation")
     history = _history(known, train, held, source, shape)
     digests = _digest(known, train), _digest(fingerprints(held), held) if held else "none"
+    if source and source.preprocessing.ground and sample.ground not in (None, source.preprocessing.ground):
+        display.warn(
+            f"These images have {sample.ground} backgrounds and {source.name} learned on "
+            f"{source.preprocessing.ground} ones, so less of what it learned carries over; invert them to keep more."
+        )
+    ready = with_training_polarity(ready, preprocessing, display)
+    train, held = ready["train"], ready.get("validation")
     return Intake(found, train, held, share, held_out, preprocessing, sample, history, *digests)
 
 
@@ -170,12 +145,7 @@ def _unseen(
     if options.minutes and isinstance(train.images, Loose):
         trial = source.preprocessing.prepare
         compared = rations.share({"train": train}, lambda few: trial(few, source.shape), 0, "Comparing")
-    return unseen_indices(train, _even_share(train, compared), share, options.seed, source, display)
-
-
-def _even_share(split: Split, share: float) -> Tensor:
-    """The indices, in order, of about `share` of the images, and of at least one of each class."""
-    return even_sample(split, max(round(share * len(split)), len(split.strata().unique()))).sort().values
+    return unseen_indices(train, even_share(train, compared), share, options.seed, source, display)
 
 
 def _history(known: Tensor, train: Split, validation: Split | None, source: Source | None, shape: Shape) -> History:

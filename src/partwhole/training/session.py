@@ -32,10 +32,11 @@ from partwhole.training import fine_tuning, memory, planning, summary
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
 from partwhole.training.checkpoint import Checkpoint, Position
 from partwhole.training.illustration import draw_run
-from partwhole.training.intake import Intake, Rations, take_in
+from partwhole.training.intake import Intake, take_in
 from partwhole.training.keeper import Keeper, summary_writer
 from partwhole.training.loop import fit
 from partwhole.training.options import Options
+from partwhole.training.rations import Rations
 from partwhole.training.stepper import Stepper
 
 

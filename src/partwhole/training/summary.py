@@ -27,6 +27,7 @@ def of_data(found: DataSet, splits: Mapping[str, Split], seen: Survey) -> str:
     sizes = [f"{height}×{width}" for height, width in sorted(seen.sizes, key=lambda size: size[0] * size[1])]
     size = sizes[0] if len(sizes) == 1 else f"{len(sizes):,} sizes from {sizes[0]} to {sizes[-1]}"
     depth = f", with white at {seen.white:,}" if seen.white else ""
+    depth += f" and black at {seen.range.black:,}" if seen.range and seen.range.black else ""
     parts = [
         f"{len(splits[name]):,} {name}{'' if name in found.splits else ' (held out)'}"
         for name in ("train", "validation", "test")

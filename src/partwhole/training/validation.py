@@ -1,6 +1,7 @@
 """Choosing the validation images of a fine-tuned run among those that its source never trained on."""
 
 import contextlib
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -48,9 +49,14 @@ def warn_of_seen(validation: Split, source: Source, display: Display) -> None:
 def _kinds(split: Split, source: Source, display: Display) -> Tensor:
     """The images are prepared as the source's were, since the new run's size and channels may differ."""
     kinds, numbered = torch.full((len(split),), _NEW), Split(split.images, torch.arange(len(split)))
-    # An image that the source cannot read is not one of its own.
-    with contextlib.suppress(InputError), display.counting("Comparing the images", len(split)) as advance:
-        if ready := source.preprocessing.prepare(numbered, source.shape, advance)[0]:
-            kinds[ready.labels[is_near(sketches(ready), source.history.validation_sketches)]] = _VALIDATED
-            kinds[ready.labels[source.history.was_trained_on(ready)]] = _UNUSABLE
+    readings = [source.preprocessing]
+    if (source.preprocessing.white or 1) > 1:  # the same images may since have been converted to another range
+        readings.append(replace(source.preprocessing, black=0, white=1, fractional=False))
+    for reading in readings:
+        # An image that the source cannot read is not one of its own.
+        with contextlib.suppress(InputError), display.counting("Comparing the images", len(split)) as advance:
+            if ready := reading.prepare(numbered, source.shape, advance)[0]:
+                validated = ready.labels[is_near(sketches(ready), source.history.validation_sketches)]
+                kinds[validated[kinds[validated] == _NEW]] = _VALIDATED
+                kinds[ready.labels[source.history.was_trained_on(ready)]] = _UNUSABLE
     return kinds

@@ -1,6 +1,6 @@
-"""Neighbourhood attention in Triton. Weights are made where they are needed, from each column's two softmax numbers.
+"""Neighbourhood attention in Triton. As in FlashAttention, it uses an online softmax and never stores the weights.
 
-Neighbourhood is mutual, so the backward pass only gathers, and the same inputs give the same bits.
+Neighbourhoods are symmetric, so the backward pass only gathers. It needs no atomics, and is deterministic.
 """
 
 import functools
@@ -14,7 +14,7 @@ from torch import Tensor
 from partwhole._kernels import gpu
 from partwhole.runtime.transfer import sent
 
-_TILE = 1024  # numbers
+_TILE = 1024  # elements per program
 
 
 class Grid(NamedTuple):
@@ -60,26 +60,30 @@ def _store(pointer: tl.tensor, rows: tl.tensor, vectors: tl.tensor, size: tl.con
 
 @triton.jit
 def forward(
-    states: tl.tensor, beta: tl.tensor, grid: Grid, means: tl.tensor, log_totals: tl.tensor, size: tl.constexpr
+    states: tl.tensor, beta: tl.tensor, grid: Grid, means: tl.tensor, logsumexp: tl.tensor, size: tl.constexpr
 ) -> None:
     own, scale = _rows(grid, 0, 0, size), tl.load(beta)
-    mine, mean = _vectors(states, own, size), tl.full((size.cells, size.padded), 0.0, tl.float32)
-    top, total = tl.full((size.cells,), -3e38, tl.float32), tl.full((size.cells,), 0.0, tl.float32)
+    state, mean = _vectors(states, own, size), tl.full((size.cells, size.padded), 0.0, tl.float32)
+    running_max, total = tl.full((size.cells,), -3e38, tl.float32), tl.full((size.cells,), 0.0, tl.float32)
     for k in range(grid.neighbours):
         other = _neighbours(grid, own, k, size)
-        theirs = _vectors(states, other, size)
-        logit = tl.where(other >= 0, scale * tl.sum(mine * theirs, 1), -float("inf"))
-        higher = tl.maximum(top, logit)
-        power, fade = tl.exp(logit - higher), tl.exp(top - higher)
-        top, total, mean = higher, total * fade + power, mean * fade[:, None] + power[:, None] * theirs
+        neighbour = _vectors(states, other, size)
+        logit = tl.where(other >= 0, scale * tl.sum(state * neighbour, 1), -float("inf"))
+        new_max = tl.maximum(running_max, logit)
+        exponential, rescale = tl.exp(logit - new_max), tl.exp(running_max - new_max)
+        running_max, total, mean = (
+            new_max,
+            total * rescale + exponential,
+            mean * rescale[:, None] + exponential[:, None] * neighbour,
+        )
     total = tl.maximum(total, 1.0)  # which changes it only where there is no neighbour
     _store(means, own, mean / total[:, None], size)
-    tl.store(log_totals + own, top + tl.log(total), own >= 0)
+    tl.store(logsumexp + own, running_max + tl.log(total), own >= 0)
 
 
 @triton.jit
-def _weights(log_totals: tl.tensor, rows: tl.tensor, logit: tl.tensor) -> tl.tensor:
-    return tl.exp(logit - tl.load(log_totals + rows, rows >= 0, other=0.0))
+def _weights(logsumexp: tl.tensor, rows: tl.tensor, logit: tl.tensor) -> tl.tensor:
+    return tl.exp(logit - tl.load(logsumexp + rows, rows >= 0, other=0.0))
 
 
 @triton.jit
@@ -87,33 +91,33 @@ def backward(
     states: tl.tensor,
     beta: tl.tensor,
     grid: Grid,
-    log_totals: tl.tensor,
+    logsumexp: tl.tensor,
     means_grad: tl.tensor,
-    pulls: tl.tensor,  # each mean's product with its gradient
+    deltas: tl.tensor,  # each output's dot product with its gradient
     states_grad: tl.tensor,
     beta_grads: tl.tensor,
     size: tl.constexpr,
 ) -> None:
     own, scale = _rows(grid, 0, 0, size), tl.load(beta)
-    mine, my_grad = _vectors(states, own, size), _vectors(means_grad, own, size)
-    my_pull = tl.load(pulls + own, own >= 0, other=0.0)
+    state, grad = _vectors(states, own, size), _vectors(means_grad, own, size)
+    delta = tl.load(deltas + own, own >= 0, other=0.0)
     total, beta_total = tl.full((size.cells, size.padded), 0.0, tl.float32), tl.full((size.cells,), 0.0, tl.float32)
     for k in range(grid.neighbours):
         other = _neighbours(grid, own, k, size)
-        theirs, their_grad = _vectors(states, other, size), _vectors(means_grad, other, size)
-        product = tl.sum(mine * theirs, 1)
+        neighbour, neighbour_grad = _vectors(states, other, size), _vectors(means_grad, other, size)
+        product = tl.sum(state * neighbour, 1)
         logit = tl.where(other >= 0, scale * product, -float("inf"))
-        received = _weights(log_totals, other, logit)
-        outward = _weights(log_totals, own, logit) * (tl.sum(my_grad * theirs, 1) - my_pull)
-        inward = received * (tl.sum(their_grad * mine, 1) - tl.load(pulls + other, other >= 0, other=0.0))
-        total += received[:, None] * their_grad + (scale * (outward + inward))[:, None] * theirs
+        received = _weights(logsumexp, other, logit)
+        outward = _weights(logsumexp, own, logit) * (tl.sum(grad * neighbour, 1) - delta)
+        inward = received * (tl.sum(neighbour_grad * state, 1) - tl.load(deltas + other, other >= 0, other=0.0))
+        total += received[:, None] * neighbour_grad + (scale * (outward + inward))[:, None] * neighbour
         beta_total += outward * product
     _store(states_grad, own, total, size)
     tl.store(beta_grads + own, beta_total, own >= 0)
 
 
 class NeighbourhoodAttention(torch.autograd.Function):
-    """Takes contiguous states (count, dim), and `rows` as in `Grid`. A state that no cell names gives zeros."""
+    """Takes contiguous states (count, dim), and `rows` as in `Grid`. A state outside `rows` gives zeros."""
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, beta: Tensor, rows: Tensor, offsets: tuple[tuple[int, int], ...]) -> Tensor:
@@ -121,20 +125,20 @@ class NeighbourhoodAttention(torch.autograd.Function):
         ctx.sizes = Sizes(states.shape[1], padded, max(_TILE // padded, 1))
         ctx.grid = Grid(rows, _on_device(offsets, states.device), rows.numel(), height, width, len(offsets))
         ctx.programs = (triton.cdiv(rows.numel(), ctx.sizes.cells),)
-        means, log_totals = torch.zeros_like(states), states.new_empty(len(states))
+        means, logsumexp = torch.zeros_like(states), states.new_empty(len(states))
         if len(states):
             with torch.cuda.device_of(states):
-                forward[ctx.programs](states, beta, ctx.grid, means, log_totals, ctx.sizes)
-        ctx.save_for_backward(states, beta, means, log_totals)
+                forward[ctx.programs](states, beta, ctx.grid, means, logsumexp, ctx.sizes)
+        ctx.save_for_backward(states, beta, means, logsumexp)
         return means.clone()  # the caller may change it in place
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (states, beta, means, log_totals), [means_grad] = ctx.saved_tensors, gpu.incoming("attention", grad)
-        grads, pulls = (torch.zeros_like(states), torch.zeros_like(log_totals)), (means * means_grad).sum(1)
+        (states, beta, means, logsumexp), [means_grad] = ctx.saved_tensors, gpu.incoming("attention", grad)
+        grads, deltas = (torch.zeros_like(states), torch.zeros_like(logsumexp)), (means * means_grad).sum(1)
         if len(states):
             with torch.cuda.device_of(states):
-                backward[ctx.programs](states, beta, ctx.grid, log_totals, means_grad, pulls, *grads, ctx.sizes)
+                backward[ctx.programs](states, beta, ctx.grid, logsumexp, means_grad, deltas, *grads, ctx.sizes)
         return grads[0], grads[1].sum(), None, None
 
 

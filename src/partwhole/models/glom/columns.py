@@ -1,8 +1,9 @@
-"""The columns of a batch of images, packed into rows, and the frames in which their vectors are written.
+"""The columns of a batch of images, packed into one tensor, and their rotary position embedding (Su et al. 2021).
 
-A vector is pairs of coordinates. In the *shared* frame each pair is turned by a frequency times its column's
-position, and in the column's *own* frame it is not. Networks work in the own frame, so they see only where things lie
-from the column. Agreement is judged in the shared frame, where it means the same thing in the same place.
+A state vector is read as pairs of coordinates. In the *global* frame each pair is rotated by a frequency times the
+column's position; in the column's *local* frame it is not. The networks work in the local frame, so they see only
+relative positions. Attention and the losses compare vectors in the global frame, where two columns agree only if they
+represent the same object at the same place.
 """
 
 from collections.abc import Sequence
@@ -11,117 +12,130 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole._reference.attention import attention_by_pairs
-from partwhole.models.glom.config import Reach
+from partwhole._reference.attention import dense_attention
+from partwhole.models.glom.config import AttentionWindow
 from partwhole.ops.attention import Neighbourhood, Packing
-from partwhole.ops.precision import widened, without_autocast
+from partwhole.ops.precision import upcast, without_autocast
 from partwhole.runtime.transfer import sent
 
 
 class Columns:
-    """`mask` (batch, rows, columns) says where there is one. `frequencies` is (levels, 2, dim / 2)."""
+    """The active columns of a batch, and the conversions between grid and packed layouts and between frames.
 
-    def __init__(self, mask: Tensor, frequencies: Tensor, reaches: Sequence[Reach]) -> None:
+    Args:
+        mask: bool (batch, rows, columns), true at the active columns. Packed tensors hold only those, as (count, ...).
+        frequencies: the rotary frequencies, (levels, 2, dim / 2).
+        attention_windows: one for each level.
+    """
+
+    def __init__(self, mask: Tensor, frequencies: Tensor, attention_windows: Sequence[AttentionWindow]) -> None:
         self.mask = sent(mask, frequencies.device)
         self.counts = self.mask.sum((1, 2))
-        self.neighbourhoods = [Neighbourhood(self.mask, *reach) for reach in reaches]
+        self.neighbourhoods = [Neighbourhood(self.mask, *window) for window in attention_windows]
         self.prepare(mask, frequencies)
 
     def prepare(self, mask: Tensor, frequencies: Tensor) -> None:
         self.packing = Packing(mask, frequencies.device)
-        self.phases = phases(torch.stack(self.packing.places[1:], 1), frequencies).unbind()
-        self.inverses = [phase.conj().resolve_conj() for phase in self.phases]
+        self.phases = rotary_phases(torch.stack(self.packing.indices[1:], 1), frequencies).unbind()
+        self.inverse_phases = [phase.conj().resolve_conj() for phase in self.phases]
 
-    def packed(self, grid: Tensor) -> Tensor:
-        return self.packing.packed(grid)
+    def pack(self, grid: Tensor) -> Tensor:
+        return self.packing.pack(grid)
 
-    def unpacked(self, values: Tensor) -> Tensor:
-        return self.packing.unpacked(values)
+    def unpack(self, values: Tensor) -> Tensor:
+        return self.packing.unpack(values)
 
-    def shared(self, own: Tensor, level: int) -> Tensor:
-        return turned(own, self.phases[level])
+    def to_global(self, vectors: Tensor, level: int) -> Tensor:
+        return rotate(vectors, self.phases[level])
 
-    def own(self, shared: Tensor, level: int) -> Tensor:
-        return turned(shared, self.inverses[level])
+    def to_local(self, vectors: Tensor, level: int) -> Tensor:
+        return rotate(vectors, self.inverse_phases[level])
 
-    def attended(self, own: Tensor, level: int, beta: Tensor) -> Tensor:
-        return self.own(self.neighbourhoods[level].attend(self.shared(own, level), beta, self.packing), level)
+    def attend(self, local: Tensor, level: int, beta: Tensor) -> Tensor:
+        """Lateral attention, computed in the global frame. It takes and returns packed local vectors."""
+        attended = self.neighbourhoods[level].attend(self.to_global(local, level), beta, self.packing)
+        return self.to_local(attended, level)
 
-    def own_states(self, states: Tensor) -> list[Tensor]:
-        """From a settling's (batch, levels, rows, columns, dim) to each level's packed vectors, in their own frames."""
-        return [self.own(self.packed(grid), level) for level, grid in enumerate(states.unbind(1))]
+    def local_states(self, states: Tensor) -> list[Tensor]:
+        """From global states (batch, levels, rows, columns, dim) to each level's packed local vectors."""
+        return [self.to_local(self.pack(grid), level) for level, grid in enumerate(states.unbind(1))]
 
-    def shared_states(self, states: Sequence[Tensor]) -> Tensor:
-        return torch.stack([self.unpacked(self.shared(own, level)) for level, own in enumerate(states)], 1)
+    def global_states(self, states: Sequence[Tensor]) -> Tensor:
+        """The inverse of `local_states`, with zeros at inactive columns."""
+        return torch.stack([self.unpack(self.to_global(local, level)) for level, local in enumerate(states)], 1)
 
 
 class TracedColumns(Columns):
-    """For tracing: every cell is computed and then masked, in real numbers. Vectors keep their batch axis."""
+    """`Columns` for torch.compile and export, which allow neither data-dependent shapes nor complex numbers.
+
+    Every grid cell is computed and then masked, so "packed" tensors are (batch, cells, ...).
+    """
 
     def prepare(self, mask: Tensor, frequencies: Tensor) -> None:
-        places = torch.cartesian_prod(*(torch.arange(side, device=mask.device) for side in mask.shape[1:]))
-        angles = (places.to(frequencies)[:, :, None] * frequencies[:, None]).sum(2)
+        indices = torch.cartesian_prod(*(torch.arange(side, device=mask.device) for side in mask.shape[1:]))
+        angles = (indices.to(frequencies)[:, :, None] * frequencies[:, None]).sum(2)
         self.cosines, self.sines = angles.cos(), angles.sin()
-        self.are_near = [each.are_near() for each in self.neighbourhoods]
+        self.adjacency = [each.adjacency() for each in self.neighbourhoods]
 
-    def packed(self, grid: Tensor) -> Tensor:
+    def pack(self, grid: Tensor) -> Tensor:
         return grid.flatten(1, 2)
 
-    def unpacked(self, values: Tensor) -> Tensor:
+    def unpack(self, values: Tensor) -> Tensor:
         return values.unflatten(1, self.mask.shape[1:]) * self.mask[..., None]
 
-    def shared(self, own: Tensor, level: int) -> Tensor:
-        return self._turned(own, self.cosines[level], self.sines[level])
+    def to_global(self, vectors: Tensor, level: int) -> Tensor:
+        return self._rotate(vectors, self.cosines[level], self.sines[level])
 
-    def own(self, shared: Tensor, level: int) -> Tensor:
-        return self._turned(shared, self.cosines[level], -self.sines[level])
+    def to_local(self, vectors: Tensor, level: int) -> Tensor:
+        return self._rotate(vectors, self.cosines[level], -self.sines[level])
 
-    def attended(self, own: Tensor, level: int, beta: Tensor) -> Tensor:
-        shared = self.shared(own, level)
-        with without_autocast(own.device):
-            return self.own(attention_by_pairs(shared, beta, self.are_near[level], self.mask.flatten(1)), level)
+    def attend(self, local: Tensor, level: int, beta: Tensor) -> Tensor:
+        vectors = self.to_global(local, level)
+        with without_autocast(local.device):
+            return self.to_local(dense_attention(vectors, beta, self.adjacency[level], self.mask.flatten(1)), level)
 
     @staticmethod
-    def _turned(vectors: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    def _rotate(vectors: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
         x, y = vectors.unflatten(-1, (-1, 2)).unbind(-1)
         return torch.stack([x * cosines - y * sines, x * sines + y * cosines], -1).flatten(-2)
 
 
-def phases(positions: Tensor, frequencies: Tensor) -> Tensor:
-    """The turns, as complex numbers (levels, count, dim / 2), at positions (count, 2)."""
-    wide = widened("frequencies", frequencies)
-    with without_autocast(wide.device):
-        angles = positions.to(wide) @ wide
+def rotary_phases(positions: Tensor, frequencies: Tensor) -> Tensor:
+    """The rotations at positions (count, 2), as unit complex numbers (levels, count, dim / 2)."""
+    frequencies = upcast("frequencies", frequencies)
+    with without_autocast(frequencies.device):
+        angles = positions.to(frequencies) @ frequencies
     return torch.complex(angles.cos(), angles.sin())
 
 
-def turned(vectors: Tensor, phase: Tensor) -> Tensor:
-    pairs = widened("vectors", vectors).contiguous().unflatten(-1, (-1, 2))
+def rotate(vectors: Tensor, phase: Tensor) -> Tensor:
+    """Rotate each pair of coordinates of vectors (..., dim) by its complex `phase` (..., dim / 2)."""
+    pairs = upcast("vectors", vectors).contiguous().unflatten(-1, (-1, 2))
     return torch.view_as_real(torch.view_as_complex(pairs) * phase).flatten(-2).to(vectors.dtype)
 
 
-def unit(vectors: Tensor) -> Tensor:
+def normalize(vectors: Tensor) -> Tensor:
     return vectors * (vectors.square().sum(-1, keepdim=True) + 1e-8).rsqrt()
 
 
-def as_patches(images: Tensor, patch: int) -> Tensor:
-    """(batch, channels × patch², rows, columns), with zeros past the edges."""
+def patchify(images: Tensor, patch: int) -> Tensor:
+    """Non-overlapping patches, (batch, channels × patch², rows, columns). The last ones are padded with zeros."""
     padded = functional.pad(images, (0, -images.shape[3] % patch, 0, -images.shape[2] % patch))
     return padded.unfold(2, patch, patch).unfold(3, patch, patch).permute(0, 1, 4, 5, 2, 3).flatten(1, 3)
 
 
-def anywhere_in_patch(marked: Tensor, patch: int) -> Tensor:
-    """From a mask of pixels (batch, height, width) to one of columns."""
-    return as_patches(marked[:, None], patch).any(1)
+def patch_mask(marked: Tensor, patch: int) -> Tensor:
+    """From a pixel mask (batch, height, width) to a column mask, true where any pixel of the patch is."""
+    return patchify(marked[:, None], patch).any(1)
 
 
 def as_pixels(grid: Tensor, patch: int, size: Sequence[int]) -> Tensor:
-    """Each column's value (..., rows, columns) over its pixels."""
+    """Upsample a value per column (..., rows, columns) to a value per pixel of an image of `size`."""
     return grid.repeat_interleave(patch, -2).repeat_interleave(patch, -1)[..., : size[0], : size[1]]
 
 
-def surroundings(patches: Tensor, columns: Columns, sight: int) -> Tensor:
-    """For each column, the patches within `sight` of it, in a row."""
-    side = 2 * sight + 1
-    windows = functional.pad(patches, [sight] * 4).unfold(2, side, 1).unfold(3, side, 1)
-    return columns.packed(windows.permute(0, 2, 3, 1, 4, 5)).flatten(-3)
+def receptive_fields(patches: Tensor, columns: Columns, radius: int) -> Tensor:
+    """For each active column, the patches within `radius` of it, flattened into one vector."""
+    side = 2 * radius + 1
+    windows = functional.pad(patches, [radius] * 4).unfold(2, side, 1).unfold(3, side, 1)
+    return columns.pack(windows.permute(0, 2, 3, 1, 4, 5)).flatten(-3)

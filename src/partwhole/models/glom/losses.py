@@ -1,4 +1,4 @@
-"""GLOM's losses on packed columns (count, dim). None needs a label."""
+"""GLOM's self-supervised losses. Vectors are packed columns (count, dim), of unit length."""
 
 from collections.abc import Sequence
 
@@ -6,64 +6,73 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.models.glom.columns import unit
+from partwhole.models.glom.columns import normalize
 from partwhole.ops.attention import Packing
 
-_SHARPNESS = 10.0  # log-odds for each unit of cosine
+_LOGIT_SCALE = 10.0  # the inverse temperature that turns a cosine similarity into a logit
 
 
 def consensus(predictions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-    """Hinton's: each network's prediction is pulled towards the state that all four sources settled on."""
-    return torch.stack([_mean(1 - (unit(guess) * state.detach()).sum(1)) for guess, state in predictions]).mean()
+    """Hinton 2021: the cosine distance of each bottom-up or top-down prediction from the (detached) updated state."""
+    distances = [_mean(1 - (normalize(prediction) * state.detach()).sum(1)) for prediction, state in predictions]
+    return torch.stack(distances).mean()
 
 
 class ColumnPairs:
-    """The pairs of columns within each image whose `ids` are known (not 0), and which of them are alike.
+    """All pairs of columns within each image: positive if their ids are equal, and negative if they differ.
 
-    `counts`, each image's number of columns, is on the CPU.
+    Args:
+        ids: (count,), one for each packed column. Columns with id 0 are unlabelled, and in no pair.
+        counts: (batch,), each image's number of columns, on the CPU.
     """
 
     def __init__(self, ids: Tensor, counts: Tensor) -> None:
-        self.slots = Packing(torch.arange(int(counts.max()), device="cpu") < counts[:, None], ids.device)
-        ids = self.slots.unpacked(ids)
-        is_known, is_alike = (ids[:, :, None] != 0) & (ids[:, None] != 0), ids[:, :, None] == ids[:, None]
-        self.alike, self.unlike = (is_known & is_alike).float(), (is_known & ~is_alike).float()
+        self.by_image = Packing(torch.arange(int(counts.max()), device="cpu") < counts[:, None], ids.device)
+        ids = self.by_image.unpack(ids)  # (batch, max count), padded with zeros
+        is_labelled, is_equal = (ids[:, :, None] != 0) & (ids[:, None] != 0), ids[:, :, None] == ids[:, None]
+        self.positive, self.negative = (is_labelled & is_equal).float(), (is_labelled & ~is_equal).float()
 
-    def grouping(self, shared: Tensor, threshold: float, chance: float, tightening: float) -> Tensor:
-        """Ours: two columns are alike if they are one island, and otherwise with the probability `chance`."""
-        vectors = self.slots.unpacked(shared)
-        cosines = (vectors @ vectors.mT).to(shared.dtype)
-        one_island = (_SHARPNESS * (cosines - threshold)).sigmoid()
-        likelihood = (one_island * (1 - chance) + (chance + 1e-6)).log() * self.alike
-        likelihood = likelihood.addcmul((1 + 1e-6 - one_island).log(), self.unlike)
-        # The sigmoid goes flat well short of full agreement, so pairs that are surely one island get a further pull.
-        likelihood = likelihood.addcmul(one_island.detach() ** 8 * self.alike, cosines - 1, value=tightening)
-        return -likelihood.sum() / self.alike.sum().clamp_min(1)
+    def grouping(self, vectors: Tensor, threshold: float, same_source_prior: float, positive_weight: float) -> Tensor:
+        """The negative log-likelihood of the pairs' labels, given `vectors` in the global frame. Not in the paper.
 
-
-def one_scene(shared: Tensor, packing: Packing) -> Tensor:
-    """Each column must pick its own image's mean vector from those of the batch."""
-    owners = packing.places[0]
-    means = unit(shared.new_zeros(packing.shape[0], shared.shape[1]).index_add(0, owners, shared))
-    return _mean(functional.cross_entropy(_SHARPNESS * shared @ means.T, owners, reduction="none"))
-
-
-def contrast(shared: Tensor) -> Tensor:
-    """Negative pairs, as Hinton suggests: columns half a batch apart should not agree."""
-    return _mean((shared * shared.roll(len(shared) // 2, 0)).sum(1).square())
+        Two columns are in the same island with probability p = sigmoid(scale × (cosine − threshold)). If they are, the
+        pair is positive. If not, it is still positive with probability `same_source_prior`, since one source image may
+        hold several wholes. So P(positive) = p + (1 − p) × prior, and P(negative) is proportional to 1 − p.
+        """
+        padded = self.by_image.unpack(vectors)
+        cosines = (padded @ padded.mT).to(vectors.dtype)
+        same_island = (_LOGIT_SCALE * (cosines - threshold)).sigmoid()
+        log_likelihood = (same_island * (1 - same_source_prior) + (same_source_prior + 1e-6)).log() * self.positive
+        log_likelihood = log_likelihood.addcmul((1 + 1e-6 - same_island).log(), self.negative)
+        # The sigmoid saturates well below a cosine of 1, so confident positives (p⁸ near 1) get a linear term as well.
+        confident = same_island.detach() ** 8 * self.positive
+        log_likelihood = log_likelihood.addcmul(confident, cosines - 1, value=positive_weight)
+        return -log_likelihood.sum() / self.positive.sum().clamp_min(1)
 
 
-def variance(own: Tensor) -> Tensor:
-    """As in VICReg (Bardes et al. 2022): each coordinate should vary over the columns as a random unit vector's do."""
-    spread = (own - _mean(own)).square() * own.shape[1]
-    return (1 - (_mean(spread) + 1e-4).sqrt()).relu().mean()
+def instance_discrimination(vectors: Tensor, packing: Packing) -> Tensor:
+    """InfoNCE for the scene level: each column must pick its own image's mean vector among those of the batch."""
+    image_index = packing.indices[0]
+    means = normalize(vectors.new_zeros(packing.shape[0], vectors.shape[1]).index_add(0, image_index, vectors))
+    return _mean(functional.cross_entropy(_LOGIT_SCALE * vectors @ means.T, image_index, reduction="none"))
+
+
+def contrast(vectors: Tensor) -> Tensor:
+    """Negative pairs, as Hinton suggests: the squared cosine of columns half a batch apart, in the global frame."""
+    return _mean((vectors * vectors.roll(len(vectors) // 2, 0)).sum(1).square())
+
+
+def variance(local: Tensor) -> Tensor:
+    """VICReg's variance term (Bardes et al. 2022): each coordinate should vary as that of a random unit vector does."""
+    squared_deviations = (local - _mean(local)).square() * local.shape[1]
+    return (1 - (_mean(squared_deviations) + 1e-4).sqrt()).relu().mean()
 
 
 def reconstruction(logits: Tensor, pixels: Tensor) -> Tensor:
-    """Hinton's: the hidden pixels, as the lowest level draws them."""
+    """Hinton 2021: binary cross-entropy between the hidden pixels and the lowest level's prediction of them."""
     return _mean(functional.binary_cross_entropy_with_logits(logits, pixels, reduction="none")).mean()
 
 
 def _mean(values: Tensor) -> Tensor:
-    """Over the columns, of which there may be none."""
+    """The mean over columns, or zero if there are none."""
     return values.sum(0) / max(len(values), 1)

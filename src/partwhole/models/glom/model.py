@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +11,13 @@ from torch.nn import functional
 
 from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
+from partwhole.data.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.models.abilities import Settling
 from partwhole.models.base import Model, ModelConfig
-from partwhole.models.glom.columns import Columns, TracedColumns, anywhere_in_patch, as_pixels
-from partwhole.models.glom.config import MAX_STEPS, GlomConfig, suited_fields
-from partwhole.models.glom.doubts import doubt
+from partwhole.models.glom.collapse import diagnose
+from partwhole.models.glom.columns import Columns, TracedColumns, as_pixels, patch_mask
+from partwhole.models.glom.config import MAX_STEPS, GlomConfig, default_fields
 from partwhole.models.glom.network import Network
 from partwhole.models.glom.objective import loss_terms
 from partwhole.models.recipes import Recipe
@@ -24,14 +25,14 @@ from partwhole.ops.backends import is_traced
 from partwhole.parsing import ParseTree
 from partwhole.parsing.islands import island_tree
 
-_BATCH, _TRAINING_STEPS, _MOST_EPOCHS = 16, 4000, 300
-_PROBE_CELLS = 3
+_BATCH_SIZE, _TRAINING_STEPS, _MAX_EPOCHS = 16, 4000, 300
+_PROBE_CELLS = 3  # per side of the grid over which `describe` pools
 
 
 class Glom(Model):
     name = "glom"
     config_class = GlomConfig
-    takes_any_size = True  # every column has the same networks
+    takes_any_size = True  # all columns share their weights
     mixes_on_cpu = True
 
     def __init__(self, config: GlomConfig) -> None:
@@ -40,12 +41,12 @@ class Glom(Model):
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-        return suited_fields(base, profile)
+        return default_fields(base, profile)
 
     def recipe(self, profile: Profile) -> Recipe:
         return Recipe(
-            epochs=min(max(round(_TRAINING_STEPS / math.ceil(profile.images / _BATCH)), 1), _MOST_EPOCHS),
-            batch_size=_BATCH,
+            epochs=min(max(round(_TRAINING_STEPS / math.ceil(profile.images / _BATCH_SIZE)), 1), _MAX_EPOCHS),
+            batch_size=_BATCH_SIZE,
             learning_rate=6e-3,
             muon_rate=0.02,
             schedule="triangular",
@@ -55,9 +56,25 @@ class Glom(Model):
     def hidden_weights(self) -> list[Tensor]:
         return [layer.weight for layer in self.modules() if isinstance(layer, nn.Linear) and layer.out_features > 8]
 
-    def forward(self, images: Tensor) -> Settling:
-        return self.settle(images)
+    def forward(self, images: Tensor, *, return_attention: bool = False) -> Settling | tuple[Settling, list[Tensor]]:
+        return self.settle(images, return_attention=True) if return_attention else self.settle(images)
 
+    @overload
+    def settle(
+        self,
+        images: Tensor,
+        *,
+        steps: int | None = ...,
+        tolerance: float = ...,
+        hidden: Tensor | None = ...,
+        start: Tensor | None = ...,
+        history: bool = ...,
+        return_attention: Literal[False] = ...,
+    ) -> Settling: ...
+    @overload
+    def settle(
+        self, images: Tensor, *, return_attention: Literal[True], **options: Any
+    ) -> tuple[Settling, list[Tensor]]: ...
     def settle(
         self,
         images: Tensor,
@@ -67,41 +84,56 @@ class Glom(Model):
         hidden: Tensor | None = None,
         start: Tensor | None = None,
         history: bool = False,
-    ) -> Settling:
-        """Let the columns of images (batch, channels, height, width), of any size, come to agree.
+        return_attention: bool = False,
+    ) -> Settling | tuple[Settling, list[Tensor]]:
+        """Run the update steps on images (batch, channels, height, width) of any size.
 
         Args:
-            steps: the most to take; by default the config's.
+            steps: the maximum number of steps; by default the config's.
             tolerance: stop once no image's vectors move by more than this in a step, on average.
-            hidden: bool (batch, height, width): pixels that the model is not shown.
-            start: the `states` of an earlier settling, such as the last frame's.
+            hidden: bool (batch, height, width): pixels to mask out. The model sees where the mask is.
+            start: initial `states` from an earlier call, such as those of a video's previous frame.
             history: keep every step's states.
+            return_attention: also return each level's attention weights in the last step, laid out as by
+                `ops.neighbourhood_attention`. With `history`, every step's are stacked on a new first axis.
         """
         steps = self.config.steps if steps is None else steps
         if steps not in range(1, MAX_STEPS + 1):
             raise InputError(f"The number of steps is {steps}; give a whole number from 1 to {MAX_STEPS:,}.")
-        columns, seen = self._look(images, hidden)
+        columns, encoded = self._encode(images, hidden)
         expected = (images.shape[0], self.config.levels, *columns.mask.shape[1:], self.config.dim)
         if start is not None and start.shape != expected:
             raise ValueError(f"Expected states of shape {expected}, but received {tuple(start.shape)}.")
-        states = None if start is None else columns.own_states(start)
-        kept: list[Tensor] = []
+        states = None if start is None else columns.local_states(start)
+        step_states: list[Tensor] = []
+        step_inputs: list[list[Tensor] | None] = []
         changes: list[Tensor] = []
         for _ in range(steps):
-            before, states = states, self.network(columns, seen, states).states
-            moves = (torch.stack(states) - (torch.stack(before) if before else 0)).detach().norm(dim=-1, keepdim=True)
-            changes.append(columns.unpacked(moves.mean(0)).sum((1, 2, 3)) / columns.counts.clamp_min(1))
-            kept += [columns.shared_states(states)] if history else []
+            previous, states = states, self.network(columns, encoded, states).states
+            distances = (
+                (torch.stack(states) - (torch.stack(previous) if previous else 0)).detach().norm(dim=-1, keepdim=True)
+            )
+            changes.append(columns.unpack(distances.mean(0)).sum((1, 2, 3)) / columns.counts.clamp_min(1))
+            if history:
+                step_states.append(columns.global_states(states))
+            if history and return_attention:
+                step_inputs.append(previous)
             if tolerance and (changes[-1] < tolerance).all():
                 break
         assert states is not None
-        record = torch.stack(kept) if history else None
-        return Settling(columns.shared_states(states), columns.mask, torch.stack(changes), record)
+        stacked = torch.stack(step_states) if history else None
+        settling = Settling(columns.global_states(states), columns.mask, torch.stack(changes), stacked)
+        if not return_attention:
+            return settling
+        if not history:
+            return settling, self.network.attention_weights(columns, previous)
+        by_step = [self.network.attention_weights(columns, inputs) for inputs in step_inputs]
+        return settling, [torch.stack(weights) for weights in zip(*by_step, strict=True)]
 
     def watch(
         self, frames: Iterable[Tensor], *, steps: int | None = None, tolerance: float = 0.0
     ) -> Iterator[Settling]:
-        """Settle on each of a video's frames (batch, channels, height, width), from where the last one ended."""
+        """Settle on each of a video's frames (batch, channels, height, width), starting from the previous states."""
         start = None
         for frame in frames:
             settling = self.settle(frame, steps=steps, tolerance=tolerance, start=start)
@@ -109,49 +141,53 @@ class Glom(Model):
             yield settling
 
     def fill(self, images: Tensor, hidden: Tensor, *, steps: int | None = None) -> Tensor:
-        """The images with their `hidden` pixels (batch, height, width) as the lowest level draws them."""
-        settling = self.settle(images, steps=steps, hidden=hidden)
+        """Inpaint the `hidden` pixels (batch, height, width) by decoding the lowest level's settled states."""
+        decoded = self.decode_pixels(self.settle(images, steps=steps, hidden=hidden))
+        return decoded[..., : images.shape[2], : images.shape[3]].where(hidden[:, None], images)
+
+    def decode_pixels(self, settling: Settling) -> Tensor:
+        """The pixels that the lowest level predicts, (batch, channels, rows × patch, columns × patch)."""
         columns = self.network.columns(settling.mask)
-        parts = columns.own_states(settling.states)[0]
-        drawn = columns.unpacked(self.network.predict(self.network.draw, parts).sigmoid()).permute(0, 3, 1, 2)
-        drawn = functional.pixel_shuffle(drawn, self.config.patch)[..., : images.shape[2], : images.shape[3]]
-        return drawn.where(hidden[:, None], images)
+        parts = columns.local_states(settling.states)[0]
+        patches = columns.unpack(self.network.predict(self.network.draw, parts).sigmoid()).permute(0, 3, 1, 2)
+        return functional.pixel_shuffle(patches, self.config.patch)
 
     def describe(self, settling: Settling) -> Tensor:
         """Features (batch, count) for a probe: each level's mean vector in each cell of a coarse grid."""
         columns = self.network.columns(settling.mask)
-        own = torch.cat(columns.own_states(settling.states), 1)
-        return functional.adaptive_avg_pool2d(columns.unpacked(own).permute(0, 3, 1, 2), _PROBE_CELLS).flatten(1)
+        local = torch.cat(columns.local_states(settling.states), 1)
+        return average_pool(columns.unpack(local).permute(0, 3, 1, 2), _PROBE_CELLS).flatten(1)
 
     def parse(
         self, image: Tensor, *, steps: int | None = None, tolerance: float = 0.0, threshold: float | None = None
     ) -> ParseTree:
-        """The islands of each level of one image (channels, height, width), and which lies in which."""
+        """The tree of one image's (channels, height, width) islands: the regions of a level whose vectors agree."""
         if image.ndim != 3:
             raise ValueError(f"Expected one image (channels, height, width), but received {tuple(image.shape)}.")
+        self.check_values(image)
         with torch.no_grad():
             settling = self.settle(image[None], steps=steps, tolerance=tolerance)
         return self.read_out(image[None], settling, threshold=threshold)[0]
 
     @torch.no_grad()
     def read_out(self, images: Tensor, settling: Settling, *, threshold: float | None = None) -> list[ParseTree]:
-        """Each image's tree. Columns are one island if their mean cosine is over `threshold`."""
+        """Cluster settled states into a tree per image. Clusters merge while their mean cosine exceeds `threshold`."""
         config, trees = self.config, []
         threshold = config.threshold if threshold is None else threshold
         for image, states, mask in zip(images, settling.states, settling.mask, strict=True):
-            places = mask.flatten().cumsum(0).view_as(mask).where(mask, 0) - 1
-            places = as_pixels(places, config.patch, image.shape[1:]).cpu()
-            tree = island_tree(states[:, mask].float().cpu(), places, config.level_names, threshold)
-            warning = doubt(self.network, self.settle, image, states, mask) or tree.warning
+            column_index = mask.flatten().cumsum(0).view_as(mask).where(mask, 0) - 1
+            column_index = as_pixels(column_index, config.patch, image.shape[1:]).cpu()
+            tree = island_tree(states[:, mask].float().cpu(), column_index, config.level_names, threshold)
+            warning = diagnose(self.network, self.settle, image, states, mask) or tree.warning
             trees.append(dataclasses.replace(tree, warning=warning, image=image.detach().cpu()))
         return trees
 
     def loss(self, images: Tensor, targets: Tensor | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
-        """Named scalars whose sum is to be minimised. They take no `targets`, and draw from PyTorch's generator."""
+        """Named scalars whose sum is to be minimised. They ignore `targets`, and use PyTorch's global RNG."""
         self.check_images(images)
         return loss_terms(self.network, images, progress)
 
-    def _look(self, images: Tensor, hidden: Tensor | None) -> tuple[Columns, Tensor]:
+    def _encode(self, images: Tensor, hidden: Tensor | None) -> tuple[Columns, Tensor]:
         self.check_images(images)
         size = (images.shape[0], *images.shape[2:])
         hidden = images.new_zeros(size, dtype=torch.bool) if hidden is None else hidden
@@ -159,6 +195,8 @@ class Glom(Model):
             raise ValueError(
                 f"Expected hidden as bool of shape {size}, but received {hidden.dtype} {tuple(hidden.shape)}."
             )
-        hidden = anywhere_in_patch(hidden, self.config.patch)
-        columns = self.network.columns(self.network.mask(images) | hidden, TracedColumns if is_traced() else Columns)
-        return columns, self.network.see(images, hidden, columns)
+        hidden = patch_mask(hidden, self.config.patch)
+        columns = self.network.columns(
+            self.network.foreground_mask(images) | hidden, TracedColumns if is_traced() else Columns
+        )
+        return columns, self.network.encode_pixels(images, hidden, columns)

@@ -1,93 +1,112 @@
-"""One training pass of GLOM: mix two images, hide a window, settle, and take the losses."""
+"""One training pass of GLOM: mix pairs of images, hide a window, run the update steps, and compute the losses."""
 
 import torch
 from torch import Tensor
 
-from partwhole.models.glom import lessons, losses
-from partwhole.models.glom.columns import Columns, as_patches
+from partwhole.models.glom import losses, mixing
+from partwhole.models.glom.columns import Columns, patchify
 from partwhole.models.glom.config import GlomConfig
 from partwhole.models.glom.network import Network
 from partwhole.ops.attention import Packing
 from partwhole.runtime.transfer import beside, sent
 
-_JUDGED_STEPS = 2  # the last ones, on which the losses fall
-_LEAD_SHARE, _LONGEST_LEAD = 0.3, 12  # of the batches that first settle without gradients, and for how many steps
-_MOVED_SHARE = 0.15
+_LOSS_STEPS = 2  # the reconstruction and grouping losses apply to this many final steps
+_BURN_IN_PROBABILITY, _SHIFTED_BURN_IN_PROBABILITY, _MAX_BURN_IN_STEPS = 0.3, 0.15, 12  # see `_burn_in`
 
 
 def loss_terms(network: Network, images: Tensor, progress: float) -> dict[str, Tensor]:
+    """The weighted loss terms by name, without those of weight zero. `progress` runs from 0 to 1 during training."""
     config, device = network.config, network.log_weights.device
     if not len(images):
         return {"consensus": 0 * network.log_weights.sum()}
-    plain = images.detach().float().cpu()
-    mixture = (
-        lessons.pasted(plain) if config.ground is None else lessons.overlaid(plain, config.ground, config.tolerance)
-    )
-    shown = mixture.images if config.grouping_weight else plain
-    hidden = lessons.hidden_windows(mask := network.mask(shown))
-    columns = network.columns(mask := lessons.thinned(mask, hidden, config.sampled))
-    seen = network.see(shown := beside(shown, network.log_weights), sent(hidden, device), columns)
 
-    # Some batches start late, so that a settled state learns to stay so. More start from a state that has moved,
-    # as a video's last frame has, so that a stale one learns to give way.
-    states, luck, ramp = None, float(torch.rand(())), min(2 * progress, 1)
-    if luck < ramp * (_LEAD_SHARE + _MOVED_SHARE * bool(config.motion)):
-        with torch.no_grad():
-            for _ in range(int(torch.randint(_LONGEST_LEAD, ())) + 1):
-                states = network(columns, seen, states).states
-        if states and luck >= ramp * _LEAD_SHARE:
-            move = torch.randint(-config.motion, config.motion + 1, (2,)).tolist()
-            states = [columns.packed(columns.unpacked(own).roll(move, (1, 2))) for own in states]
-    updates = []
+    # The inputs are built on the CPU, where SciPy finds connected components and masks cost no GPU synchronisation.
+    originals = images.detach().float().cpu()
+    if config.ground is None:
+        mixture = mixing.paste_blobs(originals)
+    else:
+        mixture = mixing.overlay(originals, config.ground, config.tolerance)
+    inputs = mixture.images if config.grouping_weight else originals
+    foreground = network.foreground_mask(inputs)
+    hidden = mixing.random_hidden_windows(foreground)
+    active = mixing.subsample_columns(foreground, hidden, config.sampled)
+    columns, inputs = network.columns(active), beside(inputs, network.log_weights)
+    encoded = network.encode_pixels(inputs, sent(hidden, device), columns)
+
+    states, updates = _burn_in(network, columns, encoded, progress), []
     for _ in range(config.traced_steps):
-        updates.append(network(columns, seen, states))
+        updates.append(network(columns, encoded, states))
         states = updates[-1].states
     assert states is not None
-    judged = [update.states for update in updates[-_JUDGED_STEPS:]]
+    last_steps = [update.states for update in updates[-_LOSS_STEPS:]]
 
     def grouping() -> Tensor:
-        ids = [mixture.pieces if name == "parts" else mixture.sources for name in config.level_names]
-        # Early on every cosine is low, and forgiving that would leave no gradient.
-        return _grouping(config, judged, columns, ids, mask, ~hidden, config.chance * min(4 * progress, 1))
+        # Parts learn to group connected components, and higher levels the source images.
+        ids = [mixture.components if name == "parts" else mixture.sources for name in config.level_names]
+        # The prior warms up from zero: at first all cosines are low, and it would explain every positive pair away.
+        same_source_prior = config.chance * min(4 * progress, 1)
+        return _grouping(config, last_steps, columns, ids, active, ~hidden, same_source_prior)
 
     def reconstruction() -> Tensor:
-        unseen = Packing(hidden[mask], device)
-        pixels = unseen.packed(columns.packed(as_patches(shown, config.patch).permute(0, 2, 3, 1)))
-        logits = [network.predict(network.draw, unseen.packed(levels[0])) for levels in judged]
+        hidden_columns = Packing(hidden[active], device)
+        pixels = hidden_columns.pack(columns.pack(patchify(inputs, config.patch).permute(0, 2, 3, 1)))
+        logits = [network.predict(network.draw, hidden_columns.pack(levels[0])) for levels in last_steps]
         return losses.reconstruction(torch.cat(logits), pixels.repeat(len(logits), 1))
 
-    terms = {
+    terms = {  # functions, so that a term of weight zero is never computed
         "reconstruction": reconstruction,
         "consensus": lambda: losses.consensus(updates[-1].predictions),
         "grouping": grouping,
-        "contrast": lambda: sum(losses.contrast(columns.shared(own, k)) for k, own in enumerate(states)),
+        "contrast": lambda: sum(losses.contrast(columns.to_global(local, level)) for level, local in enumerate(states)),
         "variance": lambda: sum(map(losses.variance, states)),
     }
     weights = {name: getattr(config, f"{name}_weight") for name in terms}
     return {name: weight * terms[name]() for name, weight in weights.items() if weight}
 
 
+@torch.no_grad()
+def _burn_in(network: Network, columns: Columns, encoded: Tensor, progress: float) -> list[Tensor] | None:
+    """The states from which backpropagation starts: usually None, and sometimes those after a few extra steps.
+
+    The extra steps teach a converged state to stay converged. Some such states are also shifted, like those left by a
+    video's previous frame, which teaches a stale state to follow the image. Both ramp up over half of training.
+    """
+    max_shift = network.config.motion
+    states, draw, ramp = None, float(torch.rand(())), min(2 * progress, 1)
+    if draw < ramp * (_BURN_IN_PROBABILITY + _SHIFTED_BURN_IN_PROBABILITY * bool(max_shift)):
+        for _ in range(int(torch.randint(_MAX_BURN_IN_STEPS, ())) + 1):
+            states = network(columns, encoded, states).states
+        if states and draw >= ramp * _BURN_IN_PROBABILITY:
+            shift = torch.randint(-max_shift, max_shift + 1, (2,)).tolist()
+            states = [columns.pack(columns.unpack(local).roll(shift, (1, 2))) for local in states]
+    return states
+
+
 def _grouping(
     config: GlomConfig,
-    judged: list[list[Tensor]],
+    last_steps: list[list[Tensor]],
     columns: Columns,
     ids: list[Tensor],
-    mask: Tensor,
-    is_shown: Tensor,
-    chance: float,
+    active: Tensor,
+    is_visible: Tensor,
+    same_source_prior: float,
 ) -> Tensor:
-    """The `ids` and both masks are on the CPU."""
+    """The grouping loss, summed over levels and averaged over `last_steps`.
+
+    `ids` has each level's labels per pixel. They and the column masks `active` and `is_visible` are on the CPU.
+    """
     terms = []
     for level, name in enumerate(config.level_names):
-        vectors = [columns.shared(states[level], level) for states in judged]
+        by_step = [columns.to_global(states[level], level) for states in last_steps]
         if name == "scene":
-            terms.append(losses.one_scene(vectors[-1], columns.packing))
+            terms.append(losses.instance_discrimination(by_step[-1], columns.packing))
             continue
-        # A patch goes with whichever of its pixels has the highest id, if any is known.
-        patches = as_patches(ids[level][:, None], config.patch)
-        known = patches.gather(1, patches.abs().argmax(1, keepdim=True))[:, 0] * is_shown
-        pairs = losses.ColumnPairs(sent(known[mask], columns.mask.device), mask.sum((1, 2)))
+        # A column takes the id of largest magnitude in its patch, so it is labelled if any of its pixels is.
+        patches = patchify(ids[level][:, None], config.patch)
+        column_ids = patches.gather(1, patches.abs().argmax(1, keepdim=True))[:, 0] * is_visible
+        pairs = losses.ColumnPairs(sent(column_ids[active], columns.mask.device), active.sum((1, 2)))
         terms += [
-            pairs.grouping(shared, config.threshold, chance, config.tightening) / len(vectors) for shared in vectors
+            pairs.grouping(vectors, config.threshold, same_source_prior, config.tightening) / len(by_step)
+            for vectors in by_step
         ]
     return torch.stack(terms).sum()

@@ -1,4 +1,4 @@
-"""The experiments that GLOM's design lacks."""
+"""Experiments on GLOM, for which the paper reports none."""
 
 from partwhole.studies.glom.accounting import accounting
 from partwhole.studies.glom.causes import causes

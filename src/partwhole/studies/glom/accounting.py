@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from partwhole.models.glom.columns import Columns, unit
+from partwhole.models.glom.columns import Columns, normalize
 from partwhole.models.glom.network import Network
-from partwhole.studies.glom import subjects
+from partwhole.studies.glom import fixtures
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
@@ -16,11 +16,11 @@ _BATCH = 16
 
 
 def accounting(lab: Lab) -> dict[str, Table]:
-    model = subjects.glyph_model(lab)[0].cpu()
-    inked = subjects.glyphs(lab).images[:, 0] > 0
-    inked = inked[torch.arange(_BATCH) % len(inked)]
+    model = fixtures.glyph_model(lab)[0].cpu()
+    foreground = fixtures.glyphs(lab).images[:, 0] > 0
+    foreground = foreground[torch.arange(_BATCH) % len(foreground)]
     table = {}
-    for name, mask in (("Glyphs", inked), ("No ground", torch.ones_like(inked[:2]))):
+    for name, mask in (("Glyphs", foreground), ("No ground", torch.ones_like(foreground[:2]))):
         for title, tiled in ((name, mask), (f"{name} × 10", mask.repeat(1, 2, 5))):
             with torch.no_grad():
                 columns = model.network.columns(tiled)
@@ -33,7 +33,7 @@ def _costs(lab: Lab, network: Network, columns: Columns, level: int) -> dict[str
     """The cost does not depend on the states, so they are random. The lowest level is charged for reading pixels."""
     images, count, config = len(columns.mask), int(columns.counts.sum()), network.config
     window = torch.randn(count, (config.image_shape[0] + 1) * (2 * config.sight + 1) ** 2)
-    states = [unit(torch.randn(count, config.dim)).requires_grad_() for _ in range(config.levels)]
+    states = [normalize(torch.randn(count, config.dim)).requires_grad_() for _ in range(config.levels)]
 
     def step() -> object:
         from_below = network.predict(network.upward[level - 1], states[level - 1]) if level else network.read(window)
@@ -45,7 +45,7 @@ def _costs(lab: Lab, network: Network, columns: Columns, level: int) -> dict[str
         "columns": count / images,
         "state, kB": states[level].nbytes / images / 1000,
         "attention edges": _edges(columns, level) / images,
-        "kept for gradients, kB": _kept_bytes(step, network) / images / 1000,
+        "kept for gradients, kB": _saved_bytes(step, network) / images / 1000,
         "latency, ms": latency / images,
         "processor, ms": processor / images,
     }
@@ -53,26 +53,27 @@ def _costs(lab: Lab, network: Network, columns: Columns, level: int) -> dict[str
 
 def _edges(columns: Columns, level: int) -> int:
     offsets, (_, height, width) = columns.neighbourhoods[level].offsets, columns.mask.shape
-    reach = max(max(map(abs, offset)) for offset in offsets)
-    padded = torch.nn.functional.pad(columns.mask, [reach] * 4)
-    shifted = (padded[:, reach + y : reach + y + height, reach + x : reach + x + width] for y, x in offsets)
+    radius = max(max(map(abs, offset)) for offset in offsets)
+    padded = torch.nn.functional.pad(columns.mask, [radius] * 4)
+    shifted = (padded[:, radius + y : radius + y + height, radius + x : radius + x + width] for y, x in offsets)
     return sum(int((columns.mask & neighbours).sum()) for neighbours in shifted)
 
 
-def _kept_bytes(step: Callable[[], object], network: Network) -> int:
-    kept: dict[int, Tensor] = {}
+def _saved_bytes(step: Callable[[], object], network: Network) -> int:
+    """The size of the activations that autograd saves for the backward pass."""
+    saved: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> Tensor:
-        return kept.setdefault(tensor.untyped_storage().data_ptr(), tensor)
+        return saved.setdefault(tensor.untyped_storage().data_ptr(), tensor)
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         step()
     weights = {weight.untyped_storage().data_ptr() for weight in network.parameters()}
-    return sum(tensor.untyped_storage().nbytes() for address, tensor in kept.items() if address not in weights)
+    return sum(tensor.untyped_storage().nbytes() for address, tensor in saved.items() if address not in weights)
 
 
 def _milliseconds(step: Callable[[], object], rounds: int) -> tuple[float, float]:
-    """By the clock, and of processor time over all threads."""
+    """The mean wall-clock time, and the mean CPU time over all threads."""
     step()
     clock, processor = time.perf_counter(), time.process_time()
     for _ in range(rounds):

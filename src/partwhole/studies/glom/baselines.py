@@ -18,7 +18,7 @@ def mean_rand_index(labels: Sequence[Tensor] | Tensor, truths: Tensor) -> float:
 
 
 def components(scenes: Scenes, truths: Tensor) -> list[Tensor]:
-    """Connected ink, at the threshold and connectivity that score best. Fainter pixels join the nearest."""
+    """Connected components, at the threshold and connectivity that score best. Fainter pixels join the nearest."""
 
     def labelled(core: np.ndarray, connectivity: int) -> Tensor:
         nearest = ndimage.distance_transform_edt(~core, return_distances=False, return_indices=True)
@@ -34,7 +34,7 @@ def components(scenes: Scenes, truths: Tensor) -> list[Tensor]:
 
 
 def k_means(truths: Tensor) -> list[Tensor]:
-    """Of the inked pixels' positions, told how many groups there are."""
+    """k-means on the foreground pixels' positions, given the true number of groups."""
 
     def labelled(truth: Tensor) -> Tensor:
         groups = KMeans(len(truth[truth > 0].unique()), n_init=4, random_state=0).fit_predict(truth.nonzero().numpy())

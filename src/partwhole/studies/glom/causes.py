@@ -1,55 +1,68 @@
-"""Does a whole's vector command its parts? It is moved or replaced, and the top-down network is asked."""
+"""Does a whole's vector cause its parts? An intervention: hide a box, clamp the whole level there, and settle.
+
+The box covers the whole both before and after an edit, and its contents are masked out. So the input is the same for the
+edit and for its controls, and only the clamped vector can tell the model which parts lie where.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from partwhole import pictures
 from partwhole.data import Scenes
 from partwhole.data.glyphs import KINDS, PARTS, Placed, Vocabulary
+from partwhole.data.scene_sets import bounding_boxes
 from partwhole.models.glom import Glom
-from partwhole.models.glom.columns import phases, turned, unit
-from partwhole.studies.glom import subjects
+from partwhole.models.glom.columns import rotary_phases, rotate
+from partwhole.studies.glom import fixtures
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
-_SHOWN, _STEPS = 6, 4
+_PICTURE_IMAGES = 6
+
+
+class _Outcome(NamedTuple):
+    """What the part level holds after an intervention. Both are (batch, height, width)."""
+
+    parts: Tensor  # the id of the true part whose vector each column agrees with, or 0 for none
+    is_ink: Tensor  # where the pixel decoder predicts foreground
 
 
 @torch.no_grad()
 def causes(lab: Lab) -> dict[str, Table]:
-    """The model settles on the scene before the edit. The scene after it only says what the parts should become."""
-    model, vocabulary, table = subjects.glyph_model(lab)[0], Vocabulary.random(), Table()
-    size = model.config.image_shape[1]
+    """The clamped vector comes from scenes before the edit. The scenes after it serve only as the ground truth."""
+    model, vocabulary, table = fixtures.glyph_model(lab)[0], Vocabulary.random(), Table()
+    size, steps = model.config.image_shape[1], model.config.steps
     for edit in ("moved", "replaced"):
         before, after = (vocabulary.draw(scenes, size) for scenes in _edited(lab, vocabulary, size, edit == "moved"))
-        count, frequencies = before.kinds.shape[1], model.network.frequencies[1]
-        kept = subjects.island_vectors(model(subjects.floats(lab, before)).states[:, 1], before.wholes, count)
-        source, origins = kept[:, 0], before.places[:, 0]
-        if edit == "replaced":  # by a whole of the new kind, which settled alone in the middle
+        original = _whole_vectors(lab, model, before)
+        vectors, origins = original, before.places[:, 0]
+        if edit == "replaced":  # by the vector of a whole of the new kind, seen alone at the centre
             alone = vocabulary.draw([[(kind, size // 2, size // 2)] for kind in after.kinds[:, 0].tolist()], size)
-            source = subjects.island_vectors(model(subjects.floats(lab, alone)).states[:, 1], alone.wholes, 1)[:, 0]
-            origins = alone.places[:, 0]
-        changed = torch.cat(
-            [turned(source, phases(after.places[:, 0] - origins, frequencies))[:, None], kept[:, 1:]], 1
-        )
+            vectors, origins = _whole_vectors(lab, model, alone), alone.places[:, 0]
+        # In a rotary embedding, translating a whole rotates its vector.
+        edited = rotate(vectors, rotary_phases(after.places[:, 0] - origins, model.network.frequencies[1]))
 
-        rows = {"as it should be": list(after.parts.long() - 1)}
-        for name, vectors in ((f"One whole {edit}", changed), (f"Control: not {edit}", kept)):
-            cosines, nearest = _predicted_parts(lab, model, vectors, after)
-            is_right, table[name] = (nearest == after.parts) & (cosines > model.config.threshold), {}
-            for whose, pixels in (("its parts", after.wholes == 1), ("other parts", after.wholes > 1)):
-                table[name][f"{whose}: cosine"] = float(cosines[pixels].mean())
-                table[name][f"{whose}: right"] = float(is_right[pixels].float().mean())
-            rows["control" if vectors is kept else "predicted"] = list((nearest - 1).where(is_right, -1))
-        lab.keep(f"{edit}.png", pictures.island_sheet(subjects.floats(lab, before)[:_SHOWN], rows))
-    return {"Top-down predictions after one whole's island is changed": table}
+        images, box = fixtures.float_images(lab, before), bounding_boxes((before.wholes == 1) | (after.wholes == 1))
+        part_states = model(fixtures.float_images(lab, after)).states[:, 0]
+        true_parts = fixtures.island_vectors(part_states, after.parts, PARTS * after.kinds.shape[1])
+        outcomes = {
+            f"One whole {edit}": _intervene(model, images, box, edited, true_parts, steps),
+            f"Control: not {edit}": _intervene(model, images, box, original, true_parts, steps),
+            f"Control: {edit}, no settling": _intervene(model, images, box, edited, true_parts, steps=0),
+        }
+        table |= {name: _scores(outcome, after, box) for name, outcome in outcomes.items()}
+        rows = {"ground truth": after.parts.long()} | {name: outcome.parts for name, outcome in outcomes.items()}
+        sheet = pictures.island_sheet(images[:_PICTURE_IMAGES], {name: list(ids - 1) for name, ids in rows.items()})
+        lab.keep(f"{edit}.png", sheet)
+    return {"Parts in a hidden box, with one whole's vector clamped": table}
 
 
 def _edited(lab: Lab, vocabulary: Vocabulary, size: int, moved: bool) -> tuple[list[list[Placed]], list[list[Placed]]]:
     """Scenes, and the same with their first whole two to four pixels away, or of another kind."""
-    scenes, random = subjects.glyphs(lab), np.random.default_rng(lab.seed)
+    scenes, random = fixtures.glyphs(lab), np.random.default_rng(lab.seed)
     before, after = [], []
     for scene in torch.cat([scenes.kinds[..., None], scenes.places.long()], 2).tolist():
         (kind, row, column), *others = scene = [tuple(whole) for whole in scene]
@@ -63,25 +76,34 @@ def _edited(lab: Lab, vocabulary: Vocabulary, size: int, moved: bool) -> tuple[l
     return before, after
 
 
-def _predicted_parts(lab: Lab, model: Glom, vectors: Tensor, scenes: Scenes) -> tuple[Tensor, Tensor]:
-    """For each pixel, the top-down prediction's cosine with its true part's vector, and the id of the nearest part.
+def _whole_vectors(lab: Lab, model: Glom, scenes: Scenes) -> Tensor:
+    """The settled vector of each scene's first whole, (batch, dim)."""
+    return fixtures.island_vectors(model(fixtures.float_images(lab, scenes)).states[:, 1], scenes.wholes, 1)[:, 0]
 
-    `vectors` (batch, wholes, dim) are laid on the wholes' columns. The first whole's pixels are hidden and its vector
-    is held, while all else settles and may be disturbed by it.
+
+def _intervene(model: Glom, images: Tensor, box: Tensor, vectors: Tensor, true_parts: Tensor, steps: int) -> _Outcome:
+    """Hide `box`, and take `steps` updates with every whole-level column in it clamped to `vectors` (batch, dim).
+
+    `true_parts` (batch, parts, dim) names the resulting part vectors. The model never sees it.
     """
-    images, network = subjects.floats(lab, scenes), model.network
-    settling, is_held = model(images), (scenes.wholes == 1).to(lab.device)
-    columns, (scene, row, column) = network.columns(settling.mask), settling.mask.cpu().nonzero().T
-    states = torch.zeros_like(settling.states)
-    states[scene, 1, row, column] = vectors[scene, scenes.wholes[scene, row, column].long() - 1]
-    held = states[:, 1][is_held]
-    for _ in range(_STEPS):
-        states = model.settle(images, steps=1, hidden=is_held, start=states).states
-        states[:, 1][is_held] = held
-    wholes = columns.own(states[:, 1][settling.mask], 1)
-    guesses = columns.shared(unit(network.predict(network.downward[0], wholes)), 0)
-    parts = subjects.island_vectors(settling.states[:, 0], scenes.parts, PARTS * vectors.shape[1])
-    agreements = torch.zeros(*scenes.parts.shape, parts.shape[1])
-    agreements[scene, row, column] = (parts[scene] @ guesses[..., None])[..., 0].cpu()
-    with_own = functional.pad(agreements, (1, 0)).gather(3, scenes.parts.long()[..., None])[..., 0]
-    return with_own, agreements.argmax(3) + 1
+    box = box.to(images.device)
+    settling = model.settle(images, steps=1, hidden=box)  # the initial, bottom-up states
+    for _ in range(steps):
+        settling.states[:, 1] = vectors[:, None, None].where(box[..., None], settling.states[:, 1])
+        settling = model.settle(images, steps=1, hidden=box, start=settling.states)
+    cosines, nearest = torch.einsum("byxd,bpd->byxp", settling.states[:, 0], true_parts).max(3)
+    is_ink = model.decode_pixels(settling)[:, 0] > 0.5
+    return _Outcome((nearest + 1).where(cosines > model.config.threshold, 0).cpu(), is_ink.cpu())
+
+
+def _scores(outcome: _Outcome, truth: Scenes, box: Tensor) -> dict[str, float]:
+    """Per-pixel scores. Other wholes' pixels inside the box are left out, since nothing reveals them."""
+    is_own, is_background = truth.wholes == 1, box & (truth.wholes == 0)
+    is_right = outcome.parts == truth.parts
+    return {
+        "its parts: right": float(is_right[is_own].float().mean()),
+        "background: right": float(is_right[is_background].float().mean()),
+        "other parts: right": float(is_right[~box & (truth.wholes > 1)].float().mean()),
+        "decoded ink: recall": float(outcome.is_ink[is_own].float().mean()),
+        "decoded ink: IoU": float(outcome.is_ink[is_own].sum() / (is_own | outcome.is_ink & is_background).sum()),
+    }

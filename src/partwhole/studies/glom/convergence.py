@@ -1,4 +1,4 @@
-"""Does the state settle, how soon, and how does an ambiguous part make up its mind?"""
+"""Does the state settle, how soon, and how is an ambiguous part resolved?"""
 
 import statistics
 import time
@@ -11,7 +11,7 @@ from torch.nn import functional
 from partwhole import pictures
 from partwhole.data.glyphs import PARTS, Vocabulary
 from partwhole.models.glom import Glom
-from partwhole.studies.glom import baselines, subjects
+from partwhole.studies.glom import baselines, fixtures
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
@@ -21,22 +21,22 @@ _TOLERANCES = (0.0, 0.01, 0.05, 0.2)
 
 @torch.no_grad()
 def convergence(lab: Lab) -> dict[str, Table]:
-    model, scenes = subjects.glyph_model(lab)[0], subjects.glyphs(lab, 100)
-    images = subjects.floats(lab, scenes)
+    model, scenes = fixtures.glyph_model(lab)[0], fixtures.glyphs(lab, 100)
+    images = fixtures.float_images(lab, scenes)
     settlings = [model.settle(image[None], steps=_STEPS[-1], history=True) for image in images]
     paths = torch.cat([each.history[:, 0][:, :, each.mask[0]] for each in settlings if each.history is not None], 2)
     moves, changes = paths.diff(dim=0), torch.cat([each.changes for each in settlings], 1).mean(1)
-    # Moves that reverse have a cosine of -1. The long moves count most, since the short ones are rounding.
-    turns = functional.cosine_similarity(moves[1:].flatten(1), moves[:-1].flatten(1), eps=1e-12)
+    # A cosine of -1 between successive updates means oscillation. Large updates dominate it; small ones are rounding.
+    step_cosines = functional.cosine_similarity(moves[1:].flatten(1), moves[:-1].flatten(1), eps=1e-12)
     by_step = {
         f"Step {step}": {
-            **subjects.rand_indices(model, scenes, step),
+            **fixtures.rand_indices(model, scenes, step),
             "change": float(changes[step - 1]),
-            **({"cosine with the move before": float(turns[step - 3])} if step >= 3 else {}),
+            **({"cosine with the move before": float(step_cosines[step - 3])} if step >= 3 else {}),
         }
         for step in _STEPS
     }
-    stopping = {f"Tolerance {each:g}": _stopped(model, images, scenes.wholes, each) for each in _TOLERANCES}
+    stopping = {f"Tolerance {each:g}": _early_stopping(model, images, scenes.wholes, each) for each in _TOLERANCES}
     return {
         "Settling": by_step,
         f"Stopping early, within {model.config.steps} steps": stopping,
@@ -44,7 +44,7 @@ def convergence(lab: Lab) -> dict[str, Table]:
     }
 
 
-def _stopped(model: Glom, images: Tensor, truths: Tensor, tolerance: float) -> dict[str, float]:
+def _early_stopping(model: Glom, images: Tensor, truths: Tensor, tolerance: float) -> dict[str, float]:
     start = time.perf_counter()
     settlings = [model.settle(image[None], tolerance=tolerance) for image in images]
     seconds = time.perf_counter() - start
@@ -66,12 +66,12 @@ def _ambiguity(lab: Lab, model: Glom) -> Table:
     centres = [size // 2 - vocabulary.pixels[kind, part, 0] for kind, part in uses]
     scenes = vocabulary.draw([[(kind, y, x)] for (kind, _), (y, x) in zip(uses, centres, strict=True)], size)
     glyph = (scenes.parts[0] == uses[0][1] + 1).to(lab.device)
-    images = torch.cat([glyph[None, None].float(), subjects.floats(lab, scenes)])
+    images = torch.cat([glyph[None, None].float(), fixtures.float_images(lab, scenes)])
     history = model.settle(images, history=True).history
     assert history is not None
-    # What the other two parts make of each whole without the glyph, so that it is never compared with itself.
+    # Each whole's vector comes from its other two parts, so that the glyph is never compared with itself.
     rest = model(images[1:] * ~glyph).states[:, 1]
-    hypotheses = subjects.island_vectors(rest, scenes.wholes * ~glyph.cpu(), 1)[:, 0]
+    hypotheses = fixtures.island_vectors(rest, scenes.wholes * ~glyph.cpu(), 1)[:, 0]
     cosines = (functional.normalize(history[:, :, 1][:, :, glyph].mean(2), dim=2) @ hypotheses.T).cpu()
 
     names = [f"whole {letter}" for letter in "ABC"[:PARTS]]

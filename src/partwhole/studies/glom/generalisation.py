@@ -14,7 +14,7 @@ from partwhole.data.scene_sets import with_hidden_part
 from partwhole.models.glom import Glom
 from partwhole.parsing import ParseTree
 from partwhole.parsing.scores import Matches, matches
-from partwhole.studies.glom import baselines, subjects
+from partwhole.studies.glom import baselines, fixtures
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
@@ -23,16 +23,14 @@ _FRAMES = 8
 
 @torch.no_grad()
 def generalisation(lab: Lab) -> dict[str, Table]:
-    model, posed, scenes = subjects.glyph_model(lab)[0], subjects.figure_model(lab), subjects.glyphs(lab)
+    model, figure_model, scenes = fixtures.glyph_model(lab)[0], fixtures.figure_model(lab), fixtures.glyphs(lab)
     is_kept = scenes.parts != 1
     glyphs = {
-        **{f"{count} wholes": subjects.glyphs(lab, wholes=count) for count in (2, 4, 6, 8)},
-        "16 wholes in 48×48": subjects.glyphs(lab, 100, wholes=16, size=48),
-        "4 wholes of one kind": subjects.glyphs(lab, alike=True),
-        "New wholes of the same glyphs": subjects.glyphs(lab, vocabulary=Vocabulary.random(arrangement=1)),
-        "Turned a quarter": subjects.glyphs(
-            lab, vocabulary=Vocabulary(Vocabulary.random().pixels[..., ::-1] * [1, -1])
-        ),
+        **{f"{count} wholes": fixtures.glyphs(lab, wholes=count) for count in (2, 4, 6, 8)},
+        "16 wholes in 48×48": fixtures.glyphs(lab, 100, wholes=16, size=48),
+        "4 wholes of one kind": fixtures.glyphs(lab, alike=True),
+        "New wholes of the same glyphs": fixtures.glyphs(lab, vocabulary=Vocabulary.random(arrangement=1)),
+        "Turned a quarter": fixtures.glyphs(lab, vocabulary=Vocabulary(Vocabulary.random().pixels[..., ::-1] * [1, -1])),
         "One part erased": dataclasses.replace(
             scenes,
             images=scenes.images * is_kept[:, None],
@@ -40,17 +38,17 @@ def generalisation(lab: Lab) -> dict[str, Table]:
             wholes=scenes.wholes * is_kept,
         ),
     }
-    table = {name: subjects.rand_indices(model, each) for name, each in glyphs.items()}
+    table = {name: fixtures.rand_indices(model, each) for name, each in glyphs.items()}
     table["One part behind a window"] = _behind_a_window(lab, model, scenes)
     figures = {
-        **{f"{count} figures": subjects.figures(lab, 100, wholes=count) for count in (2, 3, 4)},
-        "2 figures, turned by 45° to 90°": subjects.figures(lab, 100, wholes=2, rotations=(45, 90)),
-        "2 figures, turned by 90° to 180°": subjects.figures(lab, 100, wholes=2, rotations=(90, 180)),
+        **{f"{count} figures": fixtures.figures(lab, 100, wholes=count) for count in (2, 3, 4)},
+        "2 figures, turned by 45° to 90°": fixtures.figures(lab, 100, wholes=2, rotations=(45, 90)),
+        "2 figures, turned by 90° to 180°": fixtures.figures(lab, 100, wholes=2, rotations=(90, 180)),
     }
     return {
         "Glyphs, after training on two wholes in 24×24": table,
         "Figures, after training on one or two, turned by up to 45°": {
-            name: subjects.rand_indices(posed, each) for name, each in figures.items()
+            name: fixtures.rand_indices(figure_model, each) for name, each in figures.items()
         },
         "Video of four wholes, each moving a pixel a frame": _video(lab, model, scenes),
     }
@@ -58,7 +56,7 @@ def generalisation(lab: Lab) -> dict[str, Table]:
 
 def _behind_a_window(lab: Lab, model: Glom, scenes: Scenes) -> dict[str, float]:
     """The hidden pixels are scored too."""
-    images, hidden = subjects.floats(lab, scenes), with_hidden_part(scenes).masks["hidden"][:].to(lab.device)
+    images, hidden = fixtures.float_images(lab, scenes), with_hidden_part(scenes).masks["hidden"][:].to(lab.device)
     trees = model.read_out(images, model.settle(images, hidden=hidden))
     return {
         f"ARI of {name}": baselines.mean_rand_index([tree.levels[level].labels for tree in trees], truths)
@@ -79,7 +77,7 @@ def _video(lab: Lab, model: Glom, scenes: Scenes) -> Table:
                 others = scene[:number] + scene[number + 1 :]
                 scene[number] = next((new for new in moves if vocabulary.fits(new, others, size)), scene[number])
 
-    images, table = [subjects.floats(lab, frame) for frame in frames], {}
+    images, table = [fixtures.float_images(lab, frame) for frame in frames], {}
     for steps in (1, 2, 4, 8):
         ways = {
             "carried over": model.watch(images, steps=steps),
@@ -100,15 +98,18 @@ def _video(lab: Lab, model: Glom, scenes: Scenes) -> Table:
             table[f"{steps} a frame, {way}"] = {
                 "ARI of wholes": statistics.fmean(scores[1:]),
                 "identity kept": statistics.fmean(
-                    kept for before, after in pairs for kept in _followed(*before, *after)
+                    kept for before, after in pairs for kept in _is_tracked(*before, *after)
                 ),
             }
     return table
 
 
-def _followed(before: ParseTree, were: Matches, after: ParseTree, are: Matches) -> Iterator[bool]:
+def _is_tracked(before: ParseTree, matches_before: Matches, after: ParseTree, matches_after: Matches) -> Iterator[bool]:
     """For each true whole: whether it has a node in both frames, and the first's vector is nearest to the second's."""
     candidates = [node for node in after.nodes if node.level == 1]
     vectors = torch.stack([node.pose for node in candidates])
-    for whole, node in were.items():
-        yield node is not None and candidates[int((vectors @ before.nodes[node].pose).argmax())].id == are[whole]
+    for whole, node in matches_before.items():
+        yield (
+            node is not None
+            and candidates[int((vectors @ before.nodes[node].pose).argmax())].id == matches_after[whole]
+        )

@@ -1,4 +1,4 @@
-"""Models that each differ in one way, trained on as many scenes as each other."""
+"""Ablations: models that each differ in one setting, trained on the same scenes."""
 
 from typing import Any
 
@@ -7,11 +7,11 @@ import torch
 from partwhole import pictures
 from partwhole.data.scene_sets import with_hidden_part, with_masks
 from partwhole.evaluation.islands import island_report
-from partwhole.studies.glom import subjects
+from partwhole.studies.glom import fixtures
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
-_SCENES, _SHOWN = 8_000, 6
+_SCENES, _PICTURE_IMAGES = 8_000, 6
 _PAPER = {"grouping_weight": 0}
 
 
@@ -25,7 +25,7 @@ def collapse(lab: Lab) -> dict[str, Table]:
         "Grouping, with consensus weight 1": {"consensus_weight": 1},
         "Grouping: the default": {},
     }
-    return {"Against collapse": _compared(lab, "collapse", variants)}
+    return {"Against collapse": _compare(lab, "collapse", variants)}
 
 
 def ablation(lab: Lab) -> dict[str, Table]:
@@ -39,24 +39,24 @@ def ablation(lab: Lab) -> dict[str, Table]:
         "No consensus loss": {"consensus_weight": 0},
         "Only the paper's losses": _PAPER,
     }
-    return {"Ablation": _compared(lab, "ablation", variants)}
+    return {"Ablation": _compare(lab, "ablation", variants)}
 
 
-def _compared(lab: Lab, name: str, variants: dict[str, dict[str, Any]]) -> Table:
-    scenes, to_fill = subjects.glyphs(lab), with_hidden_part(subjects.glyphs(lab, wholes=2))
-    images, table, rows = subjects.floats(lab, scenes), {}, {}
+def _compare(lab: Lab, name: str, variants: dict[str, dict[str, Any]]) -> Table:
+    scenes, to_fill = fixtures.glyphs(lab), with_hidden_part(fixtures.glyphs(lab, wholes=2))
+    images, table, rows = fixtures.float_images(lab, scenes), {}, {}
     for title, fields in variants.items():
-        model = subjects.glyph_model(lab, _SCENES, **fields)[0]
+        model = fixtures.glyph_model(lab, _SCENES, **fields)[0]
         report = island_report(model, with_masks(scenes))
         with torch.no_grad():
             states, mask, *_ = model(images[:32])
-            mean = model.network.columns(mask).own(states[:, 1][mask], 1).mean(0)
+            mean = model.network.columns(mask).to_local(states[:, 1][mask], 1).mean(0)
         table[title] = {
             **{f"ARI of {level}": value for level, value in report["ari"].items()},
             "cosine within a whole": report["cosine"]["wholes"],
             "of any two, in their own frames": float(mean @ mean),
             "exact fills": island_report(model, to_fill)["fill_exact"],
         }
-        rows[title] = [model.parse(image).levels[1].labels for image in images[:_SHOWN]]
-    lab.keep(f"wholes-of-{name}.png", pictures.island_sheet(images[:_SHOWN], rows))
+        rows[title] = [model.parse(image).levels[1].labels for image in images[:_PICTURE_IMAGES]]
+    lab.keep(f"wholes-of-{name}.png", pictures.island_sheet(images[:_PICTURE_IMAGES], rows))
     return table

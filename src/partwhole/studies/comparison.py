@@ -14,7 +14,7 @@ from partwhole.evaluation.batches import batches
 from partwhole.models.classifier import Classifier
 from partwhole.studies.runner import Lab
 
-Options = dict[str, Any]  # of `train`
+Options = dict[str, Any]  # keyword arguments of `train`
 
 CAPSULES, UNIFORM, CNN = "Capsules", "Capsules, uniform couplings", "CNN"
 DIGITS = tuple("0123456789")
@@ -28,11 +28,11 @@ def baseline(model: str = "cnn", **fields: Any) -> Options:
     return {"model": model, "model_options": fields}
 
 
-CONTENDERS = {CAPSULES: capsules(), UNIFORM: capsules(routing="uniform"), CNN: baseline()}
+COMPARED_MODELS = {CAPSULES: capsules(), UNIFORM: capsules(routing="uniform"), CNN: baseline()}
 
 
 def classifier(lab: Lab, name: str, data: Callable[[], object], **options: Any) -> tuple[Classifier, dict[str, float]]:
-    """A trained model, and the columns that say what it cost."""
+    """A trained model, and table columns for its parameter count and the training images it saw."""
     model, last = lab.trained(name, data, **options)
     assert isinstance(model, Classifier)
     weights = sum(weight.numel() for key, weight in model.learner.named_parameters() if not key.startswith("decoder"))
@@ -40,7 +40,7 @@ def classifier(lab: Lab, name: str, data: Callable[[], object], **options: Any) 
 
 
 def digit_model(lab: Lab, options: Options) -> tuple[Classifier, dict[str, float]]:
-    """After one pass over MNIST."""
+    """`classifier`, trained for one epoch on MNIST."""
 
     def data() -> DataSet:
         return training_set(sample(every := digits.mnist("train"), lab.scaled(len(every), 40)), DIGITS)
@@ -48,7 +48,7 @@ def digit_model(lab: Lab, options: Options) -> tuple[Classifier, dict[str, float
     return classifier(lab, "mnist", data, epochs=1, validation=0, **options)
 
 
-def scored_digits(lab: Lab, count: int = 10_000) -> Split:
+def mnist_test_sample(lab: Lab, count: int = 10_000) -> Split:
     return sample(digits.mnist("test"), lab.scaled(count, 40))
 
 
@@ -56,30 +56,30 @@ def training_set(train: Split, classes: tuple[str, ...], validation: Split | Non
     return DataSet("", classes, train=train, validation=validation)
 
 
-def users_splits(lab: Lab, own: str) -> tuple[DataSet, Split]:
-    """The user's data or else the study's `own`, and the split to score it on: its test split, or else a third."""
-    found = open_data(lab.data or own)
+def train_and_test(lab: Lab, default: str) -> tuple[DataSet, Split]:
+    """The user's data, or else the `default` set, and its test split. Without one, a third is held out."""
+    found = open_data(lab.data or default)
     rest, scored = (found.train, found.test) if found.test or not found.train else hold_out(found.train, 1 / 3, seed=0)
     if not rest or not scored or not rest.has_labels or rest.is_multi_label:
         raise InputError(f"{found.source} needs images to train on, with one label each; give other data.")
     return training_set(rest, found.classes), scored
 
 
-def ready(model: Classifier, split: Split) -> Split:
-    """As the model takes it."""
+def preprocess(model: Classifier, split: Split) -> Split:
+    """The split, preprocessed for the model."""
     readable, errors = model.preprocessing.prepare(split, model.config.image_shape)
     if errors or readable is None:
         raise errors[0]
     return readable
 
 
-def scores_of(model: Classifier, split: Split) -> Tensor:
-    return torch.cat([model.classify(images).cpu() for images, _ in batches(model, ready(model, split))])
+def predict_scores(model: Classifier, split: Split) -> Tensor:
+    return torch.cat([model.classify(images).cpu() for images, _ in batches(model, preprocess(model, split))])
 
 
 def accuracy(model: Classifier, split: Split) -> float:
     """In percent."""
-    return percent(scores_of(model, split).argmax(1) == split.labels)
+    return percent(predict_scores(model, split).argmax(1) == split.labels)
 
 
 def percent(are_right: Tensor) -> float:
@@ -87,5 +87,5 @@ def percent(are_right: Tensor) -> float:
 
 
 def auroc(higher: Tensor, lower: Tensor) -> float:
-    """The chance that one of the first values is above one of the second."""
+    """The probability that a value of `higher` exceeds a value of `lower`."""
     return float(roc_auc_score([1] * len(higher) + [0] * len(lower), torch.cat([higher, lower]).cpu()))

@@ -12,8 +12,8 @@ from partwhole.models.glom import Glom
 from partwhole.storage import load
 from partwhole.studies.runner import Lab
 
-TRAINING_SCENES, SCORED_SCENES = 32_000, 300
-_TRAINING_SEED, _SCORED_SEED = 1000, 2000
+TRAINING_SCENES, TEST_SCENES = 32_000, 300
+_TRAINING_SEED, _TEST_SEED = 1000, 2000
 
 
 def training_glyphs(lab: Lab, count: int = TRAINING_SCENES) -> Tensor:
@@ -21,7 +21,7 @@ def training_glyphs(lab: Lab, count: int = TRAINING_SCENES) -> Tensor:
 
 
 def glyph_model(lab: Lab, scenes: int = TRAINING_SCENES, **fields: Any) -> tuple[Glom, float]:
-    """After one pass over scenes of two wholes, and how many seconds that took."""
+    """A model trained for one epoch on scenes of two wholes, and its training time in seconds."""
     options = {"model": "glom", "epochs": 1, "validation": 0, "model_options": fields}
     model, last = lab.trained(f"glyphs-{scenes}", lambda: training_glyphs(lab, scenes), **options)
     assert isinstance(model, Glom)
@@ -29,21 +29,21 @@ def glyph_model(lab: Lab, scenes: int = TRAINING_SCENES, **fields: Any) -> tuple
 
 
 def figure_model(lab: Lab) -> Glom:
-    """The shipped one, since its training would be longer than all the rest."""
+    """The shipped weights, since training them would take longer than the rest of the study."""
     model = load("glom-figures", device=lab.device)
     assert isinstance(model, Glom)
     return model
 
 
-def glyphs(lab: Lab, count: int = SCORED_SCENES, **options: Any) -> Scenes:
-    return make_glyph_scenes(lab.scaled(count), seed=_SCORED_SEED + lab.seed, **options)
+def glyphs(lab: Lab, count: int = TEST_SCENES, **options: Any) -> Scenes:
+    return make_glyph_scenes(lab.scaled(count), seed=_TEST_SEED + lab.seed, **options)
 
 
-def figures(lab: Lab, count: int = SCORED_SCENES, **options: Any) -> Scenes:
-    return make_figure_scenes(lab.scaled(count), seed=_SCORED_SEED + lab.seed, **options)
+def figures(lab: Lab, count: int = TEST_SCENES, **options: Any) -> Scenes:
+    return make_figure_scenes(lab.scaled(count), seed=_TEST_SEED + lab.seed, **options)
 
 
-def floats(lab: Lab, scenes: Scenes) -> Tensor:
+def float_images(lab: Lab, scenes: Scenes) -> Tensor:
     return scenes.images.to(lab.device) / 255
 
 

@@ -1,0 +1,72 @@
+"""Where a backbone comes from: a folder, or a model on the Hugging Face Hub."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from partwhole.errors import InputError, needs_extra
+
+
+class Location(NamedTuple):
+    name: str  # a folder's path, or a repository's name
+    revision: str | None = None
+    is_folder: bool = False
+
+    @classmethod
+    def of(cls, source: str | Path) -> "Location":
+        """From a folder, `NAME` or `NAME@REVISION`. A folder that exists comes first, so its name may hold an @."""
+        folder = Path(source).expanduser()
+        if folder.is_dir():
+            return cls(str(folder), is_folder=True)
+        if folder.is_absolute() or str(source).startswith("."):
+            raise FileNotFoundError("there is no such folder")
+        name, at, revision = str(source).partition("@")
+        if at and not revision:
+            raise ValueError("no branch, tag or commit follows the @")
+        return cls(name, revision or None)
+
+    def commit(self) -> str | None:
+        """The commit that the revision stood for when the model was last fetched. A folder has none."""
+        config = None if self.is_folder else self._cached("config.json")
+        return Path(config).parent.name if isinstance(config, str) else None  # snapshots/COMMIT/config.json
+
+    def lacks(self, file: str) -> bool:
+        """Whether the file is known not to exist. One that merely could not be downloaded is not lacking."""
+        if self.is_folder:
+            return not Path(self.name, file).exists()
+        cached = self._cached(file)
+        return cached is not None and not isinstance(cached, str)  # the cache's marker for a 404
+
+    def _cached(self, file: str) -> object:
+        import huggingface_hub
+
+        return huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.revision)
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+@contextlib.contextmanager
+def loading(source: str | Path) -> Iterator[Any]:
+    """Gives the transformers module with its output silenced, and turns its errors into an `InputError`."""
+    with needs_extra("backbones", "A backbone"):
+        import transformers
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()  # it would list the classifier's weights as unused
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    except InputError:
+        raise
+    except Exception as error:  # transformers and the Hub's client raise many types
+        raise InputError(
+            f"The backbone {source} cannot be loaded ({first_line(error)}); give a Hugging Face vision model's "
+            "name, or a folder with its config.json and model.safetensors."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

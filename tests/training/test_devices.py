@@ -1,0 +1,59 @@
+"""Accelerators are simulated."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from partwhole import InputError
+from partwhole.runtime.devices import choose_device
+from partwhole.runtime.randomness import seeded
+from partwhole.runtime.team import Team
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def fit(kind, count=1):
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: torch.device(kind))
+        monkeypatch.setattr(torch.accelerator, "device_count", lambda: count)
+        monkeypatch.setattr(torch.accelerator, "set_device_index", lambda device: None)
+        monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+        monkeypatch.delenv("LOCAL_RANK", raising=False)
+
+    return fit
+
+
+@pytest.mark.parametrize(("kind", "auto"), [("cuda", "cuda:0"), ("mps", "cpu"), ("xpu", "cpu")])
+def test_auto_takes_only_cuda_and_any_accelerator_can_be_named(machine, kind, auto):
+    machine(kind)
+    assert [str(choose_device(name)) for name in ("auto", "gpu", kind)] == [auto, f"{kind}:0", f"{kind}:0"]
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_each_process_gets_a_device_or_all_refuse_alike(machine, rank):
+    machine("mps")
+    assert Team(rank, 2).device("auto").type == "cpu"
+    with pytest.raises(InputError, match="cannot train together on mps"):
+        Team(rank, 2).device("mps")
+    machine("cuda")
+    with pytest.raises(InputError, match="2 processes need a cuda device each, and this machine has 1"):
+        Team(rank, 2).device("auto")
+    machine("cuda", 2)
+    assert Team(rank, 2).device("auto") == torch.device("cuda", rank)
+
+
+@pytest.mark.parametrize("device", ["mps", "cuda", "cuda:1", "xpu:1"])
+def test_a_devices_generator_is_seeded_and_then_restored(monkeypatch, device):
+    generator, device = torch.Generator().manual_seed(1), torch.device(device)
+    module = SimpleNamespace(init=lambda: None, current_device=lambda: 1, default_generators=(None, generator))
+    monkeypatch.setattr(torch, "get_device_module", lambda device: module)
+    for name, method in {
+        "get_rng_state": "get_state",
+        "set_rng_state": "set_state",
+        "manual_seed": "manual_seed",
+    }.items():
+        monkeypatch.setattr(torch.mps, name, getattr(generator, method))
+    before = generator.get_state(), torch.get_rng_state()
+    with seeded(7, device):
+        assert generator.initial_seed() == torch.initial_seed() == 7
+    assert all(map(torch.equal, (generator.get_state(), torch.get_rng_state()), before))
