@@ -10,8 +10,8 @@ import partwhole
 from partwhole import pictures
 from partwhole.data import DataSet
 from partwhole.data.dataset import unlabelled
-from partwhole.data.files import find_images
-from partwhole.data.preprocessing import Preprocessing
+from partwhole.data.readers.files import find_images
+from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.models.backbone import IMAGENET, Backbone
 
 SIDE, COMPONENTS, SHOWN = 224, 16, 12

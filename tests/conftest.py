@@ -16,7 +16,8 @@ import partwhole
 from partwhole._kernels import native
 from partwhole.cli import main
 from partwhole.cli.machine import keep_freed_memory
-from partwhole.data import DataSet, Split, digits, named
+from partwhole.data import DataSet, Split, sources
+from partwhole.data.synthetic import digits
 from partwhole.models import MODELS
 from partwhole.training import session
 from partwhole.training.stepper import Stepper
@@ -98,7 +99,7 @@ def made_up_mnist(monkeypatch):
 
     monkeypatch.setattr(digits, "mnist", mnist)
     both = DataSet("mnist", tuple("0123456789"), train=mnist("train"), test=mnist("test"))
-    monkeypatch.setitem(named._OPENERS, "mnist", lambda splits: both)
+    monkeypatch.setitem(sources._OPENERS, "mnist", lambda splits: both)
 
 
 @pytest.fixture(scope="session")

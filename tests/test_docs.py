@@ -12,8 +12,9 @@ from helpers import bar_image, write_class_folders
 from PIL import Image
 
 import partwhole
-from partwhole.data import figures, named, scene_sets
+from partwhole.data import sources
 from partwhole.data.dataset import DataSet
+from partwhole.data.synthetic import figures, scene_sets
 from partwhole.models import MODELS
 from partwhole.nn import routing
 from partwhole.training import session
@@ -30,7 +31,7 @@ PAGES = [
 def small(monkeypatch, made_up_mnist, sketches):
     scenes = scene_sets.with_masks(scene_sets.make_glyph_scenes(12))
     monkeypatch.setitem(
-        named._OPENERS, "glyph-scenes", lambda splits: DataSet("glyph-scenes", (), train=scenes, test=scenes)
+        sources._OPENERS, "glyph-scenes", lambda splits: DataSet("glyph-scenes", (), train=scenes, test=scenes)
     )
     monkeypatch.setattr(figures, "_COUNTS_AND_SEEDS", {"train": (40, 1), "test": (10, 2)})
     monkeypatch.setattr(session, "_budget", lambda *arguments: StepBudget(2))

@@ -16,8 +16,8 @@ import partwhole
 from partwhole.benchmarks import suite
 from partwhole.cli import app
 from partwhole.data import make_glyph_scenes
-from partwhole.data.augment import Augmentation
-from partwhole.data.named import KNOWN_NAMES
+from partwhole.data.sources import KNOWN_NAMES
+from partwhole.data.transforms.augment import Augmentation
 from partwhole.models import MODELS, abilities
 from partwhole.nn import routing
 from partwhole.ops.matrix import MatrixParents

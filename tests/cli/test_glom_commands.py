@@ -6,7 +6,7 @@ from helpers import write_class_folders
 from PIL import Image
 
 from partwhole.data import make_figure_scenes, make_glyph_scenes
-from partwhole.data.scene_sets import with_hidden_part
+from partwhole.data.synthetic.scene_sets import with_hidden_part
 
 SMALL = ("--model", "glom", "--set", "dim=16 width=16 steps=3 traced_steps=2")
 

@@ -7,7 +7,7 @@ from helpers import TINY_FIELDS, assert_close, made_up_profile, same_weights
 
 import partwhole
 from partwhole.data import make_glyph_scenes, open_data
-from partwhole.data.ground import Blank
+from partwhole.data.transforms.background import Blank
 from partwhole.models import build_model
 from partwhole.models.glom import mixing
 from partwhole.models.glom.columns import rotary_phases, rotate

@@ -6,7 +6,8 @@ from torch.nn import functional
 
 import partwhole
 from partwhole import pictures
-from partwhole.data import DataSet, Split, digits, make_figure_scenes, make_figures
+from partwhole.data import DataSet, Split, make_figure_scenes, make_figures
+from partwhole.data.synthetic import digits
 from partwhole.models.abilities import Classification
 from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import Classifier
@@ -134,6 +135,6 @@ def test_robustness_finds_that_attacks_hurt_and_that_noise_is_detected(tables, s
 
 
 def test_pose(tables, shipped):
-    for m in (shipped, partwhole.create_model(image_shape=(1,32,32)).eval()):
+    for m in (shipped, partwhole.create_model(image_shape=(1, 32, 32)).eval()):
         print(tables(pose.tracking, lambda *_: m))
     assert 0

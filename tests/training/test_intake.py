@@ -12,8 +12,8 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 import partwhole
-from partwhole.data import images as image_files
 from partwhole.data import rows
+from partwhole.data.readers import images as image_files
 from partwhole.training import intake
 
 

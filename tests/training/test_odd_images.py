@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 import partwhole
-from partwhole.data import ground, make_figures
+from partwhole.data import make_figures
+from partwhole.data.transforms import background
 
 ROWS, COLUMNS = np.mgrid[:120, :160]
 WOOD = 100 + ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 150, (120, 160)), (1, 6))
@@ -72,7 +73,7 @@ def test_a_photograph_is_left_alone_with_a_warning(run, frame):
 def test_a_long_strip_is_shrunk_before_it_is_padded():
     strip = torch.zeros(40, 20_000)
     strip[10:30, 100:-100] = 1
-    framed = ground.Drawings(extents=(0.5, 0.7), offset=0.05).framed(strip, (28, 28))
+    framed = background.Drawings(extents=(0.5, 0.7), offset=0.05).framed(strip, (28, 28))
     assert max(framed.shape) <= 2048 and framed.any(0).float().mean() == pytest.approx(0.7, abs=0.01)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from partwhole._kernels import gpu, native
-from partwhole.data.published import data_folder
+from partwhole.data.readers.downloads import data_folder
 from partwhole.runtime.devices import available_devices, has_bfloat16
 
 

@@ -44,7 +44,7 @@ def predict(
     device: DeviceOption = "auto",
 ) -> None:
     """Name the class of each image, and flag those that are unlike the training images as unfamiliar."""
-    from partwhole.data.files import find_images
+    from partwhole.data.readers.files import find_images
     from partwhole.evaluation.prediction import predict_each
 
     if as_json and as_csv:
@@ -73,7 +73,7 @@ def parse(
     device: DeviceOption = "auto",
 ) -> None:
     """Show which parts make which wholes in each image."""
-    from partwhole.data.files import find_images
+    from partwhole.data.readers.files import find_images
     from partwhole.evaluation.parses import PICTURE_NAMES, parse_pictures
     from partwhole.evaluation.prediction import read_batches
     from partwhole.models import require

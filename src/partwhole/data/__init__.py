@@ -1,13 +1,13 @@
 """Data sets, file formats and generated figures."""
 
 from partwhole.data.dataset import DataSet, Split, hold_out
-from partwhole.data.figures import FIGURE_CLASSES, Figures, make_figures
-from partwhole.data.glyphs import make_glyph_scenes
-from partwhole.data.motions import Pairs, flat_motion, view_motion
-from partwhole.data.named import open_data
-from partwhole.data.primitives import PART_KINDS
-from partwhole.data.scenes import Scenes, make_figure_scenes
-from partwhole.data.solids import SOLID_CLASSES, Solids, make_solids
+from partwhole.data.sources import open_data
+from partwhole.data.synthetic.figures import FIGURE_CLASSES, Figures, make_figures
+from partwhole.data.synthetic.glyphs import make_glyph_scenes
+from partwhole.data.synthetic.primitives import PART_KINDS
+from partwhole.data.synthetic.scenes import Scenes, make_figure_scenes
+from partwhole.data.synthetic.solids import SOLID_CLASSES, Solids, make_solids
+from partwhole.data.transforms.motions import Pairs, flat_motion, view_motion
 
 __all__ = [
     "FIGURE_CLASSES",

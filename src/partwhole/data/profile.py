@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.dataset import Split, even_sample
-from partwhole.data.ground import Blank, Drawings, common_ground
-from partwhole.data.images import Ground
-from partwhole.data.preprocessing import Shape
-from partwhole.data.resampling import average_pool
+from partwhole.data.readers.images import Ground
 from partwhole.data.symmetries import find_symmetries
+from partwhole.data.transforms.background import Blank, Drawings, common_ground
+from partwhole.data.transforms.preprocessing import Shape
+from partwhole.data.transforms.resampling import average_pool
 
 _SAMPLE = 1024
 _SAMPLE_SIDE = 48

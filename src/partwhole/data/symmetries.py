@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.resampling import average_pool
+from partwhole.data.transforms.resampling import average_pool
 
 MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
     "mirror": lambda images: images.flip(3),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample
-from partwhole.data.labels import named, names_of
+from partwhole.data.readers.labels import named, names_of
 from partwhole.evaluation import metrics
 from partwhole.evaluation.batches import batches
 from partwhole.evaluation.familiarity import FAMILIAR_SAMPLE

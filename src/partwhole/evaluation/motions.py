@@ -8,7 +8,7 @@ from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample
-from partwhole.data.motions import Pairs
+from partwhole.data.transforms.motions import Pairs
 from partwhole.evaluation.splits import Chosen
 from partwhole.models.abilities import Transforms
 from partwhole.models.base import Model

@@ -13,10 +13,10 @@ from PIL import Image
 from torch import Tensor
 
 from partwhole.data.dataset import Source
-from partwhole.data.files import Include, find_images
-from partwhole.data.images import UNNAMED
-from partwhole.data.labels import names_of
-from partwhole.data.preprocessing import batched, tried
+from partwhole.data.readers.files import Include, find_images
+from partwhole.data.readers.images import UNNAMED
+from partwhole.data.readers.labels import names_of
+from partwhole.data.transforms.preprocessing import batched, tried
 from partwhole.errors import InputError
 from partwhole.evaluation.batches import batch_size
 from partwhole.evaluation.familiarity import appraised, is_unfamiliar

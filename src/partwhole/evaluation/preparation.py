@@ -8,8 +8,8 @@ from torch import Tensor
 from partwhole.data import Split
 from partwhole.data.dataset import Loose
 from partwhole.data.fingerprints import fingerprints
-from partwhole.data.preprocessing import Preprocessing, Shape
-from partwhole.data.survey import survey
+from partwhole.data.scan import survey
+from partwhole.data.transforms.preprocessing import Preprocessing, Shape
 from partwhole.errors import InputError
 from partwhole.models.abilities import Settles
 from partwhole.models.base import Model

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from partwhole.data.files import Include
-from partwhole.data.formats.split_names import exact_split
+from partwhole.data.readers.files import Include
+from partwhole.data.readers.split_names import exact_split
 from partwhole.errors import InputError
 from partwhole.evaluation.preparation import ready_for, warn_of_copies
 from partwhole.evaluation.splits import choose

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from partwhole.data import DataSet, Split, open_data
 from partwhole.data.dataset import SPLITS, even_sample
-from partwhole.data.files import Include
-from partwhole.data.labels import class_key
+from partwhole.data.readers.files import Include
+from partwhole.data.readers.labels import class_key
 from partwhole.errors import InputError
 from partwhole.evaluation.preparation import ready_for
 from partwhole.models.base import Model

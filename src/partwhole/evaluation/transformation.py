@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from partwhole import pictures
-from partwhole.data.images import glance
-from partwhole.data.motions import MOTIONS, motion_of, trained_ranges
+from partwhole.data.readers.images import glance
+from partwhole.data.transforms.motions import MOTIONS, motion_of, trained_ranges
 from partwhole.errors import InputError
 from partwhole.models import require
 from partwhole.models.abilities import Transforms

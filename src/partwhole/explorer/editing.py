@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from partwhole.data.ground import border
-from partwhole.data.motions import flat_motion, moved
+from partwhole.data.transforms.background import border
+from partwhole.data.transforms.motions import flat_motion, moved
 from partwhole.errors import InputError
 from partwhole.explorer.messages import Input
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample, unlabelled
-from partwhole.data.labels import named
-from partwhole.data.named import needs_download
+from partwhole.data.readers.labels import named
+from partwhole.data.sources import needs_download
 from partwhole.errors import InputError
 from partwhole.evaluation.classes import score
 from partwhole.evaluation.metrics import mistakes

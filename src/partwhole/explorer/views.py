@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.motions import MOTIONS, motion_of, trained_ranges
+from partwhole.data.transforms.motions import MOTIONS, motion_of, trained_ranges
 from partwhole.errors import InputError
 from partwhole.evaluation.familiarity import appraised, is_unfamiliar
 from partwhole.explorer.editing import edited

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from partwhole.data.motions import Pairs
+from partwhole.data.transforms.motions import Pairs
 from partwhole.parsing import ParseTree
 
 THRESHOLD = 0.5  # the score above which a class is present, where an image may have several

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from partwhole.data.resampling import average_pool
+from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.models.backbone_source import Location, first_line, loading
 from partwhole.models.image_processor import PixelStatistics, measure_processor

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from partwhole.data import Split
 from partwhole.data.dataset import Source
-from partwhole.data.images import glance, name_of
-from partwhole.data.preprocessing import Preprocessing
 from partwhole.data.profile import Profile
+from partwhole.data.readers.images import glance, name_of
+from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.fields import Side, Size
 from partwhole.models.recipes import Recipe
 

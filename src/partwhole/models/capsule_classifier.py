@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from partwhole import ops
 from partwhole.data.profile import Profile
-from partwhole.data.resampling import average_pool
+from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.fields import Iterations, Positive, Share, ShareBelowOne, Size, Weight, Widths
 from partwhole.models.abilities import Classification, Inspection, Routing, decisions

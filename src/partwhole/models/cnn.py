@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole.data.profile import Profile
-from partwhole.data.resampling import sample
+from partwhole.data.transforms.resampling import sample
 from partwhole.fields import ShareBelowOne, Size
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification

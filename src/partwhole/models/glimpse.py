@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole.data.profile import Profile
-from partwhole.data.resampling import sample
+from partwhole.data.transforms.resampling import sample
 from partwhole.fields import Size
 from partwhole.models.abilities import Classification
 from partwhole.models.base import ModelConfig

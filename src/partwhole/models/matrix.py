@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from partwhole import ops
-from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
+from partwhole.data.transforms.augment import Augmentation
 from partwhole.errors import InputError
 from partwhole.fields import Iterations, Share, Size
 from partwhole.models import recipes

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
-from partwhole.data.resampling import average_pool, max_pool
+from partwhole.data.transforms.augment import Augmentation
+from partwhole.data.transforms.resampling import average_pool, max_pool
 from partwhole.errors import InputError
 from partwhole.fields import Positive, Side, Size, Weight, Widths
 from partwhole.models import recipes

@@ -6,8 +6,8 @@ from typing import Literal
 
 import pydantic
 
-from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
+from partwhole.data.transforms.augment import Augmentation
 
 _MOST_EPOCHS = 100
 _LEAST_EPOCHS = 5

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data import Split
-from partwhole.data.augment import Augmentation
-from partwhole.data.motions import Pairs, flat_pairs, view_pairs
 from partwhole.data.profile import Profile
+from partwhole.data.transforms.augment import Augmentation
+from partwhole.data.transforms.motions import Pairs, flat_pairs, view_pairs
 from partwhole.errors import InputError
 from partwhole.fields import Share, Size
 from partwhole.models import recipes

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from partwhole.data.written import is_drawn
+from partwhole.data.readers.own_outputs import is_drawn
 from partwhole.errors import InputError
 from partwhole.storage.files import make_folder, write_file
 

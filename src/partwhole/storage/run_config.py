@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 
 from partwhole.data.dataset import Split, divided, hold_out
-from partwhole.data.preprocessing import Preprocessing
+from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.errors import InputError
 from partwhole.fields import validated
 from partwhole.models.base import Familiar, Model

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from partwhole.data.files import is_drawn
+from partwhole.data.readers.files import is_drawn
 from partwhole.models.base import FROZEN
 from partwhole.storage.model_card import may_replace
 

@@ -2,9 +2,10 @@
 
 import functools
 
-from partwhole.data import DataSet, Split, digits, flat_motion, open_data
+from partwhole.data import DataSet, Split, flat_motion, open_data
 from partwhole.data.dataset import SplitName, sample
-from partwhole.data.motions import moved
+from partwhole.data.synthetic import digits
+from partwhole.data.transforms.motions import moved
 from partwhole.errors import InputError
 from partwhole.studies.comparison import (
     COMPARED_MODELS,

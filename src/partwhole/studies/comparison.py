@@ -7,8 +7,9 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from partwhole.data import DataSet, Split, digits, hold_out, open_data
+from partwhole.data import DataSet, Split, hold_out, open_data
 from partwhole.data.dataset import sample
+from partwhole.data.synthetic import digits
 from partwhole.errors import InputError
 from partwhole.evaluation.batches import batches
 from partwhole.models.classifier import Classifier

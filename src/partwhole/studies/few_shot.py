@@ -7,7 +7,7 @@ import torch
 
 from partwhole.data import DataSet, Split
 from partwhole.data.dataset import sample
-from partwhole.data.survey import survey
+from partwhole.data.scan import survey
 from partwhole.studies.comparison import (
     CAPSULES,
     CNN,

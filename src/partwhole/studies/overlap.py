@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from partwhole import pictures
-from partwhole.data import Split, digits
+from partwhole.data import Split
+from partwhole.data.synthetic import digits
 from partwhole.models.abilities import Reconstructs
 from partwhole.studies.comparison import (
     CAPSULES,

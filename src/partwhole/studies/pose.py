@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data import flat_motion
-from partwhole.data.motions import moved
+from partwhole.data.transforms.motions import moved
 from partwhole.models.classifier import Classifier
 from partwhole.models.cnn import Cnn
 from partwhole.studies.comparison import COMPARED_MODELS, digit_model, mnist_test_sample

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data import FIGURE_CLASSES, DataSet, Split, make_figure_scenes
-from partwhole.data.wholes import PARTS
+from partwhole.data.synthetic.figure_layouts import PARTS
 from partwhole.models.capsule_classifier import CapsuleClassifier
 from partwhole.models.capsule_parse import gradient_evidence
 from partwhole.models.classifier import Classifier

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from partwhole.data.fingerprints import History
-from partwhole.data.labels import class_key
-from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile
-from partwhole.data.ranges import PixelRange
+from partwhole.data.readers.labels import class_key
+from partwhole.data.readers.pixel_range import PixelRange
+from partwhole.data.transforms.preprocessing import Preprocessing, Shape
 from partwhole.errors import InputError
 from partwhole.models import model_from
 from partwhole.models.base import Model, ModelConfig

@@ -10,9 +10,9 @@ from torch import Tensor
 from partwhole.data import DataSet, Split, hold_out, open_data
 from partwhole.data.dataset import Loose, divided, even_sample
 from partwhole.data.fingerprints import History, fingerprints, is_near, sketches
-from partwhole.data.preprocessing import Preprocessing, Shape
 from partwhole.data.profile import Profile, profile
-from partwhole.data.survey import Survey, survey
+from partwhole.data.scan import Survey, survey
+from partwhole.data.transforms.preprocessing import Preprocessing, Shape
 from partwhole.errors import InputError
 from partwhole.evaluation.preparation import prepared, warn_of_conflicts, warn_of_copies, with_training_polarity
 from partwhole.fields import MAX_SIDE

@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from partwhole.data.augment import Augmentation
-from partwhole.data.preprocessing import Resize
+from partwhole.data.transforms.augment import Augmentation
+from partwhole.data.transforms.preprocessing import Resize
 from partwhole.errors import InputError
 from partwhole.fields import MAX_SIDE, Positive, Share, ShareBelowOne, Weight, validated
 from partwhole.models.recipes import Recipe

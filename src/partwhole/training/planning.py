@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from partwhole.data.augment import Augmentation
+from partwhole.data.transforms.augment import Augmentation
 from partwhole.errors import InputError
 from partwhole.fields import validated
 from partwhole.models import build_model, model_class, model_from

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from partwhole.data import DataSet, Split
-from partwhole.data.survey import Survey
+from partwhole.data.scan import Survey
 from partwhole.evaluation.classes import baseline_accuracy, score
 from partwhole.evaluation.metrics import accuracies
 from partwhole.models.base import Model

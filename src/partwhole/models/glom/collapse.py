@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from partwhole.data.ground import border, ink_of
+from partwhole.data.transforms.background import border, ink_of
 from partwhole.models.abilities import Settling
 from partwhole.models.glom.network import Network
 

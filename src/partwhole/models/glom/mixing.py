@@ -14,7 +14,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.ground import ink_of
+from partwhole.data.transforms.background import ink_of
 
 # Only pixels with this fraction of the local maximum contrast form components, or soft edges would connect everything.
 _CORE_FRACTION = 0.7

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from partwhole.data.augment import Augmentation
 from partwhole.data.profile import Profile
-from partwhole.data.resampling import average_pool
+from partwhole.data.transforms.augment import Augmentation
+from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.models.abilities import Settling
 from partwhole.models.base import Model, ModelConfig

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from partwhole.data.ground import ink_of
+from partwhole.data.transforms.background import ink_of
 from partwhole.models.glom.columns import Columns, normalize, patch_mask, patchify, receptive_fields
 from partwhole.models.glom.config import GlomConfig
 from partwhole.runtime.transfer import beside

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from partwhole import pictures
 from partwhole.data import Scenes
-from partwhole.data.glyphs import KINDS, PARTS, Placed, Vocabulary
-from partwhole.data.scene_sets import bounding_boxes
+from partwhole.data.synthetic.glyphs import KINDS, PARTS, Placed, Vocabulary
+from partwhole.data.synthetic.scene_sets import bounding_boxes
 from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import rotary_phases, rotate
 from partwhole.studies.glom import fixtures

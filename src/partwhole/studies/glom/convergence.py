@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole import pictures
-from partwhole.data.glyphs import PARTS, Vocabulary
+from partwhole.data.synthetic.glyphs import PARTS, Vocabulary
 from partwhole.models.glom import Glom
 from partwhole.studies.glom import baselines, fixtures
 from partwhole.studies.runner import Lab

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from partwhole.data import Scenes, Split, make_figure_scenes, make_glyph_scenes
-from partwhole.data.scene_sets import with_masks
+from partwhole.data.synthetic.scene_sets import with_masks
 from partwhole.evaluation.islands import island_report
 from partwhole.models.glom import Glom
 from partwhole.storage import load

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from partwhole.data import Scenes
-from partwhole.data.glyphs import Vocabulary
-from partwhole.data.scene_sets import with_hidden_part
+from partwhole.data.synthetic.glyphs import Vocabulary
+from partwhole.data.synthetic.scene_sets import with_hidden_part
 from partwhole.models.glom import Glom
 from partwhole.parsing import ParseTree
 from partwhole.parsing.scores import Matches, matches
@@ -30,7 +30,9 @@ def generalisation(lab: Lab) -> dict[str, Table]:
         "16 wholes in 48×48": fixtures.glyphs(lab, 100, wholes=16, size=48),
         "4 wholes of one kind": fixtures.glyphs(lab, alike=True),
         "New wholes of the same glyphs": fixtures.glyphs(lab, vocabulary=Vocabulary.random(arrangement=1)),
-        "Turned a quarter": fixtures.glyphs(lab, vocabulary=Vocabulary(Vocabulary.random().pixels[..., ::-1] * [1, -1])),
+        "Turned a quarter": fixtures.glyphs(
+            lab, vocabulary=Vocabulary(Vocabulary.random().pixels[..., ::-1] * [1, -1])
+        ),
         "One part erased": dataclasses.replace(
             scenes,
             images=scenes.images * is_kept[:, None],

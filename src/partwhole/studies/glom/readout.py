@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from partwhole import pictures
 from partwhole.data import Scenes
-from partwhole.data.scene_sets import with_masks
+from partwhole.data.synthetic.scene_sets import with_masks
 from partwhole.evaluation.islands import island_report
 from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import rotary_phases, rotate

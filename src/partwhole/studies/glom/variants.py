@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from partwhole import pictures
-from partwhole.data.scene_sets import with_hidden_part, with_masks
+from partwhole.data.synthetic.scene_sets import with_hidden_part, with_masks
 from partwhole.evaluation.islands import island_report
 from partwhole.studies.glom import fixtures
 from partwhole.studies.runner import Lab

@@ -1,0 +1,1 @@
+"""Reading images and labels from files, folders, tables and Python objects."""

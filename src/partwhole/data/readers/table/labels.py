@@ -1,0 +1,99 @@
+"""From the cells of a column of labels to each row's classes."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from partwhole.data.readers.labels import class_key
+from partwhole.data.readers.table.cells import unquoted
+from partwhole.errors import InputError
+
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*|(\.[0-9]+)?[eE][-+][0-9]+)")
+_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
+_JOINER = re.compile(r"[ +/&]+")
+_LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^;|,]+)""")
+
+Meanings = dict[str, tuple[str, ...] | None]  # None for a cell with no label, which is not the same as a row of zeros
+
+
+def read_labels(table: Path, lines: Mapping[str, int], separator: str, notes: list[str], is_plural: bool) -> Meanings:
+    """The classes that each cell means.
+
+    `lines` has the first line on which each is found, and `is_plural` is for a heading such as `tags`.
+    """
+    if masks := _masks(table, lines):
+        notes.append(f"The lists of 0 and 1 in {table} are read as marking the classes 0, 1 and so on by position.")
+        return {cell: masks.get(cell) for cell in lines}
+    commas = sorted((cell for cell in lines if "," in cell), key=lines.__getitem__)
+    one_number = r"\d{1,3}(,\d{3})+|" + (r"-?\d+,\d+" if separator == ";" else r"\d+,0")
+    if commas and all(re.fullmatch(one_number, cell) for cell in commas):
+        raise InputError(
+            f"Line {lines[commas[0]]} of {table} has the label {commas[0]!r}, which could be one number or two "
+            "labels; write whole numbers or names, and separate labels with |."
+        )
+    points = [cell for cell in lines if re.fullmatch(r"[1-9]\d{0,2}\.000", cell)]
+    if points and any(cell.isdigit() for cell in lines):
+        raise InputError(
+            f"Line {lines[points[0]]} of {table} has the label {points[0]!r}, which could be {_whole(points[0])} or "
+            f"{points[0].replace('.', '')}; write whole numbers without a point."
+        )
+
+    # Commas separate labels if some part is also found in other company. Otherwise they belong to names.
+    names = {name for cell in lines for name in _names(cell, ";|")}
+    groups = {frozenset(map(class_key, name.split(","))) for name in names}
+    are_lists = max(Counter(part for group in groups for part in group).values(), default=0) > 1
+    meanings = {cell: _names(cell, ";|," if are_lists else ";|") for cell in lines}
+    names = {name for found in meanings.values() for name in found}
+    if doubts := _possible_lists(names, is_plural):
+        notes.append(f"{min(doubts)!r} in {table} is read as one class; if it is several, separate them with ; or |.")
+    return {cell: found or None for cell, found in meanings.items()}
+
+
+def flag(cell: str) -> bool | None:
+    """None for a cell that is neither a yes nor a no."""
+    return _FLAGS.get(_whole(cell).lower())
+
+
+def _possible_lists(names: set[str], is_plural: bool) -> list[str]:
+    """Names that could be several labels joined by something else than a separator, such as `red round`."""
+    joined = {name: words for name in names if len(words := set(_JOINER.split(name))) > 1}
+    uses = Counter(word for words in joined.values() for word in words)
+    are_common = 2 * len(joined) >= len(names)
+    return [name for name in names if "," in name] + [
+        name
+        for name, words in joined.items()
+        if is_plural or not names.isdisjoint(words) or (are_common and any(uses[word] > 1 for word in words))
+    ]
+
+
+def _masks(table: Path, lines: Mapping[str, int]) -> Meanings:
+    """Empty unless the cells are like `[1, 0, 0]`, `[1. 0. 0.]` or `1 0 0`."""
+    masks = {cell: list(map(flag, re.findall(r"[^][()\s,;|]+", cell))) for cell in lines if cell not in _MISSING}
+    if not masks or any(None in mask for mask in masks.values()):
+        return {}
+    longest = max(masks, key=lambda cell: len(masks[cell]))
+    length = len(masks[longest])
+    odd = [cell for cell, mask in masks.items() if len(mask) != length]
+    # Up to two values could as well be the classes 0 and 1.
+    if length < 2 or (length == 2 and (odd or longest[0] not in "[(")):
+        return {}
+    if odd:
+        raise InputError(
+            f"Line {lines[odd[0]]} of {table} has {odd[0]!r}, beside lists of {length} zeros and ones; give every row "
+            "a 0 or 1 for each class."
+        )
+    return {cell: tuple(str(k) for k, is_set in enumerate(mask) if is_set) for cell, mask in masks.items()}
+
+
+def _names(cell: str, separators: str) -> tuple[str, ...]:
+    cell = " ".join(cell.split())
+    is_list = cell.startswith("[") and cell.endswith("]")  # As pandas writes one.
+    parts = _LIST_ITEM.findall(cell[1:-1]) if is_list else re.split(f"[{separators}]", cell)
+    return tuple(_whole(name) for name in map(unquoted, parts) if name not in _MISSING)
+
+
+def _whole(text: str) -> str:
+    """`1` for `1.0` and `1.00e+00`."""
+    return str(int(float(text))) if _DECIMAL.fullmatch(text) and float(text).is_integer() else text

@@ -1,0 +1,1 @@
+"""Preprocessing and augmentation: from the user's image to the model's input."""

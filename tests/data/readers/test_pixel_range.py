@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+
+from partwhole.data import Split
+from partwhole.data.dataset import Loose
+from partwhole.data.scan import survey
+from partwhole.data.transforms.preprocessing import Preprocessing
+
+SHAPE = (1, 16, 16)
+RAMP = np.linspace(0, 1, 256).reshape(16, 16)
+
+
+def splits(frames):
+    """The same frames as separate images and as one array."""
+    labels = torch.zeros(len(frames), dtype=torch.long)
+    array = torch.from_numpy(np.stack(frames).astype("f4"))[:, None]
+    return Split(Loose(frames, lambda frame: frame), labels), Split(array, labels)
+
+
+def read_every_way(preprocessing, frame):
+    """The image and its warning, which are the same for `predict`, for files and for an array."""
+    image, oddity = preprocessing.read_stranger(frame, SHAPE)
+    for split in splits([frame]):
+        said = {}
+        ready, _ = preprocessing.prepare(split, SHAPE, warn=said.__setitem__)
+        torch.testing.assert_close(ready.batch(slice(None))[0][0], image, atol=1e-3, rtol=0)
+        assert said.get(0) == oddity
+    return image[0].numpy(), oddity
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i8", "f4"])
+def test_zeros_and_ones_are_black_in_a_deep_run(dtype):
+    image, oddity = read_every_way(Preprocessing(white=65535), RAMP.round().astype(dtype))
+    assert image.max() < 1e-4 and "dark image" in oddity
+
+
+def test_fractions_below_one_are_dark_only_if_the_training_values_had_fractions():
+    whole, fractional = (
+        survey(splits([frame])[1]).preprocessing("pad") for frame in ((RAMP * 255).round(), RAMP * 250)
+    )
+    image, oddity = read_every_way(whole, RAMP)
+    assert np.allclose(image, RAMP) and oddity is None
+    image, oddity = read_every_way(fractional, RAMP)
+    assert np.allclose(image, RAMP / 255) and "dark image" in oddity
+
+
+@pytest.mark.parametrize(
+    ("white", "outlier"), [(4095, 4096), (4095, 65535), (4095, -3), (255, 256), (255, 9999), (1, 7), (1, -5)]
+)
+def test_an_outlier_is_clipped(white, outlier):
+    clean = RAMP if white == 1 else (RAMP * white).round()
+    frame = clean.copy()
+    frame[3, 3] = outlier
+    for split in splits([clean, frame]):
+        assert survey(split).white == white
+    for preprocessing in (Preprocessing(white=white), Preprocessing()):
+        assert np.allclose(preprocessing.read(frame, SHAPE)[0], (frame / white).clip(0, 1))
+
+
+def test_small_bright_spots_are_no_outliers():
+    field, dot = np.full((100, 100), 200), np.zeros((100, 100))
+    field[5:7, 5:7] = dot[5, 5] = 50_000
+    assert [survey(splits([frame])[0]).white for frame in (field, dot)] == [65535, 65535]
+
+
+def test_values_over_the_training_range_get_a_warning():
+    run, frame = Preprocessing(white=4095), (RAMP * 5000).round()
+    image, oddity = read_every_way(run, frame)
+    assert np.allclose(image, (frame / 4095).clip(0, 1)) and "clipped" in oddity
+    image, oddity = read_every_way(run, (RAMP * 65535).round())
+    assert np.allclose(image, RAMP, atol=1e-4) and "does not fit" in oddity
+
+
+def test_a_signed_range_holds_for_a_frame_with_no_negative_value():
+    tissue = np.full((16, 16), 40)
+    run = survey(splits([(RAMP * 2000 - 1000).round(), tissue])[0]).preprocessing("pad")
+    assert (run.black, run.white) == (-1024, 3071)
+    assert np.allclose(read_every_way(run, tissue)[0], 1064 / 4095)
