@@ -112,5 +112,5 @@ def test_the_configs_margins_reach_the_loss():
     assert model.loss(images, labels)["margin"] == expected
     model = small_model("matrix", initial_margin=0.25, final_margin=0.75).eval()
     assert model.loss(images, labels, progress=0.25)["spread"] == ops.spread_loss(model(images).scores, labels, 0.5)
-    with pytest.raises(partwhole.InputError, match="lower_margin is 0.9"):
+    with pytest.raises(partwhole.InputError, match=r"lower_margin is 0\.9"):
         small_model("compact", lower_margin=0.9)

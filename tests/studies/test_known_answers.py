@@ -128,13 +128,23 @@ def test_scrambled_finds_that_a_trained_model_prefers_intact_figures(tables, shi
 
 def test_robustness_finds_that_attacks_hurt_and_that_noise_is_detected(tables, shipped, monkeypatch):
     monkeypatch.setattr(robustness, "_STEPS", 3)
+    monkeypatch.setattr(robustness, "_EPSILON", 0.5)
     monkeypatch.setattr(robustness, "_CANDIDATES", 1)
     accuracies, detection = tables(robustness.changes, lambda *_: shipped)
-    assert accuracies[CAPSULES]["clean"] > 95 > accuracies[CAPSULES]["PGD"]
+    assert accuracies[CAPSULES]["clean"] > 95 and accuracies[CAPSULES]["PGD"] < 50
     assert detection[f"{CAPSULES}: reconstruction"]["noise"] > 0.9
 
 
-def test_pose(tables, shipped):
-    for m in (shipped, partwhole.create_model(image_shape=(1, 32, 32)).eval()):
-        print(tables(pose.tracking, lambda *_: m))
-    assert 0
+def test_pose_reads_from_a_direction_only_the_change_that_it_encodes(tables, shipped, monkeypatch):
+    def horizontal_position(images):
+        """Capsules of a fixed length that rotate by 3° for each pixel that the centroid moves to the right."""
+        x = (images * torch.arange(32)).sum((1, 2, 3)) / images.sum((1, 2, 3))
+        angles = (3 * x + 0.01 * torch.randn(len(x))).deg2rad()  # PCA needs some variance
+        capsules = 0.8 * torch.stack([angles.cos(), angles.sin()], 1)[:, None].expand(-1, 10, -1)
+        return Classification(capsules.norm(dim=2), capsules)
+
+    monkeypatch.setattr(shipped, "forward", horizontal_position)
+    r_squared, degrees, length_change = (table[CAPSULES] for table in tables(pose.tracking, lambda *_: shipped))
+    assert r_squared["across"] > 0.98 and r_squared["down"] < 0.1
+    assert (degrees["across"], degrees["down"]) == pytest.approx((3 * 1.5, 0), abs=0.2)  # shifts of 1 and 2 pixels
+    assert max(length_change.values()) < 1e-6

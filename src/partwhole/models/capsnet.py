@@ -8,7 +8,7 @@ from partwhole.errors import InputError
 from partwhole.fields import Size
 from partwhole.models import recipes
 from partwhole.models.base import ModelConfig
-from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, suited_decoder
+from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, decoder_defaults
 from partwhole.nn import PrimaryCapsules
 from partwhole.nn.convolution import FastConv2d
 
@@ -26,9 +26,9 @@ class CapsNet(CapsuleClassifier):
 
     def __init__(self, config: CapsNetConfig) -> None:
         channels, height, width = config.image_shape
-        if min(height, width) < (least := 2 * _KERNEL - 1):
+        if min(height, width) < (min_side := 2 * _KERNEL - 1):
             raise InputError(
-                f"capsnet needs images of at least {least}×{least}, and these are {height}×{width}; use compact."
+                f"capsnet needs images of at least {min_side}×{min_side}, and these are {height}×{width}; use compact."
             )
         stem = FastConv2d(channels, config.channels, _KERNEL, rectify=True)
         primary = PrimaryCapsules(config.channels, config.primary_types, config.primary_dim, _KERNEL, stride=2)
@@ -40,11 +40,11 @@ class CapsNet(CapsuleClassifier):
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-        """The paper's network, unless the images are known to be unlike its digits."""
+        """The paper's settings for line drawings such as digits. Other images are normalised and decoded smaller."""
         if profile is None or profile.drawings:
             return {}
         normalised = {"normalisation": "set", "mean": profile.mean, "std": profile.std}
-        return normalised | suited_decoder(base, profile, CapsNetConfig.reconstruction_weight)
+        return normalised | decoder_defaults(base, profile, CapsNetConfig.reconstruction_weight)
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
         return recipes.sabour_recipe(profile)

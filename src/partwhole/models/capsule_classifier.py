@@ -18,7 +18,7 @@ from partwhole.errors import InputError
 from partwhole.fields import Iterations, Positive, Share, ShareBelowOne, Size, Weight, Widths
 from partwhole.models.abilities import Classification, Inspection, Routing, decisions
 from partwhole.models.base import ModelConfig
-from partwhole.models.capsule_parse import gradient_evidence, parse_capsules
+from partwhole.models.capsule_parse import gradient_saliency, parse_capsules
 from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, cross_entropy
 from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules
 from partwhole.nn.capsules import RoutingRequest
@@ -49,7 +49,7 @@ class CapsuleConfig(ClassifierConfig):
     absent_weight: Weight = 0.5  # its λ, which scales the loss of absent classes
     cross_entropy_weight: Weight = 0.0
     masking: ShareBelowOne = 0.0  # the probability that training masks a patch
-    apart: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # objects to decode separately and then overlay
+    apart: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # how many objects to decode separately, then overlay
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,7 +60,7 @@ class CapsuleConfig(ClassifierConfig):
             )
 
 
-def suited_decoder(base: ModelConfig, profile: Profile | None, weight: float = 0.005) -> dict[str, Any]:
+def decoder_defaults(base: ModelConfig, profile: Profile | None, weight: float = 0.005) -> dict[str, Any]:
     """Decoder defaults: a low-resolution reconstruction, with `weight` rescaled from 28×28 pixels to its size."""
     channels, *size = base.image_shape
     scale = min(1, math.sqrt(_MAX_DECODED_PIXELS / math.prod(size)))
@@ -77,6 +77,8 @@ def suited_decoder(base: ModelConfig, profile: Profile | None, weight: float = 0
 
 
 class CapsuleClassifier(Classifier):
+    tasks = ("classify", "parse")
+
     def __init__(
         self,
         config: CapsuleConfig,
@@ -111,7 +113,7 @@ class CapsuleClassifier(Classifier):
         decoded = (config.image_shape[0], *(config.decoder_size or config.image_shape[1:]))
         self.decoder = MaskedDecoder(config.num_classes, config.class_dim, decoded, config.decoder_widths)
 
-    def start_decoder(self) -> None:
+    def init_decoder(self) -> None:
         """Initialise the decoder with large input weights, and its output at the mean pixel value.
 
         Its input is one vector of length below 1, and with PyTorch's default weights it learns only the class means.
@@ -123,16 +125,21 @@ class CapsuleClassifier(Classifier):
 
     def parts(self, images: Tensor) -> Tensor:
         """The capsules (batch, count, dim) that vote for the classes."""
-        return self._layers(images)[-1]
+        return self._layers(images)[0][-1]
 
-    def _layers(self, images: Tensor) -> list[Tensor]:
+    def _layers(self, images: Tensor, return_couplings: RoutingRequest = False) -> tuple[list[Tensor], list[Tensor]]:
+        """The capsules (batch, count, dim) of each layer below the classes, and on request the stack's couplings."""
         self.check_images(images)
         if self.training and self.config.masking:
             images = _mask_patches(images, self.config.masking)
-        layers = [self.primary(self.stem(self.config.normalised(images)))]
+        layers, couplings = [self.primary(self.stem(self.config.normalised(images)))], []
         for layer in self.stack:
-            layers.append(layer(layers[-1].unflatten(1, (*self.grid, -1))).flatten(1, 3))
-        return layers
+            parents = layer(layers[-1].unflatten(1, (*self.grid, -1)), return_couplings=return_couplings)
+            if return_couplings:
+                parents, layer_couplings = parents
+                couplings.append(layer_couplings)
+            layers.append(parents.flatten(1, 3))
+        return layers, couplings
 
     def forward(
         self, images: Tensor, *, return_couplings: RoutingRequest = False
@@ -143,12 +150,8 @@ class CapsuleClassifier(Classifier):
         """
         if not return_couplings:
             return _classification(self.routed(self.parts(images)))
-        *below, parts = self._layers(images)
-        couplings = [
-            layer(children.unflatten(1, (*self.grid, -1)), return_couplings=return_couplings)[1]
-            for layer, children in zip(self.stack, below, strict=True)
-        ]
-        capsules, class_couplings = self.routed(parts, return_couplings=return_couplings)
+        layers, couplings = self._layers(images, return_couplings)
+        capsules, class_couplings = self.routed(layers[-1], return_couplings=return_couplings)
         return _classification(capsules), [*couplings, class_couplings]
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
@@ -175,7 +178,7 @@ class CapsuleClassifier(Classifier):
 
     def inspect(self, images: Tensor) -> Inspection:
         with self.evaluating(), torch.no_grad():
-            layers = self._layers(images)
+            layers, _ = self._layers(images)
             classes, _, iterations = self.routed.route(layers[-1], return_couplings=True)
         return Inspection([capsules.norm(dim=2) for capsules in (*layers, classes)], iterations)
 
@@ -199,8 +202,8 @@ class CapsuleClassifier(Classifier):
         if max_parts < 1:
             raise ValueError(f"Expected max_parts to be at least 1, but received {max_parts}.")
         with self.evaluating(), torch.inference_mode(False), torch.no_grad():
-            children, evidence = self.parts(image.unsqueeze(0)), functools.partial(self._evidence, image)
-            tree = parse_capsules(children, self.routed, self.classes, self._part_name, evidence, threshold, max_parts)
+            children, saliency = self.parts(image.unsqueeze(0)), functools.partial(self._evidence, image)
+            tree = parse_capsules(children, self.routed, self.classes, self._part_name, saliency, threshold, max_parts)
         return replace(tree, image=image.detach().cpu())
 
     def routing(self, image: Tensor) -> Routing:
@@ -222,7 +225,7 @@ class CapsuleClassifier(Classifier):
             return self._evidence(image, parts, self.parts(image[None])[0, parts])
 
     def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
-        return gradient_evidence(image, self.parts, parts, directions)
+        return gradient_saliency(image, self.parts, parts, directions)
 
     def _decode(self, capsules: Tensor, targets: Tensor | None) -> Tensor:
         """The decoder's output. With `apart`, each present class is decoded alone and the results are overlaid.
@@ -243,9 +246,9 @@ class CapsuleClassifier(Classifier):
         return (decoded - images).square()
 
     def _part_name(self, index: int) -> str:
-        cell, kind = divmod(index, self.primary.types)
+        cell, capsule_type = divmod(index, self.primary.types)
         row, column = divmod(cell, self.grid[1])
-        return f"type {kind}" if self.grid == (1, 1) else f"type {kind} at {row},{column}"
+        return f"type {capsule_type}" if self.grid == (1, 1) else f"type {capsule_type} at {row},{column}"
 
 
 def _classification(capsules: Tensor) -> Classification:

@@ -23,11 +23,14 @@ def parse_capsules(
     routed: RoutedCapsules,
     classes: Sequence[str],
     name_of: Callable[[int], str],
-    evidence_of: Callable[[Tensor, Tensor], Tensor],
+    saliency_of: Callable[[Tensor, Tensor], Tensor],
     threshold: float,
     max_parts: int,
 ) -> ParseTree:
-    """`children` is a batch of one. `evidence_of` maps parts and their directions to (parts, height, width)."""
+    """The tree of one image, whose `children` (1, n_in, d_in) are the input of `routed`.
+
+    `name_of` names a child by its index. `saliency_of(indices, directions)` gives maps (parts, height, width).
+    """
     parents, couplings = (batch[0] for batch in routed(children, return_couplings=True))
     children, lengths = children[0], parents.norm(dim=1)
     wholes = lengths.argsort(descending=True)[: max(1, int((lengths > threshold).sum()))]
@@ -45,8 +48,8 @@ def parse_capsules(
     parts = torch.cat([order[owners[order] == whole][:max_parts] for whole in range(len(wholes))])
     owners = owners[parts]
 
-    evidence = evidence_of(parts, directions[parts, owners]).cpu()
-    masks = evidence > _REGION_THRESHOLD
+    saliency = saliency_of(parts, directions[parts, owners]).cpu()
+    masks = saliency > _REGION_THRESHOLD
     nodes = [
         Node(
             id=node,
@@ -73,13 +76,13 @@ def parse_capsules(
     ]
 
     # Index 0 stands for no part.
-    winners = torch.cat([evidence.new_full((1, *evidence.shape[1:]), _LABEL_THRESHOLD), evidence]).argmax(0)
+    winners = torch.cat([saliency.new_full((1, *saliency.shape[1:]), _LABEL_THRESHOLD), saliency]).argmax(0)
     part_ids = torch.tensor([-1, *range(len(wholes), len(nodes))])
     whole_ids = torch.tensor([-1, *owners.tolist()])
     return ParseTree(tuple(nodes), (Level("parts", part_ids[winners]), Level("wholes", whole_ids[winners])))
 
 
-def gradient_evidence(
+def gradient_saliency(
     image: Tensor, primary_capsules: Callable[[Tensor], Tensor], parts: Tensor, directions: Tensor
 ) -> Tensor:
     """Saliency maps (parts, height, width), with a peak of 1: each part's squared gradient times pixel contrast."""
@@ -93,5 +96,5 @@ def gradient_evidence(
     # Gradients are noisy from pixel to pixel, so smooth them.
     sensitivity = functional.avg_pool2d(torch.cat(gradients).float().square(), 3, stride=1, padding=1)
     contrast = (image - image.flatten(1).median(1).values.view(-1, 1, 1)).abs()
-    evidence = (sensitivity * contrast).sum(1)
-    return evidence / evidence.amax((1, 2), keepdim=True).clamp_min(torch.finfo(evidence.dtype).tiny)
+    saliency = (sensitivity * contrast).sum(1)
+    return saliency / saliency.amax((1, 2), keepdim=True).clamp_min(torch.finfo(saliency.dtype).tiny)

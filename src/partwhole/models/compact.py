@@ -1,4 +1,4 @@
-"""Our default: a small convolutional stem under routed capsules, for accuracy per minute on a CPU."""
+"""The default model, of our own design: a small convolutional stem and routed capsules, which train fast on a CPU."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import pydantic
 from partwhole.data.profile import Profile
 from partwhole.fields import Size, Widths
 from partwhole.models.base import ModelConfig
-from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, suited_decoder
+from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, decoder_defaults
 from partwhole.models.recipes import Recipe
 from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_recipe, suited_stem
 from partwhole.nn import ConvCapsules, PrimaryCapsules
@@ -17,7 +17,7 @@ from partwhole.nn import ConvCapsules, PrimaryCapsules
 
 @dataclass(frozen=True, kw_only=True)
 class CompactConfig(StemConfig, CapsuleConfig):
-    capsule_layers: Annotated[int, pydantic.Field(ge=0, le=32)] = 0  # convolutional ones, above the primary capsules
+    capsule_layers: Annotated[int, pydantic.Field(ge=0, le=32)] = 0  # `ConvCapsules` above the primary capsules
     primary_types: Size = 4
     decoder_widths: Widths = (256, 256)
 
@@ -35,15 +35,16 @@ class Compact(CapsuleClassifier):
             for _ in range(config.capsule_layers)
         ]
         super().__init__(config, stem, primary, stem.size, stack=stack)
-        self.start_decoder()
-        self._work = stem.work + sum(p.numel() for p in self.decoder.parameters()) + 10 * self.routed.matrices().numel()
-        self._work += 10 * math.prod(self.grid) * sum(p.numel() for p in self.stack.parameters())
+        self.init_decoder()
+        # Estimated multiplications per image, from which the recipe chooses the number of epochs.
+        self._cost = stem.work + sum(p.numel() for p in self.decoder.parameters()) + 10 * self.routed.matrices().numel()
+        self._cost += 10 * math.prod(self.grid) * sum(p.numel() for p in self.stack.parameters())
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-        fields = suited_decoder(base, profile) | suited_stem(base, profile)
+        fields = decoder_defaults(base, profile) | suited_stem(base, profile)
         fields["primary_types"] = primary_types(base, profile)
         return fields if profile is None or profile.drawings else fields | {"cross_entropy_weight": 1.0}
 
     def recipe(self, profile: Profile) -> Recipe:
-        return stem_recipe(profile, self._work)
+        return stem_recipe(profile, self._cost)

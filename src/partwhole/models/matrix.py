@@ -16,7 +16,7 @@ from partwhole.fields import Iterations, Share, Size
 from partwhole.models import recipes
 from partwhole.models.abilities import Classification, Inspection, Routing
 from partwhole.models.base import ModelConfig
-from partwhole.models.capsule_parse import gradient_evidence
+from partwhole.models.capsule_parse import gradient_saliency
 from partwhole.models.classifier import Classifier
 from partwhole.nn import MatrixCapsules, MatrixGrid, PrimaryMatrixCapsules
 from partwhole.nn.capsules import RoutingRequest
@@ -24,17 +24,17 @@ from partwhole.nn.convolution import FastConv2d
 from partwhole.parsing import ParseTree
 from partwhole.parsing.layers import Edges, Layer, layered_tree
 
-_SIZES = {"small": (64, 8, 16, 16), "full": (32, 32, 32, 32)}  # the paper's A, B, C and D
-_LEAST_SIDE = 13
+_SIZES = {"small": (64, 8, 16, 16), "full": (32, 32, 32, 32)}  # stem channels, then 3 layers' capsule types
+_MIN_SIDE = 13
 _KERNEL, _STRIDE = 5, 2
-_VIEWS = 460_000  # of 28×28 images, in a whole run
+_TRAINING_SAMPLES = 460_000  # images seen in a default run at 28×28; fewer for larger images
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixConfig(ModelConfig):
     num_classes: Size
     size: Literal["small", "full"] = "small"
-    widths: tuple[Size, Size, Size, Size] | None = None  # A, B, C and D, in place of `size`
+    widths: tuple[Size, Size, Size, Size] | None = None  # the paper's A, B, C and D; overrides `size`
     iterations: Iterations = 3
     initial_margin: Share = 0.2  # of the spread loss, which reaches `final_margin` linearly by the middle of training
     final_margin: Share = 0.9
@@ -43,13 +43,14 @@ class MatrixConfig(ModelConfig):
 class Matrix(Classifier):
     name = "matrix"
     config_class = MatrixConfig
+    tasks = ("classify", "parse")
 
     def __init__(self, config: MatrixConfig) -> None:
         super().__init__(config)
         channels, height, width = config.image_shape
-        if min(height, width) < _LEAST_SIDE:
+        if min(height, width) < _MIN_SIDE:
             raise InputError(
-                f"matrix needs sides of at least {_LEAST_SIDE} pixels, and these are {height}×{width}; use compact."
+                f"matrix needs sides of at least {_MIN_SIDE} pixels, and these are {height}×{width}; use compact."
             )
         a, b, c, d = config.widths or _SIZES[config.size]
         convolution = FastConv2d(channels, a, _KERNEL, _STRIDE, _KERNEL // 2, bias=False)
@@ -69,7 +70,7 @@ class Matrix(Classifier):
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
         return recipes.Recipe(
-            epochs=recipes.epochs_for(profile, views=_VIEWS * 28 * 28 / math.prod(profile.image_shape[1:])),
+            epochs=recipes.epochs_for(profile, views=_TRAINING_SAMPLES * 28 * 28 / math.prod(profile.image_shape[1:])),
             batch_size=min(recipes.batch_size_for(profile), 32),
             learning_rate=3e-3,
             schedule="triangular",
@@ -86,12 +87,9 @@ class Matrix(Classifier):
 
         `return_assignments` adds a list of each layer's EM assignments, lowest first, as that layer returns them.
         """
-        *below, classes = self._grids(images)[0]
+        (*_, classes), assignments = self._grids(images, return_assignments)
         output = Classification(classes.activations.flatten(1), classes.poses.flatten(1, 3).flatten(2))
-        if not return_assignments:
-            return output
-        layers = zip(self.layers, below, strict=True)
-        return output, [layer(children, return_assignments=return_assignments)[1] for layer, children in layers]
+        return (output, assignments) if return_assignments else output
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         initial, final = self.config.initial_margin, self.config.final_margin
@@ -112,8 +110,8 @@ class Matrix(Classifier):
             grids, assignments = self._grids(image[None], return_assignments=True)
         layers = [Layer(grid.activations[0].float().cpu(), grid.poses[0].flatten(3).float().cpu()) for grid in grids]
         edges = [
-            Edges(layer.windows(*below.presences.shape[:2]).flatten(0, 1).cpu(), shares[0].float().cpu())
-            for layer, below, shares in zip(self.layers, layers, assignments, strict=False)
+            Edges(layer.windows(*below.presences.shape[:2]).flatten(0, 1).cpu(), weights.flatten(0, 2).float().cpu())
+            for layer, below, weights in zip(self.layers, layers, assignments, strict=False)
         ]
         scores = layers[-1].presences.flatten()
         wholes = scores.argsort(descending=True)[: max(1, int((scores > threshold).sum())) if self.multi_label else 1]
@@ -123,27 +121,33 @@ class Matrix(Classifier):
     def routing(self, image: Tensor) -> Routing:
         with self.evaluating(), torch.no_grad():
             children, last = self._grids(image[None])[0][-2], self.layers[-1]
-            rounds = (last.route(children, return_assignments=True, iterations=k + 1) for k in range(last.iterations))
-            grids, shares = zip(*rounds, strict=True)
+            steps = (last.route(children, return_assignments=True, iterations=k + 1) for k in range(last.iterations))
+            grids, assignments = zip(*steps, strict=True)
             weight, offsets = last.matrices(*children.activations.shape[1:3])
             votes = (children.poses.flatten(0, 3)[:, None] @ weight + offsets[:, None]).flatten(2)
         cells = itertools.product(*map(range, children.activations.shape[1:]))
-        names = [f"type {kind} at {row},{column}" for row, column, kind in cells]
+        names = [f"type {capsule_type} at {row},{column}" for row, column, capsule_type in cells]
         poses, scores = (torch.cat(each).flatten(1, 3) for each in zip(*grids, strict=True))
-        return Routing(names, children.activations.flatten(), votes, torch.cat(shares)[:, 0], poses.flatten(2), scores)
+        couplings = torch.cat(assignments)[:, 0]
+        return Routing(names, children.activations.flatten(), votes, couplings, poses.flatten(2), scores)
 
     def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
-        def presences(images: Tensor) -> Tensor:
+        def activations(images: Tensor) -> Tensor:
             return self._grids(images)[0][-2].activations.flatten(1)[..., None]
 
         with self.evaluating():
-            return gradient_evidence(image, presences, parts, image.new_ones(len(parts), 1))
+            return gradient_saliency(image, activations, parts, image.new_ones(len(parts), 1))
 
-    def _grids(self, images: Tensor, return_assignments: bool = False) -> tuple[list[MatrixGrid], list[Tensor]]:
+    def _grids(
+        self, images: Tensor, return_assignments: RoutingRequest = False
+    ) -> tuple[list[MatrixGrid], list[Tensor]]:
+        """Every capsule layer's output, lowest first, and on request the routed layers' assignments."""
         self.check_images(images)
         grids, assignments = [self.primary(self.stem(images))], []
         for layer in self.layers:
-            grid, shares = layer.route(grids[-1], return_assignments=return_assignments)
+            grid = layer(grids[-1], return_assignments=return_assignments)
+            if return_assignments:
+                grid, layer_assignments = grid
+                assignments.append(layer_assignments)
             grids.append(grid)
-            assignments.append(shares)
         return grids, assignments

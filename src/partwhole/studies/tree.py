@@ -9,7 +9,7 @@ from torch.nn import functional
 from partwhole.data import FIGURE_CLASSES, DataSet, Split, make_figure_scenes
 from partwhole.data.synthetic.figure_layouts import PARTS
 from partwhole.models.capsule_classifier import CapsuleClassifier
-from partwhole.models.capsule_parse import gradient_evidence
+from partwhole.models.capsule_parse import gradient_saliency
 from partwhole.models.classifier import Classifier
 from partwhole.models.cnn import Cnn
 from partwhole.studies.comparison import COMPARED_MODELS, classifier, percent, predict_scores, training_set
@@ -33,14 +33,14 @@ def _attributions(model: Classifier, image: Tensor, classes: Tensor) -> dict[str
         """Logits or log scores, since a CNN's softmax can round to one and lose its gradient."""
         return (model.logits(images) if isinstance(model, Cnn) else model(images).scores.log())[..., None]
 
-    attributions = {"by gradients": gradient_evidence(image, strengths, classes, image.new_ones(2, 1))}
+    attributions = {"by gradients": gradient_saliency(image, strengths, classes, image.new_ones(2, 1))}
     if isinstance(model, CapsuleClassifier):
         with torch.no_grad():
             children = model.parts(image[None])
             parents, couplings = (each[0] for each in model.routed(children, return_couplings=True))
             votes = torch.einsum("iwod,id->iwo", model.routed.matrices()[:, classes], children[0])
         # Locate each child capsule by the saliency of its length.
-        saliency = gradient_evidence(image, model.parts, torch.arange(len(couplings)), children[0])
+        saliency = gradient_saliency(image, model.parts, torch.arange(len(couplings)), children[0])
         agreement = (votes * functional.normalize(parents[classes])).sum(2)
         attributions["by couplings"] = torch.einsum("iw,iyx->wyx", couplings[:, classes], saliency)
         attributions["by coupled votes"] = torch.einsum("iw,iyx->wyx", couplings[:, classes] * agreement, saliency)

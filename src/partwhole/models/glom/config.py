@@ -38,7 +38,7 @@ class GlomConfig(ModelConfig):
     near: Radius = 2  # attention radius of the part level, in columns
     far: Radius = 9  # attention radius of the whole level
     neighbours: Size = 200  # larger attention windows are subsampled to about this many columns
-    frequencies: tuple[Weight, Weight] = (2.0, 2.0)  # highest initial rotary ones, for parts and wholes
+    frequencies: tuple[Weight, Weight] = (2.0, 2.0)  # the highest initial rotary frequencies, of parts and wholes
     ground: Colour | None = None  # background colour; background pixels get no column
     tolerance: Share = 0.2  # largest difference from `ground` that still counts as background
     steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 8
@@ -98,9 +98,9 @@ class GlomConfig(ModelConfig):
 
 def default_fields(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
     """Defaults that assume objects grow with the image. At 24×24 they equal `GlomConfig`'s own."""
-    blank = profile and profile.blank
+    background = profile and profile.blank
     side = math.sqrt(math.prod(base.image_shape[1:]))
-    patch = getattr(base, "patch", math.ceil(side / (_MAX_COLUMNS_WITH_BACKGROUND if blank else _MAX_COLUMNS)))
+    patch = getattr(base, "patch", math.ceil(side / (_MAX_COLUMNS_WITH_BACKGROUND if background else _MAX_COLUMNS)))
     scale = max(side / patch / 24, 1)
     fields = {
         "patch": patch,
@@ -110,4 +110,4 @@ def default_fields(base: ModelConfig, profile: Profile | None) -> dict[str, Any]
         "tightening": round(3 * max(2 - scale, 0), 2),  # off for large grids, where it can merge uncertain islands
         "frequencies": (round(2 / scale**0.75, 2), round(2 / scale**2, 2)),
     }
-    return fields | ({"ground": blank.colour, "tolerance": blank.tolerance} if blank else {})
+    return fields | ({"ground": background.colour, "tolerance": background.tolerance} if background else {})

@@ -32,6 +32,7 @@ _PROBE_CELLS = 3  # per side of the grid over which `describe` pools
 class Glom(Model):
     name = "glom"
     config_class = GlomConfig
+    tasks = ("parse",)
     takes_any_size = True  # all columns share their weights
     mixes_on_cpu = True
 
@@ -42,6 +43,10 @@ class Glom(Model):
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         return default_fields(base, profile)
+
+    def stale_fields(self, profile: Profile) -> set[str]:
+        """The config fields that fine-tuning measures again on the new data."""
+        return {"ground", "tolerance"}
 
     def recipe(self, profile: Profile) -> Recipe:
         return Recipe(
@@ -54,6 +59,7 @@ class Glom(Model):
         )
 
     def hidden_weights(self) -> list[Tensor]:
+        """The matrices that Muon optimises: all but those with very few outputs, such as the pixel decoder's last."""
         return [layer.weight for layer in self.modules() if isinstance(layer, nn.Linear) and layer.out_features > 8]
 
     def forward(self, images: Tensor, *, return_attention: bool = False) -> Settling | tuple[Settling, list[Tensor]]:
@@ -73,7 +79,15 @@ class Glom(Model):
     ) -> Settling: ...
     @overload
     def settle(
-        self, images: Tensor, *, return_attention: Literal[True], **options: Any
+        self,
+        images: Tensor,
+        *,
+        steps: int | None = ...,
+        tolerance: float = ...,
+        hidden: Tensor | None = ...,
+        start: Tensor | None = ...,
+        history: bool = ...,
+        return_attention: Literal[True],
     ) -> tuple[Settling, list[Tensor]]: ...
     def settle(
         self,
@@ -93,7 +107,7 @@ class Glom(Model):
             tolerance: stop once no image's vectors move by more than this in a step, on average.
             hidden: bool (batch, height, width): pixels to mask out. The model sees where the mask is.
             start: initial `states` from an earlier call, such as those of a video's previous frame.
-            history: keep every step's states.
+            history: also return every step's states, as `Settling.history`.
             return_attention: also return each level's attention weights in the last step, laid out as by
                 `ops.neighbourhood_attention`. With `history`, every step's are stacked on a new first axis.
         """
@@ -110,9 +124,8 @@ class Glom(Model):
         changes: list[Tensor] = []
         for _ in range(steps):
             previous, states = states, self.network(columns, encoded, states).states
-            distances = (
-                (torch.stack(states) - (torch.stack(previous) if previous else 0)).detach().norm(dim=-1, keepdim=True)
-            )
+            difference = torch.stack(states) - (torch.stack(previous) if previous else 0)
+            distances = difference.detach().norm(dim=-1, keepdim=True)
             changes.append(columns.unpack(distances.mean(0)).sum((1, 2, 3)) / columns.counts.clamp_min(1))
             if history:
                 step_states.append(columns.global_states(states))

@@ -52,12 +52,13 @@ class Network(nn.Module):
         learned = self.paced_frequencies * (_FREQUENCY_LR_SCALE * self.config.location)
         return torch.cat([learned, torch.zeros_like(learned[:1])]) if self.config.has_scene else learned
 
-    def columns(self, mask: Tensor, kind: type[Columns] = Columns) -> Columns:
-        return kind(mask, self.frequencies, self.config.attention_windows)
+    def columns(self, mask: Tensor, columns_class: type[Columns] = Columns) -> Columns:
+        return columns_class(mask, self.frequencies, self.config.attention_windows)
 
     def foreground_mask(self, images: Tensor) -> Tensor:
         """bool (batch, rows, columns): the patches with a pixel that is not background. Without a background, all."""
         config = self.config
+        # A limit of -1 matches no pixel, since `ink_of` is a distance from the background colour.
         is_background = ink_of(images, config.ground or (0,)) <= (-1 if config.ground is None else config.tolerance)
         return patch_mask(~is_background, config.patch)
 

@@ -72,11 +72,11 @@ def _burn_in(network: Network, columns: Columns, encoded: Tensor, progress: floa
     video's previous frame, which teaches a stale state to follow the image. Both ramp up over half of training.
     """
     max_shift = network.config.motion
-    states, draw, ramp = None, float(torch.rand(())), min(2 * progress, 1)
-    if draw < ramp * (_BURN_IN_PROBABILITY + _SHIFTED_BURN_IN_PROBABILITY * bool(max_shift)):
+    states, sample, ramp = None, float(torch.rand(())), min(2 * progress, 1)
+    if sample < ramp * (_BURN_IN_PROBABILITY + _SHIFTED_BURN_IN_PROBABILITY * bool(max_shift)):
         for _ in range(int(torch.randint(_MAX_BURN_IN_STEPS, ())) + 1):
             states = network(columns, encoded, states).states
-        if states and draw >= ramp * _BURN_IN_PROBABILITY:
+        if states and sample >= ramp * _BURN_IN_PROBABILITY:
             shift = torch.randint(-max_shift, max_shift + 1, (2,)).tolist()
             states = [columns.pack(columns.unpack(local).roll(shift, (1, 2))) for local in states]
     return states

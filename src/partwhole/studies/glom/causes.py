@@ -1,7 +1,7 @@
 """Does a whole's vector cause its parts? An intervention: hide a box, clamp the whole level there, and settle.
 
-The box covers the whole both before and after an edit, and its contents are masked out. So the input is the same for the
-edit and for its controls, and only the clamped vector can tell the model which parts lie where.
+The box covers the whole both before and after an edit, and its contents are masked out. So the input is the same for
+the edit and for its controls, and only the clamped vector can tell the model which parts lie where.
 """
 
 from typing import NamedTuple
