@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from torch.nn import functional
 
 import partwhole
 from partwhole.models.backbone import IMAGENET, Backbone, pixel_statistics
@@ -69,6 +70,36 @@ def test_given_statistics_keep_the_processors_channel_order(tmp_path):
     assert built(source, channel_order="rgb").config.channel_order == "rgb"
 
 
+def test_a_run_stored_without_a_channel_order_stays_rgb(tmp_path):
+    """Format version 1 fed every backbone RGB, and its weights were trained on that."""
+    source = saved(tmp_path / "source", processor={"image_processor_type": "MobileViTImageProcessor"})
+    model, images = built(source, channel_order="rgb"), torch.rand(2, 3, 32, 32)
+    partwhole.save(model, tmp_path / "run")
+    config = json.loads((tmp_path / "run/config.json").read_text())
+    del config["model_config"]["channel_order"]
+    (tmp_path / "run/config.json").write_text(json.dumps(config))
+    assert torch.equal(partwhole.load(tmp_path / "run").encode(images), model.encode(images))
+    assert not torch.equal(built(source).encode(images), model.encode(images))
+
+
+def test_encoding_gives_the_values_of_adaptive_pooling_where_the_sizes_do_not_divide(tmp_path):
+    model = built(saved(tmp_path, processor={"image_mean": 0.5}), (3, 30, 40), backbone_side=56, cells=5)
+    patches = []
+    model.backbone.register_forward_hook(lambda module, inputs, output: patches.append(output))
+    encoded = model.encode(torch.rand(2, 3, 30, 40))
+    assert all(side % 5 for side in patches[0].shape[2:])
+    pooled = [pool(patches[0], 5) for pool in (functional.adaptive_avg_pool2d, functional.adaptive_max_pool2d)]
+    torch.testing.assert_close(encoded, (torch.cat(pooled, 1) / 2).sigmoid())
+
+
+def test_a_backbones_own_adaptive_pooling_is_replaced_by_an_equal_one(tmp_path):
+    stages = {"depths": [1], "hidden_sizes": [8], "num_encoder_blocks": 1, "linear_attention": True}
+    source, images = saved(tmp_path, transformers.PvtV2Config(**stages)), torch.rand(1, 3, 40, 48)
+    original, network = transformers.AutoModel.from_pretrained(source), Backbone(source).network
+    assert [("AdaptiveAvgPool2d" in repr(each)) for each in (original, network)] == [True, False]
+    torch.testing.assert_close(network(images).last_hidden_state, original(images).last_hidden_state)
+
+
 def test_a_missing_processor_is_announced_and_an_unusable_one_refused(tmp_path):
     with pytest.warns(UserWarning, match="ImageNet's mean and std are assumed"):
         assert pixel_statistics(saved(tmp_path)) == (*IMAGENET, "rgb")
@@ -118,6 +149,7 @@ def test_offline_a_processor_that_was_never_downloaded_is_not_guessed(cache):
 def test_the_weights_file_is_not_kept_mapped(tmp_path):
     backbone = Backbone(saved(tmp_path))
     assert str(backbone.source) not in Path("/proc/self/maps").read_text()
+    assert not any(weight.requires_grad for weight in backbone.parameters())
 
 
 def test_a_folders_name_may_hold_an_at_sign(tmp_path):

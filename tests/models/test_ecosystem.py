@@ -84,7 +84,11 @@ def copied(module, is_plain):
 
 def autocast(module, is_plain):
     with torch.autocast("cpu", torch.bfloat16, enabled=not is_plain):
-        return [first(module(images_of(3)))]
+        output = first(module(images_of(3)))
+    weights = trainable(module)
+    grads = torch.autograd.grad(objective(output.float()), list(weights.values()), allow_unused=True)
+    # bfloat16 gradients are too coarse to compare by value, so compare which weights get a finite, nonzero one.
+    return [output, torch.tensor([grad is not None and 0 < grad.norm() < torch.inf for grad in grads]).float()]
 
 
 def check(module, use):

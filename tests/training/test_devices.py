@@ -1,6 +1,12 @@
-"""Accelerators are simulated."""
+"""Choosing and seeding devices. Accelerators are simulated."""
 
+import runpy
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -57,3 +63,24 @@ def test_a_devices_generator_is_seeded_and_then_restored(monkeypatch, device):
     with seeded(7, device):
         assert generator.initial_seed() == torch.initial_seed() == 7
     assert all(map(torch.equal, (generator.get_state(), torch.get_rng_state()), before))
+
+
+def test_the_wheel_check_runs_every_model_on_the_cpu(monkeypatch):
+    """GitHub's macOS runners list an MPS device that they cannot use. The commands are recorded, not run."""
+    commands = {}
+
+    def start(command, **options):
+        commands[command[3]] = " ".join(command)
+        output = '{"kernels": "native", "accuracy": 1, "label": "7", "partwhole": "--epochs", "python": 3, "torch": 2}'
+        return MagicMock(stdout=output)
+
+    opener = MagicMock()
+    opener().open().read.return_value = b"<html export picture"
+    monkeypatch.setattr(urllib.request, "build_opener", opener)
+    monkeypatch.setattr(subprocess, "run", start)
+    monkeypatch.setattr(subprocess, "Popen", start)
+    monkeypatch.setattr(sys, "argv", ["try_install.py"])
+    runpy.run_path(str(Path(__file__).parents[2] / "scripts/try_install.py"))
+    del commands["doctor"]
+    assert commands.keys() >= {"train", "evaluate", "predict", "explore"}
+    assert all("--device cpu" in command for command in commands.values())

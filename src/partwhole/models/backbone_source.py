@@ -15,7 +15,7 @@ class Location(NamedTuple):
 
     @classmethod
     def of(cls, source: str | Path) -> "Location":
-        """From a folder, `NAME` or `NAME@REVISION`. A folder that exists comes first, so its name may hold an @."""
+        """Parses a folder, `NAME` or `NAME@REVISION`. An existing folder wins, so its name may contain an @."""
         folder = Path(source).expanduser()
         if folder.is_dir():
             return cls(str(folder), is_folder=True)
@@ -27,12 +27,12 @@ class Location(NamedTuple):
         return cls(name, revision or None)
 
     def commit(self) -> str | None:
-        """The commit that the revision stood for when the model was last fetched. A folder has none."""
+        """The commit hash that the revision resolved to at the last download, or None for a folder."""
         config = None if self.is_folder else self._cached("config.json")
         return Path(config).parent.name if isinstance(config, str) else None  # snapshots/COMMIT/config.json
 
     def lacks(self, file: str) -> bool:
-        """Whether the file is known not to exist. One that merely could not be downloaded is not lacking."""
+        """Whether the file is known not to exist. False for one that only failed to download."""
         if self.is_folder:
             return not Path(self.name, file).exists()
         cached = self._cached(file)
@@ -50,7 +50,7 @@ def first_line(error: Exception) -> str:
 
 @contextlib.contextmanager
 def loading(source: str | Path) -> Iterator[Any]:
-    """Gives the transformers module with its output silenced, and turns its errors into an `InputError`."""
+    """Yields the transformers module with its logging silenced, and turns its errors into an `InputError`."""
     with needs_extra("backbones", "A backbone"):
         import transformers
     logging = transformers.utils.logging

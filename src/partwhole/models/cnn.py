@@ -21,20 +21,21 @@ from partwhole.nn.convolution import ChannelNorm, FastConv2d
 from partwhole.ops.capsules import class_mask
 
 _PAPER_CHANNELS, _PAPER_WIDTHS = (256, 256, 128), (328, 192)
-_LOCATOR_SIDE = 20
-_LOCATOR_PACE = 0.03  # at Adam's pace the image is thrown out of the frame, and no gradient brings it back
+_LOCATOR_SIDE = 20  # the localisation network's input is resized to this
+# Acts as a learning-rate multiplier. At the full rate the warp leaves the image, where its gradient is zero.
+_WARP_SCALE = 0.03
 
 
 @dataclass(frozen=True, kw_only=True)
 class CnnConfig(StemConfig):
-    size: Literal["small", "paper"] = "small"  # the paper's network takes none of the other sizes
-    channels: Size = 32  # of the convolution in the place of the primary capsules
-    width: Size = 160  # of the dense layer in the place of the class capsules
+    size: Literal["small", "paper"] = "small"  # "paper" has fixed layers, and ignores the fields that size them
+    channels: Size = 32  # of the convolution that replaces the primary capsules
+    width: Size = 160  # of the dense layer that replaces the class capsules
     dense_dropout: ShareBelowOne = 0.0
 
 
 class Cnn(Classifier):
-    """`compact` with plain layers of as many weights in place of its capsules, or the baseline of Sabour et al."""
+    """`compact` with its capsules replaced by ordinary layers of equal size, or the baseline of Sabour et al."""
 
     name = "cnn"
     config_class = CnnConfig
@@ -42,7 +43,7 @@ class Cnn(Classifier):
 
     def __init__(self, config: CnnConfig) -> None:
         super().__init__(config)
-        self.stem, self.hidden = _paper(config) if config.size == "paper" else _small(config)
+        self.stem, self.hidden = _paper_layers(config) if config.size == "paper" else _small_layers(config)
         self.dropout = nn.Dropout(config.dense_dropout)
         self.classifier = nn.Linear(_PAPER_WIDTHS[-1] if config.size == "paper" else config.width, config.num_classes)
 
@@ -63,7 +64,7 @@ class Cnn(Classifier):
         return self.hidden(self.stem(self.config.normalised(images)))
 
     def forward(self, images: Tensor) -> Classification:
-        """A score is a softmax's probability, or a sigmoid's where an image may have several labels."""
+        """Scores are softmax probabilities, or sigmoids for a multi-label model."""
         return Classification(self._scores(self.logits(images)))
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
@@ -82,7 +83,7 @@ class Cnn(Classifier):
 
 
 class Stn(Cnn):
-    """`cnn` behind a learned affine warp (Jaderberg et al. 2015), which undoes the pose that capsules keep."""
+    """`cnn` behind a spatial transformer (Jaderberg et al. 2015): a learned affine warp that normalises the pose."""
 
     name = "stn"
 
@@ -102,26 +103,26 @@ class Stn(Cnn):
         return [weight for weight in super().hidden_weights() if weight is not self.locator[0].weight]
 
     def warp(self, images: Tensor) -> Tensor:
-        """The images as the network behind the transformer sees them."""
+        """The images after the predicted affine warp, which is the identity at initialisation."""
         self.check_images(images)
         small = functional.interpolate(self.config.normalised(images), (_LOCATOR_SIDE,) * 2, mode="bilinear")
-        changes = (_LOCATOR_PACE * self.locator(small).to(images.dtype)).tanh().unflatten(1, (2, 3))
+        residual = (_WARP_SCALE * self.locator(small).to(images.dtype)).tanh().unflatten(1, (2, 3))
         y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in images.shape[2:])
         points = torch.stack(torch.broadcast_tensors(x, y[:, None], x.new_ones(())), 2).to(images)
-        return sample(images, points[..., :2] + (changes[:, None, None] * points[:, :, None]).sum(4))
+        return sample(images, points[..., :2] + (residual[:, None, None] * points[:, :, None]).sum(4))
 
     def features(self, images: Tensor) -> Tensor:
         return super().features(self.warp(images))
 
 
-def _small(config: CnnConfig) -> tuple[nn.Module, nn.Module]:
+def _small_layers(config: CnnConfig) -> tuple[nn.Module, nn.Module]:
     stem = Stem(config)
     convolution = FastConv2d(stem.channels, config.channels, stem.kernel, 1, stem.padding, bias=False)
     dense = nn.Linear(config.channels * math.prod(convolution.output_size(*stem.size)), config.width)
     return stem, nn.Sequential(convolution, ChannelNorm(config.channels), nn.ReLU(), nn.Flatten(), dense, nn.ReLU())
 
 
-def _paper(config: CnnConfig) -> tuple[nn.Module, nn.Module]:
+def _paper_layers(config: CnnConfig) -> tuple[nn.Module, nn.Module]:
     channels, *size = config.image_shape
     pairs = itertools.pairwise((channels, *_PAPER_CHANNELS))
     stem = nn.Sequential(*(FastConv2d(*pair, 5, padding=2, rectify=True) for pair in pairs))

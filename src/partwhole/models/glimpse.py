@@ -1,6 +1,6 @@
 """A baseline for images of several objects: a recurrent network that takes glimpses (Ba, Mnih and Kavukcuoglu 2014).
 
-The paper learns where to look by reinforcement. Here glimpses are bilinear samples, so gradients teach that too.
+The paper learns glimpse locations by reinforcement learning. Here they are bilinear samples, trained by gradients.
 """
 
 from dataclasses import dataclass, replace
@@ -22,18 +22,18 @@ from partwhole.models.stem import stem_recipe
 from partwhole.nn.convolution import FastConv2d
 from partwhole.ops.capsules import class_mask
 
-Few = Annotated[int, pydantic.Field(ge=1, le=32)]
+_Count = Annotated[int, pydantic.Field(ge=1, le=32)]
 
-_SIDE = 12  # of a glimpse, in samples
-_SPANS = (0.5, 0.75)  # of its fine and its coarse view, as shares of the image's side
-_WORK = 4_000_000  # of a glimpse
-_PACE = 0.2  # of where it looks
+_GLIMPSE_SIDE = 12  # in pixels
+_CROP_SCALES = (0.5, 0.75)  # sides of the fine and the coarse crop, as fractions of the image's side
+_GLIMPSE_COST = 4_000_000  # multiplications per glimpse
+_LOCATION_SCALE = 0.2  # acts as a learning-rate multiplier for the glimpse locations
 
 
 @dataclass(frozen=True, kw_only=True)
 class GlimpseConfig(ClassifierConfig):
-    objects: Few = 1  # that it names in turn
-    glimpses: Few = 2  # for each
+    objects: _Count = 1  # classified one after another
+    glimpses: _Count = 2  # per object
     width: Size = 128
 
 
@@ -45,13 +45,18 @@ class Glimpse(Classifier):
         super().__init__(config)
         channels, width = config.image_shape[0], config.width
         self.what = nn.Sequential(
-            *(FastConv2d(len(_SPANS) * channels, 32, 3, bias=False), nn.MaxPool2d(2), nn.GroupNorm(1, 32), nn.ReLU()),
+            *(
+                FastConv2d(len(_CROP_SCALES) * channels, 32, 3, bias=False),
+                nn.MaxPool2d(2),
+                nn.GroupNorm(1, 32),
+                nn.ReLU(),
+            ),
             *(FastConv2d(32, 64, 3, bias=False), nn.GroupNorm(1, 64), nn.ReLU()),
             *(nn.Flatten(), nn.Linear(64 * 9, width), nn.LayerNorm(width)),
         )
         self.where = nn.Linear(2, width)
-        self.context = nn.Sequential(nn.Flatten(), nn.Linear(channels * _SIDE**2, width), nn.Tanh())
-        # Only the upper memory is given the whole image, and only the lower names classes, so it has to look.
+        self.context = nn.Sequential(nn.Flatten(), nn.Linear(channels * _GLIMPSE_SIDE**2, width), nn.Tanh())
+        # Only the upper LSTM sees the whole image and only the lower one classifies, so classes come from glimpses.
         self.lower, self.upper = nn.LSTMCell(width, width), nn.LSTMCell(width, width)
         self.emission = nn.Linear(width, 2)
         self.classifier = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, config.num_classes))
@@ -61,32 +66,34 @@ class Glimpse(Classifier):
         return {"objects": min(profile.most_labels, 32)} if profile else {}
 
     def recipe(self, profile: Profile) -> Recipe:
-        recipe = stem_recipe(profile, _WORK * self.config.objects * self.config.glimpses)
+        recipe = stem_recipe(profile, _GLIMPSE_COST * self.config.objects * self.config.glimpses)
         return replace(recipe, learning_rate=5e-3, muon_rate=0.02)
 
     def hidden_weights(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.ndim > 1 and min(weight.shape[:2]) >= 32]
 
     def forward(self, images: Tensor) -> Classification:
-        """A score is the chance that any of its answers is that class."""
+        """A class's score is the probability that at least one of the per-object predictions is that class."""
         self.check_images(images)
-        images, answers = self.config.normalised(images), []
-        steps = (2 * torch.arange(_SIDE, device=images.device) + 1) / _SIDE - 1
-        offsets = torch.cat([span * torch.stack(torch.meshgrid(steps, steps, indexing="xy"), 2) for span in _SPANS])
-        overview = self.context(functional.interpolate(images, (_SIDE, _SIDE), mode="bilinear"))
-        lower, upper = (torch.zeros_like(overview),) * 2, (overview, overview)
+        images, predictions = self.config.normalised(images), []
+        steps = (2 * torch.arange(_GLIMPSE_SIDE, device=images.device) + 1) / _GLIMPSE_SIDE - 1
+        offsets = torch.cat(
+            [scale * torch.stack(torch.meshgrid(steps, steps, indexing="xy"), 2) for scale in _CROP_SCALES]
+        )
+        context = self.context(functional.interpolate(images, (_GLIMPSE_SIDE, _GLIMPSE_SIDE), mode="bilinear"))
+        lower, upper = (torch.zeros_like(context),) * 2, (context, context)
         for _ in range(self.config.objects):
             for _ in range(self.config.glimpses):
-                place = (_PACE * self.emission(upper[0])).tanh()
-                views = sample(images, (offsets + place[:, None, None]).to(images.dtype))
-                seen = self.what(views.unflatten(2, (len(_SPANS), _SIDE)).flatten(1, 2))
-                lower = self.lower(seen * (1 + self.where(place)), lower)
+                location = (_LOCATION_SCALE * self.emission(upper[0])).tanh()
+                crops = sample(images, (offsets + location[:, None, None]).to(images.dtype))
+                features = self.what(crops.unflatten(2, (len(_CROP_SCALES), _GLIMPSE_SIDE)).flatten(1, 2))
+                lower = self.lower(features * (1 + self.where(location)), lower)
                 upper = self.upper(lower[0], upper)
-            answers.append(self.classifier(lower[0]).softmax(1))
-        return Classification(1 - torch.stack([1 - answer for answer in answers]).prod(0))
+            predictions.append(self.classifier(lower[0]).softmax(1))
+        return Classification(1 - torch.stack([1 - prediction for prediction in predictions]).prod(0))
 
     def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
-        """The paper orders the labels. This loss takes the answers in any order."""
+        """Unlike the paper's loss, this one does not depend on the order in which the objects are predicted."""
         scores = self(images).scores
         present = class_mask(targets, *scores.shape)
         return {"likelihood": -(present * (scores.float() + 1e-6).log()).sum() / max(scores.shape[0], 1)}, scores

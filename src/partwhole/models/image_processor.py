@@ -1,6 +1,6 @@
-"""How a backbone's own image processor turns colours into numbers, measured by running it.
+"""The normalisation that a backbone's image processor applies, measured by running it on plain colours.
 
-Its settings alone do not tell: each class has its own defaults, and its own keys for scaling and channel order.
+Reading its config is not enough: each class has its own defaults, and its own keys for scaling and channel order.
 """
 
 from pathlib import Path
@@ -34,9 +34,9 @@ def measure_processor(source: str | Path) -> PixelStatistics | None:
     with loading(source) as transformers, torch.device("cpu"):
         location = Location.of(source)
         try:
-            processor = _processor(transformers, location)
+            processor = _load_processor(transformers, location)
             images = [Image.new("RGB", (64, 64), colour) for colour in _COLOURS]
-            statistics = _fitted(np.asarray(processor(images, return_tensors="pt")["pixel_values"], np.float64))
+            statistics = _fit_statistics(np.asarray(processor(images, return_tensors="pt")["pixel_values"], np.float64))
             if getattr(processor, "do_flip_channel_order", False) and statistics.channel_order != "bgr":
                 raise ValueError("its settings ask for BGR, and its class gives RGB")
         except Exception as error:  # transformers and the Hub's client raise many types
@@ -49,7 +49,7 @@ def measure_processor(source: str | Path) -> PixelStatistics | None:
     return statistics
 
 
-def _processor(transformers: Any, location: Location) -> Any:
+def _load_processor(transformers: Any, location: Location) -> Any:
     try:
         return transformers.AutoImageProcessor.from_pretrained(
             location.name, revision=location.revision, trust_remote_code=False
@@ -65,8 +65,8 @@ def _processor(transformers: Any, location: Location) -> Any:
         return transformers.ViTImageProcessorPil(**kept)
 
 
-def _fitted(outputs: np.ndarray) -> PixelStatistics:
-    """From what the processor made of `_COLOURS`."""
+def _fit_statistics(outputs: np.ndarray) -> PixelStatistics:
+    """Solves for mean, std and channel order, given the processor's outputs for `_COLOURS`."""
     if outputs.ndim != 4 or outputs.shape[1] != 3:
         raise ValueError("it does not give images of three channels")
     found = outputs[:, :, outputs.shape[2] // 2, outputs.shape[3] // 2]  # the edges may be padding
@@ -80,5 +80,5 @@ def _fitted(outputs: np.ndarray) -> PixelStatistics:
 
 
 def _rounded(values: np.ndarray) -> tuple[float, ...]:
-    """Without the processor's float32 rounding, or a negative zero."""
+    """Six significant digits hide the processor's float32 error, and adding 0.0 turns -0.0 into 0.0."""
     return tuple(float(f"{value:.6g}") + 0.0 for value in values)

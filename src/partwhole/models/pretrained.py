@@ -27,25 +27,25 @@ from partwhole.nn import PrimaryCapsules
 from partwhole.nn.capsules import RoutingRequest
 from partwhole.parsing import ParseTree
 
-_AT_ONCE = 8  # images in the backbone
+_CHUNK_SIZE = 8  # images per forward pass of the backbone, which bounds its memory
 
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainedConfig(CapsuleConfig):
     backbone: str = "facebook/dinov2-small"  # a folder, NAME or NAME@REVISION
-    backbone_side: Annotated[int, pydantic.Field(ge=32, le=2048)] = 224  # images are scaled to this, squared, in area
-    cells: Annotated[int, pydantic.Field(ge=1, le=64)] = 4  # along an axis, into which its patches are gathered
-    noise: Weight = 1.5  # on the standardised features, in training
+    backbone_side: Annotated[int, pydantic.Field(ge=32, le=2048)] = 224  # images are resized to about side² pixels
+    cells: Annotated[int, pydantic.Field(ge=1, le=64)] = 4  # patch features are pooled to cells × cells
+    noise: Weight = 1.5  # std of the Gaussian noise added to the standardised features in training
     normalisation: Literal["set"] = "set"
     mean: tuple[pydantic.FiniteFloat, ...] = ()  # by default the backbone's own
     std: tuple[Positive, ...] = ()
     primary_types: Size = 32
-    decoder_size: tuple[Size, Size] = (1, 1)  # in cells
+    decoder_size: tuple[Size, Size] = (1, 1)  # in grid cells: the decoder reconstructs features, not pixels
     decoder_widths: Widths = (256,)
     reconstruction_weight: Weight = 0.005
     backbone_commit: str | None = None  # a record of the Hub commit that was loaded
-    backbone_size: tuple[Side, Side] | None = None  # in place of `backbone_side`, for a backbone of one input size
-    channel_order: ChannelOrder | None = None  # by default the backbone's own; RGB in a run that stores none
+    backbone_size: tuple[Side, Side] | None = None  # overrides `backbone_side`, for a backbone of fixed input size
+    channel_order: ChannelOrder | None = None  # by default the backbone's own; a stored None means RGB
 
     def __post_init__(self) -> None:
         if not {len(self.mean), len(self.std)} <= {0, 1, 3}:
@@ -55,9 +55,10 @@ class PretrainedConfig(CapsuleConfig):
 class Pretrained(Classifier):
     name = "pretrained"
     config_class = PretrainedConfig
-    augments = False  # the backbone sees each image once
+    augments = False  # each image's features are computed once and cached
 
     def __init__(self, config: PretrainedConfig, stored: Path | None = None) -> None:
+        """`stored` is a run's copy of the backbone. It is not checked again, so that the run's outputs never change."""
         if config.image_shape[0] not in (1, 3):
             raise InputError(f"A backbone takes 1 or 3 channels, not {config.image_shape[0]}; train without one.")
         backbone = Backbone(stored or config.backbone)
@@ -92,7 +93,7 @@ class Pretrained(Classifier):
     @classmethod
     def restored(cls, config: Any, folder: Path) -> "Pretrained":
         if not (folder / FROZEN).is_dir():
-            raise InputError(f"{folder} has lost its folder {FROZEN}; restore it from a copy.")
+            raise InputError(f"{folder} is missing its subfolder {FROZEN}; restore it from a copy.")
         return cls(config, folder / FROZEN)
 
     def store_frozen(self, folder: Path) -> None:
@@ -104,14 +105,14 @@ class Pretrained(Classifier):
 
     @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
-        """The mean and the peak of each feature in each cell, squeezed into [0, 1] as pixels are."""
+        """Patch features, average- and max-pooled to a grid of cells, then mapped into [0, 1] like pixels."""
         self.check_images(images)
         config = self.config
         size = config.backbone_size or self.backbone.scaled_size(config.image_shape[1:], config.backbone_side)
         statistics = PixelStatistics(config.mean, config.std, config.channel_order or "rgb")
         encoded = []
-        for few in [images] if torch.compiler.is_compiling() else images.split(_AT_ONCE):
-            patches = self.backbone.patch_features(few, size, statistics)
+        for chunk in [images] if torch.compiler.is_compiling() else images.split(_CHUNK_SIZE):
+            patches = self.backbone.patch_features(chunk, size, statistics)
             grid = (min(config.cells, patches.shape[2]), min(config.cells, patches.shape[3]))
             encoded.append(torch.cat([average_pool(patches, grid), max_pool(patches, grid)], 1))
         return (torch.cat(encoded) / 2).sigmoid()
@@ -125,7 +126,7 @@ class Pretrained(Classifier):
         return self.head.examine(self.encode(images), targets, progress)
 
     def appraise(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The error is that of the mean features, which the decoder draws in place of pixels."""
+        """The reconstruction error is that of the pooled features, which the decoder predicts instead of pixels."""
         self.head.multi_label = self.multi_label
         return self.head.appraise(self.encode(images))
 
@@ -133,7 +134,7 @@ class Pretrained(Classifier):
         return self.head.inspect(self.encode(images))
 
     def parse(self, image: Tensor, *, threshold: float = 0.5, max_parts: int = 12) -> ParseTree:
-        """A part's region is its cell."""
+        """Each part's region is the grid cell of its primary capsule."""
         self.check_image(image)
         self.head.classes = self.classes
         tree = self.head.parse(self.encode(image[None])[0], threshold=threshold, max_parts=max_parts)
@@ -148,18 +149,18 @@ class Pretrained(Classifier):
 
 def _with_statistics(config: PretrainedConfig) -> PretrainedConfig:
     """Fills whichever of mean, std and channel order are not given from the backbone's image processor."""
-    own = None
+    measured = None
     if not (config.mean and config.std):
-        own = pixel_statistics(config.backbone)
+        measured = pixel_statistics(config.backbone)
     elif config.channel_order is None:
-        with contextlib.suppress(InputError):  # giving mean and std is the way past a processor that cannot be used
-            own = measure_processor(config.backbone)
-    mean, std, order = own or PixelStatistics(config.mean, config.std)
+        with contextlib.suppress(InputError):  # setting mean and std must work even when the processor does not
+            measured = measure_processor(config.backbone)
+    mean, std, order = measured or PixelStatistics(config.mean, config.std)
     return replace(config, mean=config.mean or mean, std=config.std or std, channel_order=config.channel_order or order)
 
 
 class _Head(CapsuleClassifier):
-    """Takes features where other models take images."""
+    """The trainable part: a capsule classifier whose input is the encoded features."""
 
     name = Pretrained.name
 
@@ -168,24 +169,25 @@ class _Head(CapsuleClassifier):
         shared = {field.name: getattr(config, field.name) for field in fields(CapsuleConfig)}
         shared.update(image_shape=features, normalisation="none", mean=(0,), std=(1,))
         inner = CapsuleConfig(**shared)
-        stem = nn.Sequential(nn.BatchNorm2d(channels, affine=False), _Noise(config.noise))
+        stem = nn.Sequential(nn.BatchNorm2d(channels, affine=False), _FeatureNoise(config.noise))
         primary = PrimaryCapsules(channels, config.primary_types, config.primary_dim, 1, batch_norm=True)
         super().__init__(inner, stem, primary, (rows, columns), averaged=True)
-        self.seen_size = config.image_shape[1:]
-        with torch.no_grad():  # with fewer images than features, random first weights would never be unlearned
+        self.image_size = config.image_shape[1:]
+        # Start near zero: with fewer images than features, training would not remove the random initial weights.
+        with torch.no_grad():
             primary.conv.weight *= 0.01
 
     def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
         cells = functional.one_hot(parts // self.primary.types, math.prod(self.grid)).unflatten(1, self.grid)
-        return functional.interpolate(cells[:, None].float(), self.seen_size)[:, 0]
+        return functional.interpolate(cells[:, None].float(), self.image_size)[:, 0]
 
 
-class _Noise(nn.Module):
-    """Cached features cannot be augmented as images are. One draw for all cells does not average away."""
+class _FeatureNoise(nn.Module):
+    """Gaussian noise in place of image augmentation. All cells share one sample, so averaging does not cancel it."""
 
-    def __init__(self, strength: float) -> None:
+    def __init__(self, std: float) -> None:
         super().__init__()
-        self.strength = strength
+        self.std = std
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.strength * torch.randn_like(features[..., :1, :1]) if self.training else features
+        return features + self.std * torch.randn_like(features[..., :1, :1]) if self.training else features

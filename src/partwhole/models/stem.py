@@ -17,39 +17,45 @@ from partwhole.nn.convolution import FastConv2d
 
 Stage = Annotated[tuple[Size, ...], pydantic.Field(min_length=1, max_length=64)]
 
-_MOST_CELLS = 9  # along an axis of the stem's output; a longer one is halved
-_FEW_IMAGES = 100  # of a class, which the stem would learn by heart
-_WORK = 20e12  # in a whole run: about seven minutes on two cores
-_WORK_PER_FEATURE = 450  # the multiplications that take as long as normalising one number, and moving it about
+_MAX_GRID_SIDE = 9  # an axis of the feature map that is longer than this is halved
+_FEW_IMAGES = 100  # a class with fewer images than this overfits without dropout
+_TRAINING_BUDGET = 20e12  # multiplications in a default training run: about seven minutes on two cores
+_COST_PER_ACTIVATION = 450  # normalising and copying one activation takes as long as this many multiplications
 
 
 @dataclass(frozen=True, kw_only=True)
 class StemConfig(ClassifierConfig):
     stages: Annotated[tuple[Stage, ...], pydantic.Field(min_length=1, max_length=16)]  # each convolution's channels
-    stride: Annotated[int, pydantic.Field(ge=1, le=5)] = 2  # of the first convolution, along a long axis
-    pooled: bool = False  # whether the next layer reads the whole image, and not one cell each
+    stride: Annotated[int, pydantic.Field(ge=1, le=5)] = 2  # of the first convolution, on axes over 18 pixels
+    pooled: bool = False  # whether the stem ends in global pooling, which discards position
     dropout: ShareBelowOne = 0.0  # of the stem's output
 
 
-class Anywhere(nn.Module):
-    """Each feature's mean and its peak over the image: how much of it there is, and whether any."""
+class GlobalAvgMaxPool(nn.Module):
+    """Global average and max pooling, concatenated: (batch, channels, height, width) to (batch, 2 * channels, 1, 1)."""
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([features.mean((2, 3), keepdim=True), features.amax((2, 3), keepdim=True)], 1)
 
 
 class Stem(nn.Sequential):
-    """Gives `channels` features on a grid of `size`, for a layer with the window `kernel` and `padding`."""
+    """Stages of convolution, batch normalisation and ReLU, with max pooling between stages.
+
+    Attributes:
+        channels, size: the output's channels and (height, width).
+        kernel, padding: what the next convolution should use on that output.
+        work: the estimated cost of one image, in multiplications.
+    """
 
     def __init__(self, config: StemConfig) -> None:
         channels, height, width = config.image_shape
-        stride = tuple(config.stride if length > 2 * _MOST_CELLS else 1 for length in (height, width))
+        stride = tuple(config.stride if length > 2 * _MAX_GRID_SIDE else 1 for length in (height, width))
         layers: list[nn.Module] = []
         work = 0
         for number, stage in enumerate(config.stages):
             if number:
                 # Pooling ahead of the normalisation and the ReLU leaves them a quarter of the work.
-                window = (1 + (height > _MOST_CELLS), 1 + (width > _MOST_CELLS))
+                window = (1 + (height > _MAX_GRID_SIDE), 1 + (width > _MAX_GRID_SIDE))
                 layers.insert(-2, nn.MaxPool2d(window, ceil_mode=True))
                 height, width = math.ceil(height / window[0]), math.ceil(width / window[1])
             for outputs in stage:
@@ -57,9 +63,9 @@ class Stem(nn.Sequential):
                 convolution = FastConv2d(channels, outputs, *geometry, bias=False)
                 layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
                 channels, (height, width) = outputs, convolution.output_size(height, width)
-                work += height * width * (convolution.weight.numel() + outputs * _WORK_PER_FEATURE)
+                work += height * width * (convolution.weight.numel() + outputs * _COST_PER_ACTIVATION)
         if config.pooled:
-            layers.append(Anywhere())
+            layers.append(GlobalAvgMaxPool())
             channels, height, width = 2 * channels, 1, 1
         super().__init__(*layers, nn.Dropout(config.dropout))
         self.channels, self.size, self.work = channels, (height, width), work
@@ -67,17 +73,18 @@ class Stem(nn.Sequential):
 
 
 def most_pixels(images: int) -> int:
-    """A small set leaves time for more detail, which small defects need."""
+    """The largest default image area. A small data set leaves time for more resolution, which small defects need."""
     return min(max(20_000_000 // images, 128 * 128), 192 * 192)
 
 
 def suited_stem(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-    halvings = math.ceil(math.log2(max(base.image_shape[1:]) / _MOST_CELLS))
+    """Default `StemConfig` fields for this image size and, if its `profile` is known, this data set."""
+    halvings = math.ceil(math.log2(max(base.image_shape[1:]) / _MAX_GRID_SIDE))
     if halvings > 4 and profile and not (profile.aligned or profile.drawings):
-        halvings -= 1  # pooling does not mind a finer grid
+        halvings -= 1  # global pooling follows, so the last feature map may be larger
     fields: dict[str, Any]
     if halvings <= 2 and (profile is None or profile.drawings):
-        fields = {"stages": ((32, 48), (96, 96))}  # strokes lose nothing to a stride
+        fields = {"stages": ((32, 48), (96, 96))}  # line drawings keep their accuracy at stride 2
     elif halvings <= 2:
         fields = {"stages": ((32,), (48,), (96, 96)), "stride": 1}
     else:
@@ -92,16 +99,16 @@ def suited_stem(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
 
 
 def primary_types(base: ModelConfig, profile: Profile | None) -> int:
-    """One pooled cell needs more capsules than each cell of a grid."""
+    """Primary capsules per position. Global pooling leaves one position, which then needs more of them."""
     if profile is None or profile.drawings or profile.aligned:
         return 4
     return 16 if base.num_classes <= 50 else 32
 
 
 def stem_recipe(profile: Profile, work: int) -> recipes.Recipe:
-    """`work` is the multiplications for an image."""
+    """Training defaults that fit a fixed compute budget, given one image's cost `work` in multiplications."""
     return recipes.Recipe(
-        epochs=recipes.epochs_for(profile, views=_WORK / work),
+        epochs=recipes.epochs_for(profile, views=_TRAINING_BUDGET / work),
         batch_size=recipes.batch_size_for(profile),
         learning_rate=1e-2,
         weight_decay=0.02,
