@@ -15,7 +15,7 @@ from helpers import TINY_FIELDS, outputs_of, stored_data
 
 import partwhole
 from partwhole.storage import run_folder
-from partwhole.storage.run_config import FORMAT_VERSION
+from partwhole.storage.migration import FORMAT_VERSION
 
 root = Path("tests/stored", f"version-{FORMAT_VERSION}").resolve()
 with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,6 @@
 """Names from earlier releases, which keep working. Each table maps a released name to the current one.
 
-Aliases are permanent, so using one raises no warning. Type checkers do not see them, which keeps them out of the source.
+Aliases are permanent, so they raise no warning. Type checkers do not see them, which keeps them out of our own code.
 """
 
 import dataclasses
@@ -59,7 +59,6 @@ ALIASES: dict[str, dict[str, str]] = {
     },
     "Profile": {"blank": "uniform_background", "ground": "background", "most_labels": "max_labels"},
     "OodThresholds": {"least_score": "min_score", "most_error": "max_error"},
-    "RunConfig": {"familiar": "ood_thresholds"},
     "Training": {"even_rations": "balanced_subsample", "rations": "subsample_fractions"},
     "em_routing": {"least_variance": "min_variance"},
     "hold_out": {"share": "fraction"},
@@ -159,7 +158,7 @@ class _Alias:
 
 
 def module_getattr(module: str) -> Callable[[str], Any]:
-    """A `__getattr__` for `module` that resolves its aliases. For a package, it also restores the modules that moved."""
+    """A `__getattr__` for `module` that resolves its aliases. A package's submodules that moved become importable."""
     moved = {name: ModuleType(name) for name in ALIASES if name.rpartition(".")[0] == module and not _exists(name)}
     for name, stand_in in moved.items():
         vars(stand_in)["__getattr__"] = module_getattr(name)

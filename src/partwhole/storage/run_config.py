@@ -14,8 +14,7 @@ from partwhole.errors import InputError
 from partwhole.fields import validated
 from partwhole.models.base import Familiar, Model
 from partwhole.models.recipes import Recipe
-
-FORMAT_VERSION = 1
+from partwhole.storage.migration import FORMAT_VERSION, migrated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,13 +76,7 @@ class RunConfig:
             fields = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{owner} cannot be read ({error}); restore it from a copy.") from error
-        version = fields.get("format_version") if isinstance(fields, dict) else None
-        if version != FORMAT_VERSION:
-            raise InputError(
-                f"{owner} has format version {version!r}, and this partwhole reads version {FORMAT_VERSION}; "
-                "upgrade partwhole, or check that the folder is a run."
-            )
-        return validated(cls, fields, str(owner))
+        return validated(cls, migrated(fields, owner), str(owner))
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), indent=2) + "\n"
