@@ -64,10 +64,7 @@ class Frame:
 
         A floating-point tensor keeps its dtype, device and gradients. Anything else gives float64.
         """
-        points = _as_floats(points)
-        if points.shape[-1:] != (2,):
-            raise ValueError(f"Expected points of shape (..., 2), but received {tuple(points.shape)}.")
-        return _transformed(points[..., 0], points[..., 1], self.matrix().to(points))
+        return transform_points(points, self.matrix())
 
     def matrix(self) -> Tensor:
         """The float64 matrix (2, 3) that maps (x, y, 1) as `apply` does."""
@@ -104,6 +101,11 @@ def similarity_matrix(
     return torch.stack([cos, sin, x, -sin, cos, y], -1).unflatten(-1, (2, 3))
 
 
+def clockwise_rotation(degrees: Tensor) -> Tensor:
+    """Rotation matrices (..., 2, 2) for the generated data sets and `flat_motion`, whose angles are clockwise."""
+    return similarity_matrix(angle=-degrees)[..., :2]
+
+
 def warp_affine(
     images: Tensor,
     matrices: Tensor,
@@ -138,27 +140,38 @@ def warp_affine(
     dtype = torch.float64 if is_wide else torch.float32
     height, width = size or images.shape[2:]
 
-    inverses = _inverted(matrices.to(images.device, dtype)).expand(len(images), 2, 3)
+    inverses = invert_affine(matrices.to(images.device, dtype)).expand(len(images), 2, 3)
     rows, columns = (torch.arange(side, dtype=dtype, device=images.device) + 0.5 for side in (height, width))
-    sources = _transformed(columns, rows[:, None], inverses[:, None, None])
-    # grid_sample's coordinates run from -1 to 1 between the image's edges.
-    grid = sources / sources.new_tensor([images.shape[3] / 2, images.shape[2] / 2]) - 1
-    return functional.grid_sample(images.to(dtype), grid, mode, padding_mode, align_corners=False).to(images.dtype)
+    # Older PyTorch releases lack border padding on MPS. Clamping to the outermost pixel centres is equivalent.
+    clamps = padding_mode == "border" and mode != "bicubic"
+    grid = []
+    for row, side in zip(inverses[:, None, None].unbind(-2), (images.shape[3], images.shape[2]), strict=True):
+        source = columns * row[..., 0] + (rows[:, None] * row[..., 1] + row[..., 2])
+        # grid_sample's coordinates run from -1 to 1 between the image's edges.
+        grid.append((source.clamp(0.5, side - 0.5) if clamps else source) / (side / 2) - 1)
+    padding = "zeros" if clamps else padding_mode
+    warped = functional.grid_sample(images.to(dtype), torch.stack(grid, -1), mode, padding, align_corners=False)
+    return warped.to(images.dtype)
+
+
+def transform_points(points: Tensor | ArrayLike, matrices: Tensor) -> Tensor:
+    """Map points (..., 2) by affine matrices (..., 2, 3), which broadcast against them."""
+    points = _as_floats(points)
+    if points.shape[-1:] != (2,):
+        raise ValueError(f"Expected points of shape (..., 2), but received {tuple(points.shape)}.")
+    matrices = matrices.to(points)
+    # Not a matrix product, which autocast and TF32 would round to about three digits.
+    return points[..., :1] * matrices[..., 0] + (points[..., 1:] * matrices[..., 1] + matrices[..., 2])
+
+
+def invert_affine(matrices: Tensor) -> Tensor:
+    """Inverse affine maps (..., 2, 3), in closed form, since `linalg.inv` waits for a GPU and has no ONNX operator."""
+    a, b, x, c, d, y = matrices.flatten(-2).unbind(-1)
+    adjugate = torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], -1)
+    return (adjugate / (a * d - b * c)[..., None]).unflatten(-1, (2, 3))
 
 
 def _as_floats(values: Tensor | ArrayLike) -> Tensor:
     if isinstance(values, Tensor):
         return values if values.is_floating_point() else values.double()
     return torch.from_numpy(np.array(values, dtype=np.float64))
-
-
-def _transformed(x: Tensor, y: Tensor, matrices: Tensor) -> Tensor:
-    """Points (..., 2). It avoids a matrix product, which autocast and TF32 would round to about three digits."""
-    return x[..., None] * matrices[..., 0] + (y[..., None] * matrices[..., 1] + matrices[..., 2])
-
-
-def _inverted(matrices: Tensor) -> Tensor:
-    """Inverse affine maps (..., 2, 3), in closed form, since `linalg.inv` waits for a GPU and has no ONNX operator."""
-    a, b, x, c, d, y = matrices.flatten(-2).unbind(-1)
-    adjugate = torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], -1)
-    return (adjugate / (a * d - b * c)[..., None]).unflatten(-1, (2, 3))

@@ -1,9 +1,12 @@
+import pickle
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.data import DataLoader
 
-from partwhole.data import Split, hold_out
+from partwhole.data import Split, hold_out, rows
 from partwhole.errors import InputError
 
 
@@ -52,3 +55,15 @@ def test_hold_out_depends_on_its_seed_alone():
 def test_an_impossible_share_is_refused(share):
     with pytest.raises(InputError, match=str(share)):
         hold_out(numbered([5]), share, seed=0)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_data_loader_gives_the_batches_of_a_split(monkeypatch, on_disk):
+    monkeypatch.setattr(rows, "IN_MEMORY_BYTES", 0 if on_disk else 2**20)
+    split = Split(rows.spool([torch.randint(256, (400, 1, 40, 40), dtype=torch.uint8)]), torch.arange(400))
+    # Forked workers share the open file of a split on disk.
+    images, labels = map(torch.cat, zip(*DataLoader(split, 100, shuffle=True, num_workers=2 * on_disk), strict=True))
+    assert sorted(labels.tolist()) == list(range(400))
+    assert torch.equal(images, split.batch(labels)[0])
+    assert len(list(split)) == 400
+    assert torch.equal(pickle.loads(pickle.dumps(split))[-1][0], split[399][0])  # as for spawned workers

@@ -55,6 +55,11 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        """One image and its label, as in `batch`. This makes a split a data set for a PyTorch `DataLoader`."""
+        images, labels = self.batch(torch.tensor([index]))
+        return images[0], labels[0]
+
     @property
     def is_multi_label(self) -> bool:
         return self.labels.ndim == 2

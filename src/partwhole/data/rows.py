@@ -2,11 +2,12 @@
 
 import itertools
 import math
+import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, Any
 
 import torch
 from torch import Tensor
@@ -17,44 +18,54 @@ IN_MEMORY_BYTES = 48 * 2**20  # MNIST fits
 CHUNK_BYTES = 4 * 2**20
 
 
-class _Scratch:
+class _TemporaryFile:
     """A nameless temporary file, which the system removes however the process ends."""
 
     def __init__(self) -> None:
         self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
+    def read_into(self, buffer: Any, offset: int) -> None:
+        if hasattr(os, "preadv"):  # a DataLoader's forked workers share the file's position, so seeking would race
+            os.preadv(self.file.fileno(), [buffer], offset)
+        else:  # Windows, which does not fork
+            self.file.seek(offset)
+            self.file.readinto(buffer)  # type: ignore[attr-defined]
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Rows of a temporary file, indexed like a tensor. It is read, not mapped, so it never adds to resident memory."""
 
-    scratch: _Scratch
+    storage: _TemporaryFile
     dtype: torch.dtype
     row_shape: tuple[int, ...]
-    places: Tensor  # of each row in the file
+    positions: Tensor  # each row's index in the file
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self), *self.row_shape
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.positions)
 
     def __getitem__(self, indices: Tensor | slice) -> Tensor:
-        places = self.places[indices]
-        rows = torch.empty(len(places), math.prod(self.row_shape), dtype=self.dtype)
-        for place, row in zip(places.tolist(), rows.numpy(), strict=True):
-            self.scratch.file.seek(place * row.nbytes)
-            self.scratch.file.readinto(row)  # type: ignore[attr-defined]
+        positions = self.positions[indices]
+        rows = torch.empty(len(positions), math.prod(self.row_shape), dtype=self.dtype)
+        for position, row in zip(positions.tolist(), rows.numpy(), strict=True):
+            self.storage.read_into(row, position * row.nbytes)
         return rows.unflatten(1, self.row_shape)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as a tensor, since another process cannot open a nameless file."""
+        return torch.as_tensor, (self[:],)
+
     def take(self, indices: Tensor) -> "Rows":
-        return replace(self, places=self.places[indices])
+        return replace(self, positions=self.positions[indices])
 
 
 def spool(chunks: Iterable[Tensor]) -> Tensor | Rows:
-    """One or more chunks of one type and row shape, joined: in memory if they are small, or else on disk."""
+    """Concatenate one or more chunks: in memory if the result is small, or else in a temporary file."""
     chunks, held, size = iter(chunks), [], 0
     for chunk in chunks:
         held.append(chunk)
@@ -64,18 +75,18 @@ def spool(chunks: Iterable[Tensor]) -> Tensor | Rows:
     else:
         return torch.cat(held)
 
-    scratch, count, dtype, row_shape = _Scratch(), 0, held[0].dtype, tuple(held[0].shape[1:])
+    storage, count, dtype, row_shape = _TemporaryFile(), 0, held[0].dtype, tuple(held[0].shape[1:])
     for chunk in itertools.chain((held.pop(0) for _ in range(len(held))), chunks):
         try:
-            scratch.file.write(chunk.contiguous().numpy().data)
-            scratch.file.flush()
+            storage.file.write(chunk.contiguous().numpy().data)
+            storage.file.flush()
         except OSError as error:
             raise InputError(
                 f"The images cannot be kept in {tempfile.gettempdir()} ({error.strerror}); "
                 "set TMPDIR to a folder with more room."
             ) from error
         count += len(chunk)
-    return Rows(scratch, dtype, row_shape, torch.arange(count))
+    return Rows(storage, dtype, row_shape, torch.arange(count))
 
 
 def in_chunks(array: Tensor | Rows) -> Iterator[Tensor]:

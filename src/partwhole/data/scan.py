@@ -59,7 +59,7 @@ def survey(split: Split, advance: Callable[[int], object] = int) -> Survey:
             deep += [index] * found[1]
 
     def look(index: int) -> tuple[int, list[Extremes]]:
-        pixels, name = images.decode(source := sample[index], side=32), images.name_of(source)
+        pixels, name = images.decode(source := sample[index], side=32)[0], images.name_of(source)
         channels = 1 if len(pixels) == 3 and not _is_tinted(pixels) else len(pixels)
         values = extremes(pixels[None].float(), name)
         common_range(values, name)  # raises for an image that fits no range, which must not spoil that of the rest

@@ -67,8 +67,6 @@ def _fitted(found: DataSet, shape: Shape) -> DataSet:
     preprocessing = survey(next(iter(splits.values()))).preprocessing("pad") if splits else Preprocessing(resize="pad")
     ready: dict[str, Any] = {}
     for name, split in splits.items():
-        if sizes := {tuple(mask.shape[1:]) for mask in split.masks.values()} - {tuple(shape[1:])}:
-            raise InputError(f"The {name} masks have the size {min(sizes)}, and are not resized; keep to that size.")
         ready[name], errors = preprocessing.prepare(split, (shape[0], shape[1], shape[2]))
         for error in errors:
             warnings.warn(f"An image is left out. {error}", stacklevel=3)

@@ -152,4 +152,4 @@ def test_a_large_image_is_shrunk_as_it_is_read(monkeypatch):
     monkeypatch.setattr(images, "_MOST_KEPT_PIXELS", 12 * 16)
     monkeypatch.setattr(images, "_STRIP_PIXELS", 500)
     large = COLOUR.astype("u1").repeat(4, 0).repeat(4, 1)
-    assert images.decode(Image.fromarray(large), side=2).movedim(0, 2).tolist() == COLOUR.tolist()
+    assert images.decode(Image.fromarray(large), side=2)[0].movedim(0, 2).tolist() == COLOUR.tolist()

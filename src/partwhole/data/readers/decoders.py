@@ -4,7 +4,7 @@ import contextlib
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -31,12 +31,13 @@ _AIR = -1024  # in Hounsfield units
 class Raster:
     """The first frame of an open file. Only its header has been read, until `load` is called."""
 
-    size: tuple[int, int]  # height and width, as stored
+    size: tuple[int, int]  # height and width in the file, before any EXIF rotation or reduction
     is_deep: bool  # whether it has over 8 bits
     load: Callable[[], Callable[[slice], np.ndarray]]  # gives a reader of rows, as (rows, width, bands)
     extra_band: str | None = None  # the last band, if it is no colour: "alpha" or "unspecified"
     orientation: int = 1  # as in EXIF
     has_more_frames: bool = False
+    reduction: int = 1  # the factor by which a JPEG will be shrunk as it is decoded
 
 
 @cache
@@ -99,8 +100,10 @@ def _open_with_pillow(file: BinaryIO) -> Image.Image:
 
 def _ordinary(file: BinaryIO, header: bytes, side: int | None, bands: bool) -> Raster:
     image: Any = _open_with_pillow(file)
-    if side:
-        image.draft(None, (3 * side, 3 * side))
+    height, width = image.height, image.width
+    if side and (draft := image.draft(None, (3 * side, 3 * side))):  # only JPEG has drafts
+        _, (_, _, reduced_width, _) = draft
+        return replace(pillow_raster(image, bands), size=(height, width), reduction=round(width / reduced_width))
     # The further frames of other formats are previews, depth maps or layers of the same picture.
     is_animated = image.format in ("GIF", "PNG", "WEBP", "AVIF", "DCX") and getattr(image, "is_animated", False)
     raster = pillow_raster(image, bands, is_animated)

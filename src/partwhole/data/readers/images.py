@@ -16,6 +16,7 @@ from torch.nn import functional
 from partwhole.data.dataset import Source
 from partwhole.data.readers.decoders import Raster, open_raster, pillow_raster
 from partwhole.data.readers.pixel_range import range_of
+from partwhole.data.transforms.input_transform import InputTransform, size_of
 from partwhole.errors import InputError
 
 Ground = Literal["dark", "light"]
@@ -25,6 +26,9 @@ UNNAMED = "The image"
 _FAINTEST = 64  # the least contrast, out of 255, at which a drawing shows on a ground
 _MOST_KEPT_PIXELS = 2**23  # a larger image is shrunk as it is read
 _STRIP_PIXELS = 2**18
+# To turn an image of each EXIF orientation upright: whether to transpose it, and which axes to flip after that.
+_TRANSPOSED = (5, 6, 7, 8)
+_FLIPPED_AXES = {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}
 _ONE_LARGE_IMAGE = threading.Lock()  # or each decoding thread might hold one
 
 
@@ -38,7 +42,7 @@ def glance(source: Source) -> tuple[tuple[int, int], bool]:
     """The upright (height, width), and whether it has over 8 bits. Of a file, only the header is read."""
     with _opened(source, None, bands=False) as raster:
         height, width = raster.size
-        return (width, height) if raster.orientation in (5, 6, 7, 8) else (height, width), raster.is_deep
+        return (width, height) if raster.orientation in _TRANSPOSED else (height, width), raster.is_deep
 
 
 def is_shrunk_when_decoded(source: Source) -> bool:
@@ -53,8 +57,10 @@ def decode(
     ground: Ground | None = None,
     bands: bool = False,
     warn: Callable[[str], object] = str,
-) -> Tensor:
-    """The upright first frame as (channels, height, width): uint8, or float32 in the file's own units.
+) -> tuple[Tensor, InputTransform]:
+    """The upright first frame, and the transform to it from the upright image at full size.
+
+    The frame is (channels, height, width): uint8, or float32 in the file's own units.
 
     Args:
         side: the most pixels that are needed along an axis. A JPEG or a very large image may be shrunk towards that.
@@ -64,16 +70,23 @@ def decode(
     """
     with contextlib.ExitStack() as stack:
         raster = stack.enter_context(_opened(source, side, bands))
-        if math.prod(raster.size) > 3 * _MOST_KEPT_PIXELS:
+        if math.prod(raster.size) / raster.reduction**2 > 3 * _MOST_KEPT_PIXELS:
             stack.enter_context(_ONE_LARGE_IMAGE)
         extra_band, orientation = None if bands else raster.extra_band, raster.orientation
         if raster.has_more_frames:
             warn("has several pages or frames, and only the first is read; save each as a file of its own")
-        pixels = _loaded(raster, side, extra_band == "alpha")
+        pixels, factor = _load(raster, side, extra_band == "alpha")
+        height, width = raster.size[::-1] if orientation in _TRANSPOSED else raster.size
     del raster  # which holds the full-size pixels
     if extra_band == "alpha":
         pixels = _on_ground(pixels, ground, name_of(source))
-    return _upright(pixels[:-1] if extra_band == "unspecified" else pixels, orientation)
+    pixels = pixels[:-1] if extra_band == "unspecified" else pixels
+    pixels = pixels.transpose(1, 2) if orientation in _TRANSPOSED else pixels
+    flipped = _FLIPPED_AXES.get(orientation, ())
+    pixels = pixels.flip(flipped) if flipped else pixels
+    # The last block of a shrunk image may be incomplete, and a flip moves that block to the start.
+    left, top = ((pixels.shape[axis] - full / factor) * (axis in flipped) for axis, full in ((2, width), (1, height)))
+    return pixels, InputTransform.axis_aligned((height, width), size_of(pixels), (1 / factor, 1 / factor), (left, top))
 
 
 @contextlib.contextmanager
@@ -127,9 +140,9 @@ def _array_raster(given: np.ndarray | Tensor) -> Raster:
     return Raster(size=size, is_deep=array.dtype != np.uint8, load=lambda: array.__getitem__)
 
 
-def _loaded(raster: Raster, side: int | None, has_alpha: bool) -> Tensor:
-    """Converted and shrunk a strip at a time, so that a large image is in memory only once."""
-    height, width = raster.size
+def _load(raster: Raster, side: int | None, has_alpha: bool) -> tuple[Tensor, int]:
+    """The pixels, and the factor by which they were shrunk. It works in strips, so a large image is held only once."""
+    height, width = (math.ceil(length / raster.reduction) for length in raster.size)
     factor = math.ceil(math.sqrt(height * width / _MOST_KEPT_PIXELS))
     factor = max(1, min(factor, min(height, width) // (3 * side))) if side else 1
     rows, step, pixels = raster.load(), factor * max(1, _STRIP_PIXELS // (factor * width)), None
@@ -141,7 +154,7 @@ def _loaded(raster: Raster, side: int | None, has_alpha: bool) -> Tensor:
             pixels = strip.new_empty(math.ceil(height / factor), strip.shape[2], len(strip)).permute(2, 0, 1)
         pixels[:, top // factor : (top + step) // factor] = strip
     assert pixels is not None
-    return pixels
+    return pixels, factor * raster.reduction
 
 
 def _block_means(strip: Tensor, factor: int, has_alpha: bool) -> Tensor:
@@ -152,12 +165,6 @@ def _block_means(strip: Tensor, factor: int, has_alpha: bool) -> Tensor:
         means[:-1] = weighted / means[-1:].clamp_min(1e-6)
     # Whole numbers stay whole, as the pixel range is partly told by that.
     return (means.round() if torch.equal(values, values.round()) else means).to(strip.dtype)
-
-
-def _upright(pixels: Tensor, orientation: int) -> Tensor:
-    flips = {2: [2], 3: [1, 2], 4: [1], 6: [2], 7: [1, 2], 8: [1]}.get(orientation)
-    pixels = pixels.transpose(1, 2) if orientation in (5, 6, 7, 8) else pixels
-    return pixels.flip(flips) if flips else pixels
 
 
 def _on_ground(pixels: Tensor, ground: Ground | None, name: str) -> Tensor:

@@ -10,9 +10,10 @@ from torch.nn import functional
 from partwhole.data.dataset import SPLITS, DataSet, Split, SplitName, unlabelled
 from partwhole.data.readers.downloads import PUBLISHED, open_published
 from partwhole.data.rows import spool
-from partwhole.data.synthetic.figures import rotation, uniform
+from partwhole.data.synthetic.figures import uniform
 from partwhole.data.synthetic.scenes import layered
 from partwhole.data.transforms.motions import moved
+from partwhole.geometry import clockwise_rotation
 
 PAIR_SIDE, AFFINE_SIDE = 36, 40
 _CHUNK = 2000
@@ -126,6 +127,6 @@ def _placed(pixels: Tensor, corners: Tensor, side: int) -> Tensor:
 def _distortions(count: int, generator: torch.Generator) -> Tensor:
     motions, shears = torch.eye(3).repeat(count, 1, 1), torch.eye(2).repeat(count, 1, 1)
     shears[:, 0, 1] = uniform(-_SHEAR, _SHEAR, (count,), generator)
-    turns = rotation(uniform(-_DEGREES, _DEGREES, (count,), generator))
+    turns = clockwise_rotation(uniform(-_DEGREES, _DEGREES, (count,), generator))
     motions[:, :2, :2] = uniform(*_SCALES, (count, 2, 1), generator) * (shears @ turns)
     return motions

@@ -1,6 +1,5 @@
 """Generated figures: wholes that differ only in how they arrange the same parts."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +10,7 @@ from partwhole.data.dataset import DataSet, Split, SplitName
 from partwhole.data.synthetic.figure_layouts import LAYOUTS, PARTS, RADIUS
 from partwhole.data.synthetic.primitives import PART_KINDS, draw_parts
 from partwhole.errors import InputError
+from partwhole.geometry import clockwise_rotation
 
 PoseFamily = Literal["affine", "similarity"]
 
@@ -106,9 +106,9 @@ def choose_whole_poses(
     """Random poses (count, 2, 3) that keep any whole in frame, and so say nothing about its class."""
     room = size / 2 - 1  # One pixel for the soft edge.
     scale = uniform(_SMALLEST_SCALE, 1, (count, 1, 1), generator) * room / RADIUS
-    linear = scale * rotation(uniform(-max_rotation, max_rotation, (count,), generator))
+    linear = scale * clockwise_rotation(uniform(-max_rotation, max_rotation, (count,), generator))
     if pose == "affine":
-        direction = rotation(uniform(0, 180, (count,), generator))[..., :1]
+        direction = clockwise_rotation(uniform(0, 180, (count,), generator))[..., :1]
         squeeze = uniform(_LEAST_SQUEEZE, 1, (count, 1, 1), generator)
         linear = linear - (1 - squeeze) * linear @ direction @ direction.mT
     slack = room - RADIUS * linear.norm(dim=-1, keepdim=True)
@@ -120,7 +120,7 @@ def place_parts(labels: Tensor, whole_poses: Tensor, generator: torch.Generator)
     layouts = torch.tensor(list(LAYOUTS.values()), dtype=torch.float32)[labels]
     jitter = torch.tensor([_JITTER_UNITS, _JITTER_UNITS, _JITTER_DEGREES], dtype=torch.float32)
     layouts = layouts + jitter * uniform(-1, 1, layouts.shape, generator)
-    in_whole = torch.cat([rotation(layouts[..., 2]), layouts[..., :2, None]], dim=-1)
+    in_whole = torch.cat([clockwise_rotation(layouts[..., 2]), layouts[..., :2, None]], dim=-1)
     poses = whole_poses[:, None, :, :2] @ in_whole
     poses[..., 2] += whole_poses[:, None, :, 2]
     return poses
@@ -146,9 +146,3 @@ def _shuffles(labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 def uniform(low: float, high: float, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     return low + (high - low) * torch.rand(shape, generator=generator, dtype=torch.float32)
-
-
-def rotation(degrees: Tensor) -> Tensor:
-    radians = degrees * (math.pi / 180)
-    cos, sin = radians.cos(), radians.sin()
-    return torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2))

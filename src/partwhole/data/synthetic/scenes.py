@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from partwhole.data.synthetic.figure_layouts import RADIUS
-from partwhole.data.synthetic.figures import FIGURE_CLASSES, KINDS, place_parts, rotation, uniform
+from partwhole.data.synthetic.figures import FIGURE_CLASSES, KINDS, place_parts, uniform
 from partwhole.data.synthetic.primitives import draw_parts
 from partwhole.errors import InputError
+from partwhole.geometry import clockwise_rotation
 
 MAX_WHOLES = 30  # so that the ids of their parts fit a byte
 _FIGURE_SCALES = (0.7, 0.9)  # pixels to a canonical unit
@@ -45,7 +46,7 @@ def make_figure_scenes(
     angles = uniform(*rotations, (total,), generator) * uniform(-1, 1, (total,), generator).sign()
     scales = uniform(*_FIGURE_SCALES, (total, 1, 1), generator)
     centres = size / 2 + (size / 2 - 1 - RADIUS * scales) * uniform(-1, 1, (total, 2, 1), generator)
-    poses = place_parts(kinds, torch.cat([scales * rotation(angles), centres], 2), generator)
+    poses = place_parts(kinds, torch.cat([scales * clockwise_rotation(angles), centres], 2), generator)
 
     drawn = torch.zeros(3, count, size, size, dtype=torch.uint8)
     for first in range(0, count, _SCENES_PER_CHUNK):

@@ -10,6 +10,7 @@ from partwhole.data.dataset import DataSet, Split, SplitName
 from partwhole.data.synthetic.figures import uniform
 from partwhole.data.synthetic.toys import TOYS, Piece
 from partwhole.errors import InputError
+from partwhole.geometry import clockwise_rotation
 
 SOLID_CLASSES = tuple(TOYS)
 AZIMUTHS, ELEVATIONS = tuple(range(0, 360, 20)), tuple(range(30, 75, 5))  # smallNORB's, in degrees
@@ -76,9 +77,8 @@ def camera(azimuths: Tensor, elevations: Tensor) -> Tensor:
 
 def turn(degrees: Tensor, start: int, end: int) -> Tensor:
     """Rotations (..., 3, 3) that take the axis `start` towards `end`."""
-    matrices, radians = torch.eye(3).repeat(*degrees.shape, 1, 1), degrees.float().deg2rad()
-    matrices[..., start, start] = matrices[..., end, end] = radians.cos()
-    matrices[..., end, start], matrices[..., start, end] = radians.sin(), -radians.sin()
+    matrices, plane = torch.eye(3).repeat(*degrees.shape, 1, 1), torch.tensor([start, end])
+    matrices[..., plane[:, None], plane] = clockwise_rotation(degrees.float())
     return matrices
 
 

@@ -1,74 +1,74 @@
 """Random changes of pose and lighting for training images."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import torch
 from pydantic import ConfigDict, Field
 from torch import Tensor
-from torch.nn import functional
 
-from partwhole.data.transforms.resampling import sample
+from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
 from partwhole.fields import Share
+from partwhole.geometry import clockwise_rotation
 from partwhole.runtime.transfer import beside
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Each number is the largest change, drawn uniformly for each image. Each mirror applies to half of them."""
+    """Each number is the largest change, drawn uniformly for each image. Each flip applies to half of them."""
 
     __pydantic_config__ = ConfigDict(extra="forbid")
 
     shift: Annotated[int, Field(ge=0, le=65_536)] = 0  # whole pixels
     rotation: Annotated[float, Field(ge=0, le=180)] = 0.0  # degrees
-    scale: Share = 0.0  # of each axis apart, as a natural logarithm
+    scale: Share = 0.0  # of each axis separately, as a natural logarithm
     shear: Share = 0.0
     zoom: Share = 0.0  # of both axes together, as a natural logarithm
-    sharp: Share = 0.0  # the share of images that is spared those four changes, which blur
-    mirror: bool = False  # left for right
-    flip: bool = False  # top for bottom
-    transpose: bool = False  # rows for columns
+    sharp: Share = 0.0  # the probability of skipping the four changes above, since interpolation blurs
+    mirror: bool = False  # horizontal flip
+    flip: bool = False  # vertical flip
+    transpose: bool = False  # swap rows and columns
     brightness: Share = 0.0  # added
     contrast: Share = 0.0  # about the image's mean, as a natural logarithm
-    erase: Share = 0.0  # the side of a patch that is blanked in half of the images, as a share of the image's
-    fill: Literal["border", "reflection"] = "border"  # what covers the ground that a move lays bare
+    erase: Share = 0.0  # random erasing, in half of the images: the patch's side as a fraction of the image's
+    fill: Literal["border", "reflection"] = "border"  # the padding mode
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        """Changes images (batch, channels, height, width) on their device. `generator` is on the CPU."""
+        """Augment images (batch, channels, height, width) on their device. `generator` is on the CPU."""
+        return self.with_transform(images, generator)[0]
+
+    def with_transform(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, InputTransform]:
+        """The augmented images, and the transform that moves their masks, points and frames in the same way."""
+        size = size_of(images)
         if any((self.shift, self.rotation, self.scale, self.shear, self.zoom, self.mirror, self.flip, self.transpose)):
-            images = self._moved(images, generator)
+            transform = self._random_transform(len(images), size, generator)
+            images = transform.warp_images(images, self.fill)
+        else:
+            transform = InputTransform(torch.eye(2, 3, dtype=torch.float64).repeat(len(images), 1, 1), size, size)
         if self.brightness or self.contrast:
             brightness, contrast = beside(_uniform((2, len(images), 1, 1, 1), generator), images)
             mean = images.mean((1, 2, 3), keepdim=True)
             images = mean.lerp(images, (self.contrast * contrast).exp()).add_(self.brightness * brightness).clamp_(0, 1)
-        return self._erased(images, generator) if self.erase else images
+        return self._erased(images, generator) if self.erase else images, transform
 
-    def _moved(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        batch, _, height, width = images.shape
+    def _random_transform(self, batch: int, size: Size, generator: torch.Generator) -> InputTransform:
         is_warped = torch.rand(batch, generator=generator) >= self.sharp
         angle, x_scale, y_scale, shear, zoom = _uniform((5, batch), generator) * is_warped
         shift = torch.randint(-self.shift, self.shift + 1, (batch, 2, 1), generator=generator)
-        cos, sin = (angle * math.radians(self.rotation)).cos(), (angle * math.radians(self.rotation)).sin()
-        linear = torch.stack([cos, self.shear * shear - sin, sin, cos], 1).view(batch, 2, 2)
+        linear = clockwise_rotation(self.rotation * angle)
+        linear[:, 0, 1] += self.shear * shear
         linear = linear * (self.scale * torch.stack([x_scale, y_scale], 1) + self.zoom * zoom[:, None]).exp()[:, None]
         chosen = (_uniform((batch, 3), generator) > 0) & torch.tensor([self.mirror, self.flip, self.transpose])
         linear = linear * torch.where(chosen[:, None, :2], -1, 1)
         linear = torch.where(chosen[:, 2, None, None], linear.flip(2), linear)
-
-        # From pixels to the sampler's coordinates, in which each axis runs from -1 to 1.
-        half = torch.tensor([width / 2, height / 2])
-        maps = torch.cat([linear * half, shift], 2) / half.unsqueeze(1)
-        grid = functional.affine_grid(beside(maps, images), list(images.shape), align_corners=False)
-        if self.fill == "border":
-            return sample(images, grid)
-        return functional.grid_sample(images, grid, padding_mode=self.fill, align_corners=False)
+        # These matrices say where each output pixel is sampled, which is the inverse of how the image moves.
+        return InputTransform.about_centre(torch.cat([linear, shift], 2), size).inverse()
 
     def _erased(self, images: Tensor, generator: torch.Generator) -> Tensor:
         batch, _, height, width = images.shape
-        row, column, chance = beside(_uniform((3, batch, 1, 1, 1), generator), images)
+        row, column, coin = beside(_uniform((3, batch, 1, 1, 1), generator), images)
         rows, columns = (torch.linspace(-1, 1, size, device=images.device) for size in (height, width))
-        hidden = ((rows[:, None] - row).abs() < self.erase) & ((columns - column).abs() < self.erase) & (chance > 0)
+        hidden = ((rows[:, None] - row).abs() < self.erase) & ((columns - column).abs() < self.erase) & (coin > 0)
         return torch.where(hidden, images.mean((2, 3), keepdim=True), images)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.readers.images import Ground
+from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
 from partwhole.runtime.transfer import beside
 
 _INK = 0.3  # of the strongest contrast with the ground, above which a pixel is inked
@@ -77,8 +78,12 @@ class Drawings:
             rectangles=_has_filled_shapes(inks[:, 0], torch.tensor(extents)),
         )
 
-    def framed(self, ink: Tensor, size: tuple[int, int]) -> Tensor | None:
-        """`ink` (height, width) cut out so that it sits as these do in a frame of `size`. None if it does already."""
+    def framed(self, ink: Tensor, size: Size) -> tuple[Tensor, InputTransform] | None:
+        """Crop or pad `ink` (height, width) so that, resized to `size`, it is placed like the training drawings.
+
+        Returns the result and the transform to it, or None if the drawing is placed like them already.
+        """
+        input_size = size_of(ink)
         extent, offset, centre = _placement(ink)
         least, greatest = self.extents
         pixel = 1 / max(size)
@@ -92,7 +97,8 @@ class Drawings:
             zoom, centre = zoom / factor, [place / factor for place in centre]
         height, width = (max(1, round(zoom * length)) for length in size)
         top, left = round(centre[0] - height / 2), round(centre[1] - width / 2)
-        return functional.pad(ink, (-left, left + width - ink.shape[1], -top, top + height - ink.shape[0]))
+        ink = functional.pad(ink, (-left, left + width - ink.shape[1], -top, top + height - ink.shape[0]))
+        return ink, InputTransform.axis_aligned(input_size, (height, width), (1 / factor, 1 / factor), (-left, -top))
 
 
 def strengthened(ink: Tensor) -> Tensor:

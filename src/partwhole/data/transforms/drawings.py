@@ -22,6 +22,7 @@ class NoDrawingError(Exception):
 class Drawing(NamedTuple):
     ink: np.ndarray  # (height, width), from 0 where there is paper to 1
     is_dark: bool  # whether it was darker than its paper
+    corner: tuple[int, int] = (0, 0)  # the (x, y) in the image at which `ink` starts
 
 
 def find_drawing(grey: np.ndarray, find_sheet: bool = True) -> Drawing:
@@ -83,6 +84,7 @@ def _drawing_within(grey: np.ndarray, sheet: np.ndarray) -> Drawing | None:
         drawing = _on_uneven_paper(grey[box][tuple(nearest)], inside[box])
     except NoDrawingError:
         return None
+    drawing = drawing._replace(corner=(box[1].start, box[0].start))
     # A bold 0 or 8 is nearly a rectangle too, but its holes are much wider than strokes on a sheet.
     return drawing if ndimage.distance_transform_edt(drawing.ink > 0.5).max() - 0.5 < 0.23 * depth.max() else None
 

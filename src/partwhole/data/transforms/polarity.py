@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from partwhole.data.readers.images import Ground
 from partwhole.data.transforms.background import Drawings, border, ground_masks
+from partwhole.data.transforms.input_transform import InputTransform, size_of
 
 FAINT = 0.05
 _MOST_SEARCHED_PIXELS = 2**19
@@ -40,8 +41,8 @@ def cleaned(
     size: tuple[int, int],
     may_move: bool,
     warn: Callable[[str], object],
-) -> Tensor | None:
-    """The ink (height, width) of a drawing, white on black. None if the image is to be left as it is.
+) -> tuple[Tensor, InputTransform] | None:
+    """A drawing (height, width) as white on black, and the transform to it. None if the image should stay as it is.
 
     Args:
         grey: the image (height, width), in [0, 1].
@@ -53,6 +54,7 @@ def cleaned(
         warn("is blank")
         return None
     ink, changes = grey if ground == "dark" else 1 - grey, []
+    transform = InputTransform.axis_aligned(size_of(grey), size_of(grey))
     is_clean = not is_unusual(grey[None, None], ground, drawings)
     # A sheet on a black desk has the training images' border, so it is known only by its shape.
     may_be_sheet = may_move and grey.shape != size and not drawings.rectangles and (ink > 0.3).float().mean() > 0.1
@@ -70,15 +72,17 @@ def cleaned(
             return None
         if found:
             ink = torch.from_numpy(found.ink).float()
+            crop = InputTransform.axis_aligned(small.shape, size_of(ink), offset=(-found.corner[0], -found.corner[1]))
+            transform = crop @ InputTransform.resize(size_of(grey), small.shape)
             is_inverted = found.is_dark == (ground == "dark")
             changes.append(f"{inverted_note(ground)} was inverted" if is_inverted else "had its background removed")
     if may_move and ink.shape != size and ink.any() and (framed := drawings.framed(ink, size)) is not None:
-        ink = framed
+        ink, transform = framed[0], framed[1] @ transform
         changes.append("was centred and scaled like the training drawings")
     if not changes:
         return None
     warn("; it ".join(changes))
-    return ink
+    return ink, transform
 
 
 def _within(grey: Tensor, pixels: int) -> Tensor:
