@@ -1,0 +1,171 @@
+"""Routing by agreement between votes for a frame: a generalised Hough transform, refined by EM.
+
+Parts vote for their whole's pose, and a whole is present where the votes cluster, as in Hinton, Sabour and Frosst 2018.
+The rest is ours: a vote is a mixture of Gaussians over an explicit frame, and it is trained by its likelihood.
+
+A frame here is (x, y, angle, log scale), in pixels and degrees.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+ANGLE_BINS = 12
+# A part supports a whole when its votes make that frame this many times likelier than a uniform guess does.
+OUTLIER_DENSITY = 10.0
+# Neighbouring parts see overlapping pixels, so the sum of their log-likelihoods overstates the evidence for a class.
+_CLASS_TEMPERATURE = 4.0
+# The standard deviation of a Hough bin's centre about the true frame, in the units of `frame_units`.
+_SEED_STD = (0.07, 0.07, 0.035, 0.15)
+_EPSILON = 1e-6
+
+
+class Votes(NamedTuple):
+    """Each part's weighted hypotheses about the whole that it belongs to. The parts lie on a grid."""
+
+    log_probs: Tensor  # (batch, rows, columns, hypotheses, classes); the probability left over is the background's
+    frames: Tensor  # (batch, rows, columns, hypotheses, 4): x, y, angle and log scale
+    stds: Tensor  # the standard deviations of `frames`
+
+
+class Wholes(NamedTuple):
+    """Clusters of votes. Each is described by a square window of the parts around it."""
+
+    frames: Tensor  # (batch, wholes, 4): x, y, angle and log scale
+    stds: Tensor  # (batch, wholes, 4): the spread of the agreeing votes
+    class_probs: Tensor  # (batch, wholes, classes)
+    evidence: Tensor  # (batch, wholes): the log-likelihood ratio against every part being an outlier
+    parts: Tensor  # int64 (batch, wholes, window): indices into the flattened grid
+    likelihoods: Tensor  # (batch, wholes, window, hypotheses): of the whole, relative to a uniform guess
+    presences: Tensor  # (batch, wholes, window): that a part is not background; zero outside the grid
+
+    @property
+    def assignments(self) -> Tensor:
+        """(batch, wholes, window): the probability that a part belongs to the whole."""
+        likelihoods = self.likelihoods.sum(3)
+        return likelihoods / (likelihoods + OUTLIER_DENSITY)
+
+
+def wrap_degrees(angles: Tensor) -> Tensor:
+    """The same angles, from -180 to 180."""
+    return angles - 360 * (angles / 360).round()
+
+
+def frame_difference(frames: Tensor, origins: Tensor) -> Tensor:
+    """`frames - origins`, with the angle taken the short way round."""
+    difference = frames - origins
+    turns = (difference * difference.new_tensor([0, 0, 1 / 360, 0])).round()
+    return difference - 360 * turns
+
+
+def frame_units(object_size: float, like: Tensor) -> Tensor:
+    """The range of each coordinate for a uniform guess, whose density is 1 in these units."""
+    return like.new_tensor([object_size, object_size, 360, 1])
+
+
+def log_density(differences: Tensor, variances: Tensor, units: Tensor) -> Tensor:
+    """Of a Gaussian with a diagonal covariance over the last axis, relative to a uniform guess."""
+    terms = differences.square() / variances + variances.log()
+    return (units.log() - math.log(2 * math.pi) / 2).sum() - terms.sum(-1) / 2
+
+
+def vote_loss(votes: Votes, labels: Tensor, frames: Tensor, object_size: float) -> Tensor:
+    """Each part's negative log-likelihood of its true class and frame, or of the background where its label is -1."""
+    index = labels.clamp(min=0)[..., None, None].expand(*votes.log_probs.shape[:4], 1)
+    differences = frame_difference(votes.frames, frames.unsqueeze(3))
+    densities = log_density(differences, votes.stds.square(), frame_units(object_size, frames))
+    in_object = (votes.log_probs.gather(4, index).squeeze(4) + densities).logsumexp(3)
+    in_background = (1 - votes.log_probs.exp().sum((3, 4))).clamp(min=0).add(_EPSILON).log()
+    return -torch.where(labels >= 0, in_object, in_background)
+
+
+def hough_peaks(votes: Votes, count: int, stride: int) -> Tensor:
+    """The frames (batch, count, 4) at the highest local maxima of a histogram of the votes' positions and angles."""
+    batch, rows, columns = votes.frames.shape[:3]
+    x, y, angle, _ = votes.frames.flatten(1, 3).unbind(2)
+    column, row = (x / stride).floor(), (y / stride).floor()
+    is_inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
+    turn = (angle * (ANGLE_BINS / 360)).round()
+    turn = turn - ANGLE_BINS * (turn / ANGLE_BINS).floor()
+    bins = torch.where(is_inside, (turn.long() * rows + row.long()) * columns + column.long(), 0)
+    # A vague vote counts for less, as it would if it were spread over the bins that it covers.
+    sharpness = 1 / (1 + (votes.stds[..., :2] / (2 * stride)).square().sum(4))
+    weights = (votes.log_probs.exp().sum(4) * sharpness).flatten(1) * is_inside
+    histogram = weights.new_zeros(batch, ANGLE_BINS * rows * columns).scatter_add(1, bins, weights)
+
+    histogram = histogram.view(batch, ANGLE_BINS, rows, columns)
+    histogram = histogram + (histogram.roll(1, 1) + histogram.roll(-1, 1)) / 2
+    padded = functional.pad(histogram, (1, 1, 1, 1))
+    padded = padded[:, :, 1:-1] + (padded[:, :, :-2] + padded[:, :, 2:]) / 2
+    histogram = padded[..., 1:-1] + (padded[..., :-2] + padded[..., 2:]) / 2
+    highest = functional.max_pool2d(histogram, 3, 1, 1)
+    highest = highest.maximum(highest.roll(1, 1)).maximum(highest.roll(-1, 1))
+
+    peaks = (histogram * (histogram >= highest)).flatten(1).topk(count).indices
+    turn, row, column = peaks // (rows * columns), peaks // columns % rows, peaks % columns
+    frames = [(column + 0.5) * stride, (row + 0.5) * stride, turn * (360 / ANGLE_BINS), peaks * 0.0]
+    return torch.stack(frames, 2).to(x.dtype)
+
+
+def frame_routing(votes: Votes, frames: Tensor, iterations: int, stride: int, object_size: float) -> Wholes:
+    """Moves each of the initial `frames` (batch, wholes, 4) to the mode of the votes near it."""
+    parts, is_inside = _windows(frames, *votes.frames.shape[1:3], stride, object_size)
+    images = torch.arange(frames.shape[0], device=frames.device)[:, None, None]
+    # The axes are batch, whole, part in the window, hypothesis, and class or coordinate.
+    probs, means, stds = (each.flatten(1, 2)[images, parts] for each in (votes.log_probs.exp(), *votes[1:]))
+    probs = probs * is_inside[..., None, None]
+    units, num_classes = frame_units(object_size, frames), probs.shape[4]
+    seed_variance, own_variances = (units * units.new_tensor(_SEED_STD)).square(), stds.square()
+
+    for iteration in range(iterations + 1):
+        # E-step. The frame is at first known only to within a bin, so the votes are widened by that, less each time.
+        variances = own_variances + seed_variance / 6**iteration
+        differences = frame_difference(means, frames[:, :, None, None])
+        densities = num_classes * log_density(differences, variances, units).clamp(min=-30).exp()
+        by_class = (probs * densities.unsqueeze(4)).sum(3)
+        class_probs = ((by_class / OUTLIER_DENSITY).log1p().sum(2) / _CLASS_TEMPERATURE).softmax(2)
+        likelihoods = densities * (probs.flatten(2, 3) @ class_probs.unsqueeze(3)).view_as(densities)
+        assignments = (likelihoods / (likelihoods.sum(3, keepdim=True) + OUTLIER_DENSITY)).unsqueeze(4)
+
+        # M-step. Averaging differences, and not angles, keeps a symmetric object at one of its modes.
+        precisions = assignments / variances
+        total = precisions.sum((2, 3)) + _EPSILON
+        if iteration < iterations:
+            frames = frames + (precisions * differences).sum((2, 3)) / total
+
+    spread = ((assignments.sum((2, 3)) + _EPSILON) / total).sqrt()
+    evidence = (likelihoods.sum(3) / OUTLIER_DENSITY).log1p().sum(2)
+    frames = frame_difference(frames, torch.zeros_like(frames))
+    return Wholes(frames, spread, class_probs, evidence, parts, likelihoods, probs.sum((3, 4)))
+
+
+def explain_away(wholes: Wholes, scores: Tensor, num_parts: int, rounds: int = 8) -> Tensor:
+    """Which wholes (batch, wholes) remain when each, from the best score down, takes the parts that vote for it.
+
+    This is greedy suppression in the parallel form of Zheng et al. 2020 (Cluster-NMS), which can be exported. It is
+    exact unless more than `rounds` wholes each suppress the next.
+    """
+    assignments = wholes.assignments
+    dense = assignments.new_zeros(*scores.shape, num_parts).scatter_add(2, wholes.parts, assignments)
+    shared = dense @ dense.mT / (dense.sum(2).unsqueeze(1) + _EPSILON)  # [i, j]: the share of j's parts that i has
+    order = torch.arange(scores.shape[1], device=scores.device)
+    first, second = scores.unsqueeze(2), scores.unsqueeze(1)
+    shared = shared * ((first > second) | ((first == second) & (order.unsqueeze(1) < order)))
+    is_kept = is_candidate = scores > 0
+    for _ in range(rounds):
+        is_kept = is_candidate & ((shared * is_kept.unsqueeze(2)).sum(1) < 0.5)
+    return is_kept
+
+
+def _windows(frames: Tensor, rows: int, columns: int, stride: int, object_size: float) -> tuple[Tensor, Tensor]:
+    """The indices (batch, wholes, window) of the parts around each frame, and whether each lies within the grid."""
+    radius = math.ceil(0.55 * object_size / stride)
+    steps = range(-radius, radius + 1)
+    disc = [(x, y) for y in steps for x in steps if math.hypot(x, y) <= radius + 0.5]
+    centres = (frames[..., :2] / stride).floor().long()
+    column, row = (centres.unsqueeze(2) + centres.new_tensor(disc)).unbind(3)
+    is_inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
+    return torch.where(is_inside, row * columns + column, 0), is_inside

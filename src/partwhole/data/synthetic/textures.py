@@ -1,0 +1,63 @@
+"""Generated clutter with the statistics of photographs: the dead leaves model (Lee, Mumford and Huang 2001)."""
+
+import functools
+import math
+import random
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+from torch.nn import functional
+
+from partwhole.geometry import similarity_matrix
+
+TEXTURE_SIDE = 160
+_COUNT = 32
+_SUPERSAMPLING = 2
+
+
+@functools.cache
+def dead_leaves() -> Tensor:
+    """Colour textures (count, 3, side, side) of overlapping shapes, the same at every call."""
+    rng, generator = random.Random(0), torch.Generator().manual_seed(0)
+    textures = torch.stack([_leaves(rng) for _ in range(_COUNT)])
+    for cells in (5, 20, 80):  # shading and grain, which flat shapes lack
+        noise = torch.randn(_COUNT, 1, cells, cells, generator=generator)
+        strength = 0.08 * torch.rand(_COUNT, 1, 1, 1, generator=generator)
+        textures += strength * functional.interpolate(noise, TEXTURE_SIDE, mode="bilinear")
+    return textures.clamp(0, 1)
+
+
+def random_crops(textures: Tensor, count: int, side: int) -> Tensor:
+    """Crops (count, channels, side, side) of square textures, each at a random place, angle and zoom."""
+    reach = side / textures.shape[3] * torch.empty(count).uniform_(-0.9, 0.4).exp()
+    matrices = similarity_matrix(*torch.empty(2, count).uniform_(-0.7, 0.7), 360 * torch.rand(count), reach)
+    grid = functional.affine_grid(matrices, [count, 1, side, side], align_corners=False)
+    chosen = textures[torch.randint(len(textures), (count,))]
+    return functional.grid_sample(chosen, grid, padding_mode="reflection", align_corners=False)
+
+
+def _leaves(rng: random.Random) -> Tensor:
+    side = _SUPERSAMPLING * TEXTURE_SIDE
+    palette = [_colour(rng) for _ in range(rng.randint(2, 8))]
+    image = Image.new("RGB", (side, side), palette[0])
+    draw, smallest, lines = ImageDraw.Draw(image), rng.uniform(2, 12), rng.random() ** 2
+    for _ in range(round(6000 / smallest)):
+        # Radii with a density proportional to r^-3 make the texture look alike at every scale.
+        x, y, radius = side * rng.random(), side * rng.random(), min(smallest / math.sqrt(1 - rng.random()), side / 4)
+        shade = rng.gauss(0, 25)
+        fill = tuple(round(value + shade + rng.gauss(0, 6)) for value in rng.choice(palette))
+        if rng.random() < lines / 2:
+            end = (x + rng.gauss(0, 4 * radius), y + rng.gauss(0, 4 * radius))
+            draw.line([(x, y), end], fill, rng.randint(1, 6))
+        elif rng.random() < 0.5:
+            draw.circle((x, y), radius, fill)
+        else:
+            draw.regular_polygon((x, y, 1.3 * radius), rng.randint(3, 5), 360 * rng.random(), fill)
+    return torch.from_numpy(np.array(image.reduce(_SUPERSAMPLING))).permute(2, 0, 1) / 255
+
+
+def _colour(rng: random.Random) -> tuple[int, ...]:
+    lightness, saturation = rng.uniform(0, 255), rng.uniform(0, 60)
+    return tuple(round(lightness + rng.gauss(0, saturation)) for _ in range(3))

@@ -1,0 +1,50 @@
+"""Separating a photographed object from a plain background."""
+
+from typing import NamedTuple
+
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+_MAX_BORDER_DEVIATION = 0.1  # of most border pixels from their median, for a background to count as plain
+_MIN_OBJECT_AREA = 0.03  # below this share of the image, the object is too like its background to cut out
+
+
+class Matte(NamedTuple):
+    foreground: Tensor  # (count, 1, side, side), from 0 to 1: the object, or the whole photo if it was not cut out
+    photo: Tensor  # (count, 1, side, side): 1 in the photo, and 0 in the padding that made it square
+    is_cut_out: Tensor  # bool (count, 1, 1, 1)
+    color: Tensor  # (count, channels, 1, 1): the median of the photo's border
+
+
+def matte(images: Tensor, extents: Tensor, drawings: bool = False) -> Matte:
+    """Finds the object in each square image (count, channels, side, side) whose photo has a plain border.
+
+    Args:
+        images: on the CPU.
+        extents: (count, 2): the share of the width and of the height that the photo takes, about the centre.
+        drawings: whether the images are bright strokes on black, and so their own masks.
+    """
+    count, channels, side, _ = images.shape
+    offsets = (torch.arange(side) + 0.5 - side / 2).abs()
+    x_margin, y_margin = (side / 2 * extents.view(count, 2, 1, 1, 1).unbind(1)[axis] for axis in (0, 1))
+    depth = torch.minimum(x_margin - offsets, y_margin - offsets[:, None])  # in pixels, from the photo's edge
+    photo = (depth > 0).float()
+    if drawings:
+        return Matte(images.amax(1, keepdim=True), photo, torch.ones(count, 1, 1, 1).bool(), images[..., :1, :1] * 0)
+
+    border = images.masked_fill((depth <= 0) | (depth > 2), torch.nan)
+    color = border.flatten(2).nanmedian(2).values.nan_to_num().view(count, channels, 1, 1)
+    deviation = (border - color).abs().amax(1).flatten(1).nanquantile(0.8, 1).nan_to_num().view(count, 1, 1, 1)
+    distance = (images - color).abs().amax(1, keepdim=True) * photo
+    # The threshold rises above the background's own shading, and with the object's contrast, to leave out shadows.
+    threshold = (2 * deviation).maximum(0.15 * distance.amax((2, 3), keepdim=True)).clamp(min=0.02)
+    foreground = (distance / threshold - 0.5).clamp(0, 1)
+
+    # Parts of the object that have the background's colour are inside it. A true hole is filled too, at no great cost.
+    solid = functional.max_pool2d((foreground > 0.5).float(), 3, 1, 1).bool().numpy()
+    filled = torch.from_numpy(ndimage.binary_fill_holes(solid, axes=(2, 3))).float()
+    foreground = foreground.maximum(-functional.max_pool2d(functional.pad(-filled, (2, 2, 2, 2)), 5, 1))
+    is_cut_out = (deviation < _MAX_BORDER_DEVIATION) & (foreground.mean((2, 3), keepdim=True) > _MIN_OBJECT_AREA)
+    return Matte(torch.where(is_cut_out, foreground, photo), photo, is_cut_out, color)

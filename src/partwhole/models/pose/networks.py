@@ -1,0 +1,98 @@
+"""The two networks of the pose model: parts that vote bottom-up, and a verifier that looks again top-down."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from partwhole.data.transforms.resampling import sample
+from partwhole.geometry import similarity_matrix
+from partwhole.nn.convolution import ChannelNorm, FastConv2d
+from partwhole.nn.equivariant import ORIENTATIONS, GroupBatchNorm, GroupConv2d
+from partwhole.nn.voting import FrameVoting
+from partwhole.ops.voting import Votes
+
+STRIDE = 4
+RECEPTIVE_FIELD = 18  # under half of an object's usual side, so that no part can know the whole
+CROP_SIDE = 32
+_CROP_MARGIN = 1.05
+
+
+class Voter(nn.Module):
+    """A stem that is equivariant to quarter turns, and a vote from each of its positions."""
+
+    def __init__(self, channels: int, num_classes: int, object_size: int, width: int, hypotheses: int) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        shapes = ((width, 4, 2), (3 * width // 2, 3, 1), (3 * width, 2, 2), (4 * width, 3, 1), (6 * width, 1, 1))
+        for outputs, kernel, stride in shapes:
+            convolution = GroupConv2d(channels, outputs, kernel, stride, lifting=not layers)
+            layers += [convolution, GroupBatchNorm(outputs), nn.ReLU(inplace=True)]
+            channels = outputs
+        self.stem = nn.Sequential(*layers)
+        self.voting = FrameVoting(
+            ORIENTATIONS * channels,
+            num_classes,
+            hypotheses,
+            stride=STRIDE,
+            object_size=object_size,
+            orientations=ORIENTATIONS,
+        )
+
+    def forward(self, images: Tensor) -> Votes:
+        margin = (RECEPTIVE_FIELD - STRIDE) // 2
+        right, bottom = (margin + -side % STRIDE for side in (images.shape[3], images.shape[2]))
+        padded = functional.pad(images - 0.5, (margin, right, margin, bottom), "replicate")
+        return self.voting(self.stem(padded.contiguous(memory_format=torch.channels_last)))
+
+
+class Verdict(NamedTuple):
+    logits: Tensor  # (..., classes + 2): each class in the proposed frame, any object at another angle, and background
+    frames: Tensor  # (..., 4): the corrected x, y, angle and log scale
+    errors: Tensor  # (..., 4): the expected absolute error of each
+
+
+class Verifier(nn.Module):
+    """Resamples the image in a proposed frame, classifies what it sees there, and corrects the frame."""
+
+    def __init__(self, channels: int, num_classes: int, object_size: int, width: int) -> None:
+        super().__init__()
+        self.object_size, self.num_classes = object_size, num_classes
+        layers: list[nn.Module] = []
+        shapes = ((width, 4, 2), (3 * width // 2, 3, 1), (3 * width, 3, 2), (3 * width, 3, 1), (4 * width, 3, 2))
+        for outputs, kernel, stride in shapes:
+            convolution = FastConv2d(channels, outputs, kernel, stride, 1, bias=False)
+            layers += [convolution, ChannelNorm(outputs), nn.ReLU(inplace=True)]
+            channels = outputs
+        # A convolution over the whole map is a dense layer that Muon trains along with the other filters.
+        dense = FastConv2d(channels, 6 * width, CROP_SIDE // 8, bias=False)
+        self.stem = nn.Sequential(*layers, dense, ChannelNorm(6 * width), nn.ReLU(), nn.Flatten())
+        self.head = nn.Linear(6 * width, num_classes + 2 + 7)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def crops(self, images: Tensor, frames: Tensor) -> Tensor:
+        """What lies in `frames` (batch, count, 4), turned upright: (batch * count, channels, side, side)."""
+        x, y, angle, log_scale = frames.unbind(2)
+        matrices = similarity_matrix(x, y, angle, log_scale.exp() * self.object_size * _CROP_MARGIN)[:, :, None, None]
+        steps = (torch.arange(CROP_SIDE, device=frames.device) + 0.5) / CROP_SIDE - 0.5
+        points = steps[:, None] * matrices[..., 0] + (steps[:, None, None] * matrices[..., 1] + matrices[..., 2])
+        x, y = points.flatten(1, 2).unbind(3)
+        crops = sample(images, torch.stack([2 * x / images.shape[3] - 1, 2 * y / images.shape[2] - 1], 3).to(images))
+        return crops.unflatten(2, (-1, CROP_SIDE)).transpose(1, 2).flatten(0, 1)
+
+    def forward(self, images: Tensor, frames: Tensor) -> Verdict:
+        """Judges the `frames` (batch, count, 4) of each image."""
+        crops = (self.crops(images, frames) - 0.5).contiguous(memory_format=torch.channels_last)
+        outputs = self.head(self.stem(crops)).to(frames.dtype).unflatten(0, frames.shape[:2])
+        logits, changes, log_errors = outputs.split([self.num_classes + 2, 4, 3], 2)
+        x, y, angle, log_scale = frames.unbind(2)
+        right, down, turn, growth = changes.unbind(2)
+        # The network's outputs are about 1 for a proposal's usual errors, and are in the crop's own axes.
+        step = log_scale.exp() * self.object_size / 20
+        axes = similarity_matrix(x, y, angle, step)
+        position = axes[..., 0] * right.unsqueeze(2) + axes[..., 1] * down.unsqueeze(2) + axes[..., 2]
+        corrected = torch.cat([position, torch.stack([angle + 10 * turn, log_scale + 0.08 * growth], 2)], 2)
+        shift, turn, growth = (0.05 + functional.softplus(log_errors)).unbind(2)
+        return Verdict(logits, corrected, torch.stack([step * shift, step * shift, 10 * turn, 0.08 * growth], 2))
