@@ -8,9 +8,9 @@ namespace partwhole {
 namespace {
 
 constexpr Index kColumnsPerTask = 32;
-constexpr int kTogether = 4;  // dot products at a time, to keep the multipliers busy
+constexpr int kTogether = 4;  // dot products computed at once, to hide the latency of multiply-add
 
-// One column's neighbours, and room for a few numbers about each.
+// Per-thread scratch: one column's neighbour indices, and five rows with a float for each neighbour.
 struct Neighbours {
   const Attention& a;
   const Index room;
@@ -27,7 +27,7 @@ struct Neighbours {
     const Index* centre = a.grid + a.places[column];
     Index found = 0;
     for (Index k = 0; k < a.step_count; ++k) found += (indices[found] = centre[a.steps[k]]) >= 0;
-    std::fill_n(&indices[count = found], kTogether, column);  // what the last few dot products read
+    std::fill_n(&indices[count = found], kTogether, column);  // valid padding, since dots() reads past count
   }
 
   // to[k] = vector · table[neighbour k]
@@ -85,9 +85,10 @@ void attend(const Attention& a) {
   });
 }
 
-// By symmetry, a column gathers what its neighbours would have scattered to it, so no two threads write one row.
+// Neighbourhoods are symmetric, so each column gathers its gradient instead of scattering to its neighbours.
+// No two threads write the same row.
 void attend_backward(const Attention& a, const float* means_grad, float* states_grad, float* beta_grads) {
-  Buffer<float> expected(a.columns);  // of the gradient's agreement with a neighbour, under a column's weights
+  Buffer<float> expected(a.columns);  // dot(means_grad, means): the term that the softmax's gradient subtracts
   parallel_for(a.columns, [&](Index x) {
     Vec sum{};
     for (Index d = x * a.dim; d < (x + 1) * a.dim; d += kLanes) sum += load(means_grad + d) * load(a.means + d);

@@ -1,5 +1,4 @@
-// The Python face of the kernels. Shapes are checked by the public ops, and outputs allocated by the
-// wrappers.
+// Python bindings. They check no shapes and allocate no outputs: partwhole.ops and partwhole._kernels do.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>

@@ -1,7 +1,7 @@
 // Images, filters and results are each transformed to a grid of points. At every point the convolution is
 // one matrix product: results (tiles x outputs) = images (tiles x depth) times filters (depth x outputs),
-// where depth runs over phases and input channels. Tiles and channels go by in blocks, so the work space
-// does not grow with the batch, and no transformed filter outlives a call to go stale.
+// where depth runs over phases and input channels. Tiles and channels are processed in blocks, so the workspace
+// does not grow with the batch. Filters are transformed in every call, so no cached copy can go stale.
 #include "convolution.h"
 
 #include "convolution_points.h"
@@ -21,7 +21,7 @@ std::vector<Range> split(Index total, Index most, Index unit) {
   return ranges;
 }
 
-// What to do with each window of a tensor, and its grid in `points`.
+// Transforms a window of a tensor into `points` (kRead), or back from them (kSet, kAdd).
 struct Transfer {
   enum Kind { kRead, kSet, kAdd } kind;
   const Points& points;
@@ -60,7 +60,7 @@ class Plan {
     tiles = tile_blocks[0].count;
   }
 
-  // Then the transformed filters serve every block of tiles.
+  // If so, the filters are transformed once and reused for every block of tiles.
   bool has_one_channel_block() const { return channel_blocks.size() == 1; }
 
   // Calls body(point, the strips of depth that are present there).
@@ -77,7 +77,7 @@ class Plan {
     });
   }
 
-  // A task takes all of one image's tiles, since neighbours overlap. Adding starts from zero.
+  // One task handles all of an image's tiles, since they overlap. With kAdd, it zeroes the image first.
   void transfer_images(Range tiles, Range channels, Transfer transfer) const {
     const Index first = tiles.first / per_image_, end = tiles.first + tiles.count, strips = channels.count / kStrip;
     parallel_for((ceil_div(end, per_image_) - first) * strips, [&](Index task) {
@@ -107,7 +107,7 @@ class Plan {
     });
   }
 
-  // For matrices of (outputs x depth).
+  // Transfers the filters, laid out at each point as (outputs x depth).
   void transfer_filters(Range channels, Transfer transfer) const {
     const Index strips = channels.count / kStrip;
     parallel_for(c_.filters.size[0] * strips, [&](Index task) {
@@ -117,7 +117,7 @@ class Plan {
     });
   }
 
-  // For matrices of (depth x outputs).
+  // The same, laid out as (depth x outputs).
   void transfer_transposed_filters(Range channels, Transfer transfer) const {
     Tensor filters = c_.filters;
     std::swap(filters.size[0], filters.size[1]), std::swap(filters.stride[0], filters.stride[1]);

@@ -1,4 +1,4 @@
-// Work space for a convolution's transformed tensors, and the matrix product between them.
+// Workspace for a convolution's transformed tensors, and the matrix product between them.
 #pragma once
 
 #include "convolution.h"
@@ -19,7 +19,7 @@ class Points {
     stride_ = order == Order::kRows ? (rows | 1) * row : ((rows * strips) | 1) * kStrip;
     large_ = points * stride_ > kCachedFloats;
     if (buffers[slot].size() < points * stride_) {
-      buffers[slot] = Buffer<float>();  // never two at once
+      buffers[slot] = Buffer<float>();  // free the old buffer first, to lower the peak memory
       buffers[slot] = Buffer<float>(points * stride_);
     }
     float* data = buffers[slot].data();
@@ -29,7 +29,7 @@ class Points {
       first_ = order == Order::kRows ? Product{data, row, kStrip} : Product{data, kStrip, rows * kStrip};
   }
 
-  // Too large to stay in cache from its writing to its reading: stream it out, and prefetch it back.
+  // Whether it is too large to stay in cache. If so, it is written with non-temporal stores and prefetched.
   bool large() const { return large_; }
   Index stride() const { return stride_; }
 
@@ -44,7 +44,7 @@ class Points {
   bool large_;
 };
 
-// Fetches the next point's matrices a few cache lines at a time, while this point's are multiplied.
+// Prefetches the next point's matrices a few cache lines at a time, while this point's are multiplied.
 class Prefetcher {
  public:
   Prefetcher(Index point, std::initializer_list<const Points*> operands) {
@@ -67,7 +67,7 @@ class Prefetcher {
   }
 
  private:
-  static constexpr Index kLine = 16;  // floats
+  static constexpr Index kLine = 16;  // floats in a cache line
   struct Span {
     const float* next;
     Index lines;
@@ -80,7 +80,7 @@ template <Write kWrite>
 [[gnu::noinline]] void multiply_ahead(Index rows, Index strips, Index depth, Factor left, Factor right, Product out,
                                       Prefetcher prefetcher) {
   prefetcher.spread_over(ceil_div(rows, most_rows(2)) * strips);
-  // Strides that the compiler knows become offsets, and save two instructions in each step.
+  // Compile-time strides become immediate offsets, which saves two instructions per step.
   right.row = kStrip;
   if (left.column == 1)
     multiply<kWrite>(rows, strips, Deep{depth}, {left.data, left.row, 1}, right, out, prefetcher);

@@ -7,20 +7,20 @@
 namespace partwhole {
 namespace {
 
-// One vector of parent types, at one of the positions that see a child.
+// A child's connection to one SIMD vector of parent types at one position. `share` is the assignment probability.
 struct alignas(64) Link {
-  Vec differences[kPose];  // of the votes from the parents' means
+  Vec differences[kPose];  // the votes minus the parents' means
   Vec share, share_grad;
-  Index parent, matrix, edge;  // where it lies among the Gaussians, the matrices and the assignments, in vectors
+  Index parent, matrix, edge;  // offsets, in vectors, into the Gaussians, the matrices and the assignments
 };
 
 inline const Vec* vectors(const float* from) { return reinterpret_cast<const Vec*>(from); }
 inline Vec* vectors(float* from) { return reinterpret_cast<Vec*>(from); }
 
-// Tiny shares count as none. Their products would be denormal numbers, which are slow.
+// Flushes tiny assignments to zero. Their products would be denormal numbers, which are slow.
 inline Vec unless_tiny(Vec share) { return share < 1e-14f ? Vec{} : share; }
 
-// A thread's scratch, moved from child to child.
+// Per-thread scratch, reused for each child.
 class Child {
  public:
   explicit Child(const Em& em) : em_(em), links_(most_edges(em) * em.blocks) {}
@@ -28,9 +28,9 @@ class Child {
   Link* begin() const { return links_.data(); }
   Link* end() const { return links_.data() + count_; }
 
-  // The E-step: shares are a softmax over every parent that sees the child, at every position.
+  // The E-step: assignments are a softmax over every parent that sees the child, at every position.
   void assign(Index sample, Index child) {
-    const Em em = em_;  // copies, which the compiler knows that no store changes
+    const Em em = em_;  // a local copy cannot alias the stores below, so its fields stay in registers
     float pose[kPose];
     std::copy_n(em.poses + (sample * em.children + child) * kPose, kPose, pose);
     Vec highest = splat(-INFINITY), total{};
@@ -107,7 +107,7 @@ float shares_backward(const Child& child, const Vec* sums_grad) {
   return sum_of(expected);
 }
 
-// Leaves the votes' gradients in place of their differences.
+// Adds to gaussians_grad, and overwrites each link's differences with the gradient of its votes.
 void gaussians_backward(const Child& child, float activation, float expected, const Vec* gaussians,
                         const Vec* sums_grad, Vec* gaussians_grad) {
   for (Link& link : child) {

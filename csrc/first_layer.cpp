@@ -6,7 +6,7 @@
 namespace partwhole {
 namespace {
 
-// A run of consecutive result pixels: their patches, and room for one number for each of their outputs.
+// Scratch for consecutive output pixels: their input patches (im2col), and a float for each output channel.
 struct Run {
   static constexpr Index kPixels = 60;
   const FirstLayer layer;

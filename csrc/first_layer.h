@@ -1,5 +1,5 @@
-// A network's first convolution, whose input has too few channels for a fast form to pay. It is limited by
-// its large result instead, so the bias and the ReLU are applied before that is written.
+// A network's first convolution, whose input has too few channels for Toom-Cook tiles to help. Writing its large
+// output is the bottleneck, so the bias and the ReLU are fused into that write.
 #pragma once
 
 #include "simd.h"
@@ -22,7 +22,7 @@ struct FirstLayer {
 void first_layer(const FirstLayer& layer, const float* filters);
 
 // Adds to partial, (groups, patch, outputs), whose sum over groups is the filters' gradient.
-// Reads layer.results only to undo the ReLU.
+// Reads layer.results only for the ReLU's mask.
 void first_layer_backward(const FirstLayer& layer, const float* results_grad, float* partial, Index groups);
 
 }  // namespace partwhole

@@ -1,4 +1,4 @@
-// The small matrix product, blocked for registers, that does nearly all of the kernels' arithmetic.
+// The small matrix product, register-blocked, that does nearly all of the kernels' arithmetic.
 #pragma once
 
 #include "simd.h"
@@ -20,12 +20,12 @@ using Product = Strided<float>;
 
 enum class Write { kSet, kAdd, kStream, kStreamRectified };
 
-// A depth that is known to be large, so that its loop is worth unrolling.
+// An inner dimension that is known to be large, so that its loop is worth unrolling.
 struct Deep {
   Index steps;
 };
 
-// What multiply does between two register blocks: by default, nothing.
+// The default callback between register blocks. Callers pass one that prefetches instead.
 struct Idle {
   void operator()() const {}
 };
@@ -106,7 +106,7 @@ constexpr int most_rows(int vectors) { return vectors == 1 || kLanes == 16 ? 10 
 template <Write kWrite, int kVectors = 2, int kRows = most_rows(kVectors), class Depth, class Between = Idle>
 [[gnu::always_inline]] inline void multiply(Index rows, Index columns, Depth depth, Factor left, Factor right,
                                             Product out, Between&& between = {}) {
-  // The last two groups share what is left, since a thin one cannot hide the multiplier's latency.
+  // The last two blocks split the remaining rows evenly, since a block of few rows cannot hide multiply-add latency.
   for (; rows == kRows || rows >= 2 * kRows - 1; rows -= kRows) {
     multiply_rows<kWrite, kVectors, kRows>(columns, depth, left, right, out, between);
     left = left.at(kRows, 0), out = out.at(kRows, 0);

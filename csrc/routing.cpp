@@ -1,4 +1,4 @@
-// Samples lie in the vector lanes, one block at a time, so that every capsule size vectorises.
+// Each SIMD lane holds one sample, so any capsule size vectorises. A "block" is the samples that fill the lanes.
 // A child's logits are its votes times the history, the sum of all earlier parents. That sum is the only
 // state, and each pass over the children recomputes their votes.
 #include "routing.h"
@@ -10,7 +10,7 @@
 namespace partwhole {
 namespace {
 
-// P is the pack that holds one number for each sample of a block.
+// P is a Pack (simd.h) with one float for each sample of a block.
 template <class P>
 class Router {
  public:
@@ -108,7 +108,7 @@ class Router {
   // A thread owns whole children, so the weight's gradient needs no sum across threads.
   template <class VotesGrad>
   void backward_through_votes(float* children_grad, float* weight_grad, VotesGrad votes_grad) const {
-    constexpr Index kGroup = 8;  // children whose matrices stay in cache while the batch goes by
+    constexpr Index kGroup = 8;  // children whose matrices stay in cache for the whole loop over the batch
     const Index padded = round_up(r_.d_in, kLanes);
     parallel_workers(ceil_div(r_.n_in, kGroup), [&] {
       return [&, child = Child<P>(r_), matrices_grad = Buffer<float>(kGroup * width_ * padded)](Index group) mutable {
@@ -166,7 +166,7 @@ class Router {
   Buffer<P> history_;  // at(t) is the sum of the parents before iteration t
 };
 
-// A batch that fits one vector does half the work there.
+// A batch that fits one SIMD vector uses blocks of one vector instead of two, which halves the work.
 template <class Body>
 void with_router(const Routing& routing, Body body) {
   routing.batch <= kLanes ? body(Router<Pack<1>>(routing)) : body(Router<Strip>(routing));

@@ -12,7 +12,7 @@ struct Routing {
   const float* weight;    // (n_in, n_out, d_out, d_in)
   // Each iteration's parents before the squash: written forward, and all that backward needs.
   float* totals;  // room for (iterations, batch rounded up to whole strips, n_out, d_out)
-  // Unless it is zero, the history takes this multiple of the totals in place of their squash.
+  // Zero for dynamic routing. For attention routing, logits use this multiple of the totals instead of their squash.
   float attention;
 };
 

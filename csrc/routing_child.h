@@ -28,7 +28,7 @@ struct Block {
 
   Block(const Routing& r, Index index) : first(index * P::kSize), samples(std::min<Index>(P::kSize, r.batch - first)) {}
 
-  // Between `size` packs and that many values of each sample, where samples are `stride` apart.
+  // Transposes between `size` packs and `size` consecutive floats per sample, with samples `stride` apart.
   template <class Size>
   void gather(const float* from, Index stride, Size size, P* to) const {
     if (samples < P::kSize) std::fill_n(to, Index{size}, P{});
@@ -45,7 +45,7 @@ struct Block {
   }
 };
 
-// A thread's scratch, moved from child to child. Each step uses what the steps above it left behind.
+// Per-thread scratch, reused for each child. Call its methods in order: each reads the earlier ones' results.
 template <class P>
 class Child {
  public:
@@ -83,7 +83,7 @@ class Child {
     samples().scatter(couplings_.data(), r_.n_out, couplings + child_ * r_.n_out, r_.n_in * r_.n_out);
   }
 
-  // Finds the logits' gradient from the totals' and, unless it is null, the caller's for the couplings.
+  // Computes the logits' gradient from the totals' gradient, and from the couplings' unless that is null.
   void couple_backward(const P* totals_grad, const float* couplings_grad) {
     P* grad = logits_grad_.data();
     agree(totals_grad, grad);

@@ -15,12 +15,12 @@
 
 namespace partwhole {
 
-// PyTorch's own loop, found at run time: nothing is linked, and torch.set_num_threads applies.
+// PyTorch's parallel_for, looked up at run time: nothing is linked, and torch.set_num_threads applies.
 using TorchParallelFor = std::int32_t (*)(Index, Index, Index, void (*)(Index, Index, void*), void*);
 inline TorchParallelFor torch_parallel_for = nullptr;
 
-// Calls start() on each thread, and the worker that it returns for each task in [0, count). A thread does
-// its own share in order, then helps the others from the far end of theirs: cores seldom run equally fast.
+// Calls start() on each thread, and the worker that it returns for each task in [0, count). A thread runs
+// its own tasks in order, then steals from the end of the others' ranges, since cores seldom run equally fast.
 template <class Start>
 void parallel_workers(Index count, Start start) {
   constexpr Index kMostShards = 256;
@@ -47,7 +47,7 @@ void parallel_for(Index count, Body body) {
 
 constexpr std::size_t kHugePage = 2 << 20;
 
-// Covers the whole huge pages that lie inside the range, if there are any.
+// Asks Linux for transparent huge pages for the aligned part of the range, if it has one.
 inline void advise_huge_pages([[maybe_unused]] std::uintptr_t address, [[maybe_unused]] std::size_t bytes) {
 #ifdef __linux__
   const std::uintptr_t first = (address + kHugePage - 1) & -kHugePage, end = (address + bytes) & -kHugePage;

@@ -69,7 +69,7 @@ inline Vec exp_of_negative(Vec x) {
   return series * (Vec)((((IntVec)shifted + 127) & 255) << 23);
 }
 
-// One or more vectors that act as one.
+// Several SIMD vectors with elementwise arithmetic, used as one wider vector.
 template <int kCount>
 struct __attribute__((may_alias)) Pack {
   static constexpr int kVectors = kCount, kSize = kCount * kLanes;
@@ -99,7 +99,7 @@ struct __attribute__((may_alias)) Pack {
   void operator+=(const Pack& b) { *this = *this + b; }
 };
 
-// The usual unit of data: two vectors, so that each broadcast scalar feeds two multiplications.
+// A "strip", the usual unit of data: two SIMD vectors, so each broadcast scalar feeds two multiplications.
 using Strip = Pack<2>;
 constexpr int kStrip = Strip::kSize;
 
