@@ -37,7 +37,7 @@ def build(target, batch, weight_shape, return_couplings, states_shape):
     ops.neighbourhood_attention(torch.zeros(states_shape, requires_grad=True), 3).sum().backward()
 
 
-triton.JITFunction.run, gpu.obstacle = compile_only, lambda *tensors: None
+triton.JITFunction.run, gpu.unsupported_reason = compile_only, lambda *tensors: None
 with partwhole.backend("triton"):
     awkward = 1, (1, 65, 3, 17), True, (1, 1, 1, 3)  # Triton makes a constant of any argument that is one
     build(80, *awkward)

@@ -53,9 +53,9 @@ class NeighbourhoodAttention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, means_grad: Tensor) -> tuple[Tensor | None, ...]:
         states, beta, means, logsumexp = ctx.saved_tensors
-        if obstacle := native.backward_obstacle(means_grad):
+        if reason := native.unsupported_backward_reason(means_grad):
             if ctx.forced:
-                raise BackendError.because("native", "neighbourhood_attention's backward pass", obstacle)
+                raise BackendError.because("native", "neighbourhood_attention's backward pass", reason)
             needed = ctx.needs_input_grad[:2]
             grads = native.reference_grads(
                 lambda *inputs: [ctx.reference(*inputs)], (states, beta), needed, [means_grad]
@@ -75,6 +75,6 @@ class NeighbourhoodAttention(torch.autograd.Function):
 
 def _pad_to_multiple(vectors: Tensor, multiple: int) -> Tensor:
     """Zero-pad vectors to the kernel's SIMD width, which changes no dot product."""
-    plain, missing = native.memory(vectors), -vectors.shape[1] % multiple
+    plain, missing = native.materialize(vectors), -vectors.shape[1] % multiple
     assert plain is not None
     return (functional.pad(plain, (0, missing)) if missing else plain).contiguous()

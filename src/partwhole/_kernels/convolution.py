@@ -77,7 +77,7 @@ class TiledConvolution(torch.autograd.Function):
     def forward(ctx: Any, images: Tensor, filters: Tensor, y: Geometry, x: Geometry, tile: Pair) -> Tensor:
         axes = [toom_cook.axis(size, *geometry[1:]) for size, geometry in zip(tile, (y, x), strict=True)]
         output = native.channels_last(len(images), len(filters), y.output_size, x.output_size)
-        native.library().convolve(*axes, native.memory(images), native.memory(filters), output)
+        native.library().convolve(*axes, native.materialize(images), native.materialize(filters), output)
         ctx.save_for_backward(images, filters)
         ctx.axes, ctx.stride, ctx.padding = axes, (y.stride, x.stride), (y.padding, x.padding)
         return output
@@ -86,7 +86,7 @@ class TiledConvolution(torch.autograd.Function):
     def backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
         images, filters = ctx.saved_tensors
         needed = ctx.needs_input_grad[:2]
-        if native.backward_obstacle(output_grad):
+        if native.unsupported_backward_reason(output_grad):
             grads = native.reference_grads(
                 lambda *inputs: [functional.conv2d(inputs[0], inputs[1], None, ctx.stride, ctx.padding)],
                 (images, filters),
@@ -95,12 +95,12 @@ class TiledConvolution(torch.autograd.Function):
             )
             return *grads, None, None, None
 
-        library, grad = native.library(), native.memory(output_grad)
+        library, grad = native.library(), native.materialize(output_grad)
         images_grad = filters_grad = None
         if needed[0]:
-            images_grad = native.on_huge_pages(torch.empty_like(images))
-            library.convolve_images_grad(*ctx.axes, images_grad, native.memory(filters), grad)
+            images_grad = native.use_huge_pages(torch.empty_like(images))
+            library.convolve_images_grad(*ctx.axes, images_grad, native.materialize(filters), grad)
         if needed[1]:
-            filters_grad = native.on_huge_pages(torch.empty_like(filters))
-            library.convolve_filters_grad(*ctx.axes, native.memory(images), filters_grad, grad)
+            filters_grad = native.use_huge_pages(torch.empty_like(filters))
+            library.convolve_filters_grad(*ctx.axes, native.materialize(images), filters_grad, grad)
         return images_grad, filters_grad, None, None, None

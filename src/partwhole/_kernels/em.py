@@ -32,11 +32,13 @@ def em_routing(
     children, types, lanes = activations.shape[1], weight.shape[1], native.library().STRIP // 2
 
     def in_blocks(rows: Tensor, filler: float = 0.0) -> Tensor:
+        """From (..., rows, types) to (..., blocks, rows, lanes)."""
         return functional.pad(rows, (0, -types % lanes), value=filler).unflatten(-1, (-1, lanes)).transpose(-3, -2)
 
     weight, beta_u, beta_a = map(in_blocks, (weight.flatten(2).mT, beta_u[None], beta_a[None]))
     padding_logits = in_blocks(poses.new_zeros(1, types), _PADDING_LOGIT)
     offsets, counts = offsets.flatten(1).contiguous(), windows.flatten().bincount(minlength=children)
+    # For each child, the (position, slot) pairs in which it occurs, in compressed sparse row form.
     tables = offsets, functional.pad(counts.cumsum(0), (1, 0)), windows.flatten().argsort(stable=True)
     inputs = [tensor.contiguous() for tensor in (poses.flatten(2), activations, weight)]
     data_scale = MEAN_ASSIGNMENT * len(windows) * types / children
@@ -97,7 +99,7 @@ class _EmIteration(torch.autograd.Function):
         assignments = poses.new_empty(len(poses), *windows.shape, *weight.shape[1::2]) if return_assignments else None
         inputs = poses, activations, weight, gaussians
         if len(poses):
-            ctx.library.em_round(tuple(map(native.memory, (*inputs, *ctx.tables))), sums, assignments)
+            ctx.library.em_round(tuple(map(native.materialize, (*inputs, *ctx.tables))), sums, assignments)
         ctx.save_for_backward(*inputs)
         if assignments is not None:
             ctx.mark_non_differentiable(assignments)
@@ -106,9 +108,9 @@ class _EmIteration(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, sums_grad: Tensor, _: Tensor | None) -> tuple[Tensor | None, ...]:
         poses, activations, weight, gaussians = inputs = ctx.saved_tensors
-        if obstacle := native.backward_obstacle(sums_grad):
+        if reason := native.unsupported_backward_reason(sums_grad):
             if ctx.forced:
-                raise BackendError.because("native", "em_routing's backward pass", obstacle)
+                raise BackendError.because("native", "em_routing's backward pass", reason)
             reference = functools.partial(_reference_iteration, ctx.tables[0], ctx.windows)
             return *native.reference_grads(reference, inputs, ctx.needs_input_grad[:4], [sums_grad]), *[None] * 4
 
@@ -117,8 +119,8 @@ class _EmIteration(torch.autograd.Function):
         weight_grads = weight.new_zeros(min(len(poses), _MAX_GROUPS), *weight.shape)
         grads = poses_grad, activations_grad, gaussians_grad, weight_grads
         if len(poses):
-            arrays = tuple(map(native.memory, (*inputs, *ctx.tables)))
-            ctx.library.em_round_backward(arrays, native.memory(sums_grad.contiguous()), *grads)
+            arrays = tuple(map(native.materialize, (*inputs, *ctx.tables)))
+            ctx.library.em_round_backward(arrays, native.materialize(sums_grad.contiguous()), *grads)
         return poses_grad, activations_grad, weight_grads.sum(0), gaussians_grad, *[None] * 4
 
 

@@ -12,8 +12,8 @@ from partwhole._kernels.convolution import Geometry, Pair
 _GROUPS = 32  # partial sums of the gradient; fixed, so that any number of threads gives the same bits
 
 
-def applies(images: Tensor, weight: Tensor) -> bool:
-    """Whether the kernel supports these inputs."""
+def supports(images: Tensor, weight: Tensor) -> bool:
+    """The kernel takes up to 4 input channels, and output channels that fill whole pairs of SIMD vectors."""
     wants_grad = images.requires_grad and torch.is_grad_enabled()
     fits = weight.shape[1] <= 4 and len(weight) % native.library().STRIP == 0
     return fits and not wants_grad and images.numel() > 0 and weight.numel() > 0
@@ -33,7 +33,7 @@ class _FirstLayer(torch.autograd.Function):
         output = native.channels_last(len(images), len(weight), *size)
         filters = torch.cat([weight.flatten(1).T, bias.unsqueeze(0)]).contiguous()
         ctx.settings = (tuple(weight.shape[2:]), stride, rectify)
-        native.library().first_layer(native.memory(images), output.permute(0, 2, 3, 1), *ctx.settings, filters)
+        native.library().first_layer(native.materialize(images), output.permute(0, 2, 3, 1), *ctx.settings, filters)
         ctx.save_for_backward(images, weight, bias, output if rectify else None)
         return output
 
@@ -41,7 +41,7 @@ class _FirstLayer(torch.autograd.Function):
     def backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
         images, weight, bias, output = ctx.saved_tensors
         _, stride, rectify = ctx.settings
-        if native.backward_obstacle(output_grad):
+        if native.unsupported_backward_reason(output_grad):
 
             def reference(weight: Tensor, bias: Tensor) -> list[Tensor]:
                 plain = functional.conv2d(images, weight, bias, stride)
@@ -54,7 +54,11 @@ class _FirstLayer(torch.autograd.Function):
         mask = output.permute(0, 2, 3, 1).contiguous() if rectify else grad
         partial = weight.new_zeros(_GROUPS, weight[0].numel() + 1, len(weight))
         native.library().first_layer_backward(
-            native.memory(images.contiguous()), native.memory(mask), *ctx.settings, native.memory(grad), partial
+            native.materialize(images.contiguous()),
+            native.materialize(mask),
+            *ctx.settings,
+            native.materialize(grad),
+            partial,
         )
         total = partial.sum(0)
         return None, total[:-1].T.reshape(weight.shape), total[-1], None, None

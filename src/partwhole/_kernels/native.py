@@ -1,4 +1,4 @@
-"""Loading the compiled kernels, and knowing which calls they can serve."""
+"""Loading the compiled kernels, and checking whether they support a call."""
 
 import ctypes
 import functools
@@ -29,13 +29,13 @@ _BUILD_ADVICE = {
 
 
 def supported_instruction_sets() -> tuple[str, ...]:
-    """Those that this processor runs, from the slowest to the fastest."""
+    """The instruction sets that this processor supports, from the slowest to the fastest."""
     count = {"AVX2": 2, "AVX512": 3}.get(torch.backends.cpu.get_cpu_capability(), 1)
     return INSTRUCTION_SETS[:count]
 
 
 def instruction_set() -> str:
-    """The fastest, unless `PARTWHOLE_ISA` names another."""
+    """The fastest supported instruction set, unless `PARTWHOLE_ISA` names another."""
     supported = supported_instruction_sets()
     name = os.environ.get("PARTWHOLE_ISA", "").lower() or supported[-1]
     if name not in supported:
@@ -47,7 +47,7 @@ def instruction_set() -> str:
 
 
 def library(width: int = 16) -> ModuleType:
-    """For work that fills only `width` lanes, AVX2's eight are faster than sixteen that are mostly empty."""
+    """The kernel module for work that fills `width` SIMD lanes. Up to 8, AVX2 beats a half-empty AVX-512 vector."""
     name = instruction_set()
     return _load("avx2" if name == "avx512" and width <= 8 and not os.environ.get("PARTWHOLE_ISA") else name)
 
@@ -61,6 +61,7 @@ def _load(name: str) -> ModuleType:
 
 
 def load_failure() -> str | None:
+    """Why the kernels did not load, or None if they did. The first failure also warns."""
     return _load_failure(instruction_set())
 
 
@@ -78,13 +79,13 @@ def _load_failure(name: str) -> str | None:
     return None
 
 
-def obstacle(*tensors: Tensor) -> str | None:
+def unsupported_reason(*tensors: Tensor) -> str | None:
     """Why a kernel cannot take these tensors, or None if it can."""
-    elsewhere = [f"a tensor is on {tensor.device}, not the CPU" for tensor in tensors if tensor.device.type != "cpu"]
-    return elsewhere[0] if elsewhere else memory_obstacle(*tensors) or load_failure()
+    off_cpu = [f"a tensor is on {tensor.device}, not the CPU" for tensor in tensors if tensor.device.type != "cpu"]
+    return off_cpu[0] if off_cpu else unreadable_reason(*tensors) or load_failure()
 
 
-def memory_obstacle(*tensors: Tensor) -> str | None:
+def unreadable_reason(*tensors: Tensor) -> str | None:
     """Why no kernel, on any device, can read these tensors as plain memory."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():  # type: ignore[attr-defined]
         return "the call is being compiled, traced or exported"
@@ -100,27 +101,27 @@ def memory_obstacle(*tensors: Tensor) -> str | None:
     return None
 
 
-def backward_obstacle(*grads: Tensor, of: Callable[..., str | None] = obstacle) -> str | None:
+def unsupported_backward_reason(*grads: Tensor, check: Callable[..., str | None] = unsupported_reason) -> str | None:
     """Why a kernel cannot do a backward pass for these incoming gradients, or None if it can."""
-    return "the kernels have no second derivative" if torch.is_grad_enabled() else of(*grads)
+    return "the kernels have no second derivative" if torch.is_grad_enabled() else check(*grads)
 
 
-def memory(tensor: Tensor | None) -> Tensor | None:
-    """The tensor as a kernel reads it: no graph, no sign that is still to be applied, and real memory."""
+def materialize(tensor: Tensor | None) -> Tensor | None:
+    """A detached tensor whose memory holds its values: PyTorch's lazy negation and lazy zeros are resolved."""
     if tensor is None:
         return None
     # Autograd can pass a gradient of zeros that has no memory at all.
     return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor.detach().resolve_neg()
 
 
-def on_huge_pages(fresh: Tensor) -> Tensor:
-    """A large tensor is mapped anew in every step, and faulting in small pages would cost more than filling it."""
-    library().advise_huge_pages(fresh.data_ptr(), fresh.nbytes)
-    return fresh
+def use_huge_pages(tensor: Tensor) -> Tensor:
+    """Back a new tensor with huge pages. For a large one, 4 kB page faults would cost more than filling it."""
+    library().advise_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
 
 
 def channels_last(*shape: int) -> Tensor:
-    return on_huge_pages(torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last))
+    return use_huge_pages(torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last))
 
 
 def reference_grads(
@@ -129,10 +130,10 @@ def reference_grads(
     needed: Sequence[bool],
     output_grads: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    """The backward pass by way of the reference, where `backward_obstacle` rules out the kernel."""
+    """The gradients of the `needed` inputs by autograd on the reference, for a backward pass that a kernel lacks."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        # Aliases keep the derivatives partial when one input was computed from another.
+        # If one input was computed from another, these views stop autograd from also following that path.
         aliases = [tensor.view_as(tensor) for tensor in inputs]
         pairs = [
             (output, grad)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.float32]
 
-# For each count of points, the positive ones. Their negatives, infinity and, to make up an even count, zero
-# are the others. They were found by minimising the worst rounding error of the result and both gradients.
+# The positive interpolation points for each number of points. The others are their negatives, infinity and, for an
+# even number, zero. They were found by minimising the worst rounding error of the result and both gradients.
 _POSITIVE_POINTS = {
     3: [1.0],
     4: [1.0],

@@ -1,4 +1,4 @@
-"""What decides speed and results on this machine."""
+"""The versions and hardware that affect speed and results, for `doctor` and `bench`."""
 
 import platform
 from importlib import metadata

@@ -26,7 +26,7 @@ from partwhole.runtime.devices import has_bfloat16
 
 Row = dict[str, Any]
 
-# By default glibc maps each large temporary afresh. That doubles the reference's time, and flatters the kernels.
+# By default glibc mmaps every large temporary. That doubles the reference's time, and inflates the speed-up.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
 
@@ -57,7 +57,7 @@ def _routing() -> Iterator[Row]:
 
 
 def _rules() -> Iterator[Row]:
-    """With these weights every sample exits early."""
+    """Each routing rule against dynamic routing. With these weights, early exit stops after two iterations."""
     rules = ("attention", "early-exit", "uniform")
     dynamic, *others = milliseconds(workloads.routing(), *(workloads.routing(rule=rule) for rule in rules))
     for name, time in zip(rules, others, strict=True):
@@ -72,7 +72,7 @@ def _attention() -> Iterator[Row]:
     yield _timed("neighbourhood attention, forward and backward", workloads.attention)
 
 
-def _single() -> Iterator[Row]:
+def _batch_of_one() -> Iterator[Row]:
     yield _timed("routing, batch 1", workloads.routing, 1)
     yield _timed("capsnet inference, batch 1", workloads.inference, "capsnet", 1)
     yield _timed("capsnet training step, batch 1", workloads.training, "capsnet", 1)
@@ -119,7 +119,7 @@ def _error() -> Iterator[Row]:
 
 def _gpu(device: str = "cuda") -> Iterator[Row]:
     """The Triton kernels, against the reference as it is and under `torch.compile`."""
-    cases: dict[str, Callable[..., workloads.Derivatives]] = {
+    cases: dict[str, Callable[..., workloads.ForwardBackward]] = {
         "routing, batch 128": workloads.routing,
         "routing, batch 1,024": functools.partial(workloads.routing, 1024),
         "neighbourhood attention": workloads.attention,
@@ -146,7 +146,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "attention": _attention,
     "memory": _memory,
     "error": _error,
-    "batch-1": _single,
+    "batch-1": _batch_of_one,
     "scaling": _scaling,
     "gpu": _gpu,
 }

@@ -14,7 +14,7 @@ from partwhole.nn import MatrixCapsules
 from partwhole.nn.routing import build_rule
 from partwhole.ops.convolution import conv2d
 
-Derivatives = Callable[[], Sequence[Tensor]]
+ForwardBackward = Callable[[], Sequence[Tensor]]  # returns the output, then each input's gradient
 
 
 class Target(NamedTuple):
@@ -53,13 +53,13 @@ def routing(
     dtype: torch.dtype = torch.float32,
     rule: str = "dynamic",
     target: Target = _CPU,
-) -> Derivatives:
+) -> ForwardBackward:
     poses, weight, grad = _normal((batch, children, 8), (children, 10, 16, 8), (batch, 10, 16))
     route, inputs = build_rule(rule), [ops.squash(poses), 0.05 * weight]
     return _forward_and_backward(lambda u, w: route(u, w, 3, return_couplings=False), inputs, grad, dtype, target)
 
 
-def em_routing(dtype: torch.dtype = torch.float32) -> Derivatives:
+def em_routing(dtype: torch.dtype = torch.float32) -> ForwardBackward:
     """The small matrix network's second convolutional layer, at batch 32."""
     poses, logits, noise, grad = _normal((32, 576, 4, 4), (32, 576), (144, 16, 4, 4), (32, 16, 16, 4, 4))
     inputs = [0.3 * poses, logits.sigmoid(), torch.eye(4) + 0.1 * noise, -torch.ones(16), -1500 * torch.ones(16)]
@@ -69,14 +69,14 @@ def em_routing(dtype: torch.dtype = torch.float32) -> Derivatives:
     )
 
 
-def attention(dtype: torch.dtype = torch.float32, target: Target = _CPU) -> Derivatives:
+def attention(dtype: torch.dtype = torch.float32, target: Target = _CPU) -> ForwardBackward:
     """Unmasked 32×32 columns of 64 numbers, at batch 16 and radius 3."""
     states, grad = _normal((16, 32, 32, 64), (16, 32, 32, 64))
     inputs = [torch.nn.functional.normalize(states, dim=3), torch.tensor(5.0)]
     return _forward_and_backward(lambda s, beta: ops.neighbourhood_attention(s, 3, beta), inputs, grad, dtype, target)
 
 
-def convolution(batch: int = 128, dtype: torch.dtype = torch.float32) -> Derivatives:
+def convolution(batch: int = 128, dtype: torch.dtype = torch.float32) -> ForwardBackward:
     """The primary capsules' convolution."""
     features, weight, grad = _normal((batch, 256, 20, 20), (256, 256, 9, 9), (batch, 256, 6, 6))
     return _forward_and_backward(functools.partial(conv2d, stride=2), [features.relu(), weight], grad, dtype)
@@ -89,7 +89,7 @@ def _normal(*shapes: tuple[int, ...]) -> list[Tensor]:
 
 def _forward_and_backward(
     op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor, dtype: torch.dtype, target: Target = _CPU
-) -> Derivatives:
+) -> ForwardBackward:
     inputs, grad = (
         [tensor.to(target.device, dtype).requires_grad_() for tensor in inputs],
         grad.to(target.device, dtype),

@@ -1,4 +1,4 @@
-"""Routing rules, which the layers of vector capsules take by name or as any such function."""
+"""The registry of routing rules. Vector capsule layers take a rule's name, or any `RoutingRule`."""
 
 import copy
 import functools
@@ -45,7 +45,7 @@ _BUILT_IN = tuple(_RULES)
 
 
 def register_routing(name: str, rule: RoutingRule | type[RoutingRule]) -> None:
-    """Let layers, models and stored runs name a rule. Each layer gets its own instance or copy."""
+    """Give a rule a name for layers, configs and stored runs to use. Each layer gets its own instance or copy."""
     if name in _BUILT_IN:
         raise ValueError(f"The routing rule {name!r} is built in; choose another name.")
     _RULES[name] = rule

@@ -161,11 +161,11 @@ def _offsets(radius: int, spacing: int, gap: int) -> tuple[tuple[int, int], ...]
 
     Those lie on a sheared lattice which, unlike a square one, has points in every row and every column.
     """
-    slant, span = round(spacing**0.5), range(-radius, radius + 1)
+    shear, span = round(spacing**0.5), range(-radius, radius + 1)
     return tuple(
         (y, x)
         for y, x in itertools.product(span, span)
-        if (ring := max(abs(y), abs(x)) - gap) == 1 or (ring > 1 and (slant * y + x) % spacing == 0)
+        if (ring := max(abs(y), abs(x)) - gap) == 1 or (ring > 1 and (shear * y + x) % spacing == 0)
     )
 
 

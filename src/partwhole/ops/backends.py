@@ -13,12 +13,12 @@ from partwhole.errors import BackendError
 _NAMES = ("auto", "reference", "native", "triton")
 
 
-class _Choice(threading.local):
+class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.name = "auto"  # on the instance, or torch.compile would not notice a change
 
 
-_choice = _Choice()
+_state = _ThreadState()
 
 
 @contextlib.contextmanager
@@ -31,38 +31,38 @@ def backend(name: str) -> Iterator[None]:
     """
     if name not in _NAMES:
         raise ValueError(f"There is no back end {name!r}; choose one of {', '.join(_NAMES)}.")
-    outer, _choice.name = _choice.name, name
+    outer, _state.name = _state.name, name
     try:
         yield
     finally:
-        _choice.name = outer
+        _state.name = outer
 
 
 def is_forced() -> bool:
-    """Whether a kernel back end was asked for by name."""
-    return _choice.name in ("native", "triton")
+    """Whether the user asked for "native" or "triton", which must not fall back to the reference."""
+    return _state.name in ("native", "triton")
 
 
 def may_run_native(*tensors: Tensor) -> bool:
     """Whether the native kernels are allowed and support these tensors."""
-    return _choice.name != "reference" and native.obstacle(*tensors) is None
+    return _state.name != "reference" and native.unsupported_reason(*tensors) is None
 
 
 def runs_native(op: str, *tensors: Tensor) -> bool:
     """Like `may_run_native`, but raises if a forced back end cannot run `op`. Check `runs_triton` first."""
     if not is_forced():
         return may_run_native(*tensors)
-    obstacle = native.obstacle(*tensors) if _choice.name == "native" else "it has no kernel for it"
-    if obstacle:
-        raise BackendError.because(_choice.name, op, obstacle)
+    reason = native.unsupported_reason(*tensors) if _state.name == "native" else "it has no kernel for it"
+    if reason:
+        raise BackendError.because(_state.name, op, reason)
     return True
 
 
 def runs_triton(op: str, *tensors: Tensor) -> bool:
     """Whether to use the Triton kernel. It is opt-in, because it has not been validated on a real GPU."""
-    if _choice.name == "triton" and (obstacle := gpu.obstacle(*tensors)):
-        raise BackendError.because("triton", op, obstacle)
-    return _choice.name == "triton"
+    if _state.name == "triton" and (reason := gpu.unsupported_reason(*tensors)):
+        raise BackendError.because("triton", op, reason)
+    return _state.name == "triton"
 
 
 def is_traced() -> bool:

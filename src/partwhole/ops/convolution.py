@@ -57,7 +57,7 @@ def conv2d(
     float_images = images.float() if autocast and images.dtype == dtype else images
     if not backends.may_run_native(float_images, weight, *([] if bias is None else [bias])):
         output = functional.conv2d(images, weight, bias, stride, padding)
-    elif not autocast and first_layer.applies(images, weight):
+    elif not autocast and first_layer.supports(images, weight):
         return first_layer.first_layer(images, weight, bias, stride, padding, rectify)
     elif tile := choose_tile(images, weight, y, x, min_speedup=2 if autocast else 1):
         output = TiledConvolution.apply(float_images, weight, y, x, tile)

@@ -70,7 +70,7 @@ def em_routing(
         if tensor.shape != shape:
             raise ValueError(f"Expected {name} of shape {tuple(shape)}, but received {tuple(tensor.shape)}.")
     # The kernel trusts the indices. On a GPU, or in a trace, PyTorch's own indexing checks them without a sync.
-    is_eager_cpu = native.obstacle(poses.new_empty(0, dtype=torch.float32)) is None
+    is_eager_cpu = native.unsupported_reason(poses.new_empty(0, dtype=torch.float32)) is None
     if windows.dtype != torch.long or (is_eager_cpu and (windows.min() < 0 or windows.max() >= poses.shape[1])):
         raise ValueError(f"Expected windows to hold int64 indices of children, below {poses.shape[1]}.")
     if offsets.requires_grad:

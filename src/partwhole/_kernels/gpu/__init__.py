@@ -1,4 +1,4 @@
-"""The Triton kernels. Their modules import Triton, so they are imported only once `obstacle` has passed."""
+"""The Triton kernels. Their modules import Triton, so import them only if `unsupported_reason` returns None."""
 
 import importlib.util
 
@@ -12,9 +12,9 @@ def load_failure() -> str | None:
     return None if importlib.util.find_spec("triton") else "Triton is not installed; PyTorch's CUDA builds bring it"
 
 
-def obstacle(*tensors: Tensor) -> str | None:
+def unsupported_reason(*tensors: Tensor) -> str | None:
     """Why a kernel cannot take these tensors, or None if it can."""
-    if reason := native.memory_obstacle(*tensors) or load_failure():
+    if reason := native.unreadable_reason(*tensors) or load_failure():
         return reason
     import triton
 
@@ -24,8 +24,10 @@ def obstacle(*tensors: Tensor) -> str | None:
     return None
 
 
-def incoming(op: str, *grads: Tensor | None) -> list[Tensor | None]:
-    """The gradients of an op's outputs, as its backward kernels read them."""
-    if reason := native.backward_obstacle(*(grad for grad in grads if grad is not None), of=obstacle):
+def checked_grads(op: str, *grads: Tensor | None) -> list[Tensor | None]:
+    """An op's output gradients as contiguous tensors. Raises if its backward kernels cannot take them."""
+    if reason := native.unsupported_backward_reason(
+        *(grad for grad in grads if grad is not None), check=unsupported_reason
+    ):
         raise BackendError.because("triton", f"{op}'s backward pass", reason)
-    return [None if (plain := native.memory(grad)) is None else plain.contiguous() for grad in grads]
+    return [None if (plain := native.materialize(grad)) is None else plain.contiguous() for grad in grads]

@@ -28,8 +28,8 @@ class Grid(NamedTuple):
 
 class Sizes(NamedTuple):
     dim: int
-    padded: int  # to a power of two
-    cells: int  # of a tile
+    padded: int  # dim, rounded up to a power of two
+    cells: int  # grid cells per program
 
 
 @triton.jit
@@ -76,7 +76,7 @@ def forward(
             total * rescale + exponential,
             mean * rescale[:, None] + exponential[:, None] * neighbour,
         )
-    total = tl.maximum(total, 1.0)  # which changes it only where there is no neighbour
+    total = tl.maximum(total, 1.0)  # avoids 0 / 0 without neighbours; otherwise it is already at least 1
     _store(means, own, mean / total[:, None], size)
     tl.store(logsumexp + own, running_max + tl.log(total), own >= 0)
 
@@ -134,7 +134,7 @@ class NeighbourhoodAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (states, beta, means, logsumexp), [means_grad] = ctx.saved_tensors, gpu.incoming("attention", grad)
+        (states, beta, means, logsumexp), [means_grad] = ctx.saved_tensors, gpu.checked_grads("attention", grad)
         grads, deltas = (torch.zeros_like(states), torch.zeros_like(logsumexp)), (means * means_grad).sum(1)
         if len(states):
             with torch.cuda.device_of(states):

@@ -48,7 +48,10 @@ class CoupledSums(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        (children, weight, parent_sum), (sums_grad, couplings_grad) = ctx.saved_tensors, gpu.incoming("routing", *grads)
+        (children, weight, parent_sum), (sums_grad, couplings_grad) = (
+            ctx.saved_tensors,
+            gpu.checked_grads("routing", *grads),
+        )
         sums_grad = torch.zeros_like(parent_sum) if sums_grad is None else sums_grad
         with torch.cuda.device_of(children):
             launcher = _Launcher(children, weight, parent_sum, sums_grad, couplings_grad)

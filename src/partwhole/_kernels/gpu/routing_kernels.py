@@ -17,7 +17,7 @@ class Sizes(NamedTuple):
     n_out: int
     d_out: int
     d_in: int
-    parents: int  # of a tile; a power of two
+    parents: int  # parents per tile, a power of two
     dim: int  # d_out, rounded up to a power of two
 
 
