@@ -53,7 +53,8 @@ def test_empty_batches_and_blank_images_stay_finite(images, ground):
     loss = sum(model.loss(images).values())
     loss.backward()
     assert loss.isfinite() and model(images).states.isfinite().all()
-    assert all(parameter.grad is None or parameter.grad.isfinite().all() for parameter in model.parameters())
+    used = model.parameters() if len(images) else [model.network.log_weights]
+    assert all(parameter.grad.isfinite().all() for parameter in used)
 
 
 def test_a_step_is_the_normalised_sum_of_its_four_sources():

@@ -8,6 +8,7 @@ import partwhole
 from partwhole.data import DataSet, Split, make_figures
 from partwhole.studies import STUDIES, affine, natural, overlap, pose, robustness, run_study, tree, viewpoint
 from partwhole.studies.comparison import COMPARED_MODELS, auroc
+from partwhole.studies.runner import Lab
 from partwhole.training import session
 
 
@@ -40,14 +41,23 @@ def tables(root, made_up_mnist, sketches, monkeypatch):
         ("scrambled", None, "AUROC, faces"),
         ("robustness", None, "PGD"),
         ("few-shot", None, "1"),
+        ("pose", "Control: the pixels", "across"),
         ("tree", None, "edges by gradients, %"),
     ],
 )
-def test_a_study_trains_every_model_on_equally_many_images(tables, root, name, extra_row, column):
+def test_a_study_trains_every_model_on_equally_many_images(tables, root, name, extra_row, column, monkeypatch):
+    seen, trained = [], Lab.trained
+
+    def recording(*arguments, **options):
+        model, metrics = trained(*arguments, **options)
+        seen.append(metrics["images"])
+        return model, metrics
+
+    monkeypatch.setattr(Lab, "trained", recording)
     table = tables(name)[0]
     assert set(table) == {*COMPARED_MODELS, extra_row} - {None}
     assert all(column in row for row in table.values()) and list((root / f"{name}-quick").glob("*.png"))
-    assert len({row.get("images seen") for row in table.values()}) == 1
+    assert len(seen) >= len(COMPARED_MODELS) and len(set(seen)) == 1
 
 
 def test_the_routing_study_trains_what_its_rows_name(tables, root):

@@ -34,7 +34,7 @@ def test_a_clamped_whole_puts_its_parts_in_a_hidden_box_only_by_settling(shipped
     for edit in ("moved", "replaced"):
         assert min(table[f"One whole {edit}"].values()) > 0.9
         for control in (f"Control: not {edit}", f"Control: {edit}, no settling"):
-            assert max(table[control]["its parts: right"], table[control]["decoded ink: IoU"]) < 0.3
+            assert max(table[control]["its parts: right"], table[control]["decoded pixels: IoU"]) < 0.3
 
 
 def test_the_state_comes_to_rest_and_context_decides(shipped, tmp_path):
@@ -50,6 +50,7 @@ def test_generalisation_and_accounting_measure_what_they_name(shipped, tmp_path)
     glyphs, _, video = results_of(tmp_path, "generalisation")
     assert glyphs["6 wholes"]["ARI of wholes"] > 0.9 > glyphs["New wholes of the same glyphs"]["ARI of wholes"]
     assert video["8 a frame, afresh"]["ARI of wholes"] > 0.9
+    assert video["1 a frame, carried over"]["ARI of wholes"] > 0.1 + video["1 a frame, afresh"]["ARI of wholes"]
     (costs,) = results_of(tmp_path / "other", "accounting")
     assert costs["No ground: parts"]["attention edges"] == (24 * 5 - 6) ** 2 - 24**2
     assert costs["Glyphs × 10: wholes"]["state, kB"] == pytest.approx(10 * 60 * 64 * 4 / 1000)

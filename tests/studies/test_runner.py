@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import torch
 from helpers import TINY, first_seed
 
 import partwhole
@@ -28,6 +29,7 @@ def test_studies_share_a_model_only_if_its_data_options_and_seed_are_the_same(ba
     monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
     read = []
 
+    @torch.no_grad()  # as experiments that only measure do; training must still work
     def experiment(lab):
         for name, epochs in [("bars", 1), ("bars", 2), ("other", 1)]:
             last = lab.trained(name, lambda: read.append(lab.seed) or bars, epochs=epochs, model_options=TINY)[1]

@@ -31,7 +31,7 @@ _MAX_PIXELS = 64 * 64
 
 
 def _accuracy(lab: Lab, found: DataSet, scored: Split, shots: int, options: Options) -> tuple[float, dict[str, float]]:
-    """Every training takes about the same number of steps."""
+    """The test accuracy and cost after training on `shots` images per class, for about `_STEPS` steps."""
     assert found.train is not None
     shuffled = found.train.take(torch.randperm(len(found.train), generator=torch.Generator().manual_seed(lab.seed)))
     subset = sample(shuffled, shots * len(found.classes))

@@ -23,7 +23,7 @@ from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
 _PAIRS, _TEST_IMAGES, _DECODED_IMAGES, _PICTURE_IMAGES = 240_000, 10_000, 1000, 12
-_INK_THRESHOLD = 0.5
+_FOREGROUND_THRESHOLD = 0.5
 _COLOURS = torch.tensor([[0.9, 0.55, 0.0], [0.1, 0.45, 1.0]])  # orange and blue, which add up to white
 
 
@@ -31,7 +31,7 @@ def naming(lab: Lab) -> dict[str, Table]:
     """An answer is right if the two highest scores are those of the two digits."""
     chunks = digits.overlapping(digits.mnist("test"), lab.scaled(_TEST_IMAGES), seed=1)
     layers, classes = map(torch.cat, zip(*chunks, strict=True))
-    test, accuracies, drawn = Split(digits.added(layers), classes[:, 0]), Table(), Table()
+    test, accuracies, separation = Split(digits.added(layers), classes[:, 0]), Table(), Table()
     pairs = functools.cache(lambda: digits.multi_mnist(digits.mnist("train"), lab.scaled(_PAIRS), seed=100 + lab.seed))
     layers, mixed = layers[:_DECODED_IMAGES] / 255, test.batch(slice(_DECODED_IMAGES))[0]
     for name, options in (COMPARED_MODELS | {"Recurrent glimpses": baseline("glimpse")}).items():
@@ -45,21 +45,21 @@ def naming(lab: Lab) -> dict[str, Table]:
                 decoded = torch.cat(
                     [model.decode(vectors, each) for each in classes[:_DECODED_IMAGES].T.to(lab.device)], 1
                 ).cpu()
-            drawn[name] = _separation(decoded, layers)
+            separation[name] = _separation(decoded, layers)
             if name == CAPSULES:
-                rows = {"input": mixed[:_PICTURE_IMAGES], "true": _coloured(layers), "drawn": _coloured(decoded)}
+                rows = {"input": mixed[:_PICTURE_IMAGES], "true": _coloured(layers), "decoded": _coloured(decoded)}
                 lab.keep("apart.png", pictures.image_rows(rows))
-    drawn["Control: the input for both"] = _separation(mixed.expand_as(layers), layers)
-    return {"Naming two digits": accuracies, "Drawing each digit from its own capsule": drawn}
+    separation["Control: the input for both"] = _separation(mixed.expand_as(layers), layers)
+    return {"Naming two digits": accuracies, "Drawing each digit from its own capsule": separation}
 
 
-def _separation(drawn: Tensor, true: Tensor) -> dict[str, float]:
+def _separation(decoded: Tensor, true: Tensor) -> dict[str, float]:
     """How well decoded digits match the true ones. Both are (count, 2, height, width)."""
-    is_inked = true > _INK_THRESHOLD
-    is_given_right = (drawn > drawn.flip(1)).float() + (drawn == drawn.flip(1)) / 2
+    is_foreground = true > _FOREGROUND_THRESHOLD
+    is_assigned_right = (decoded > decoded.flip(1)).float() + (decoded == decoded.flip(1)) / 2
     return {
-        "squared error": float((drawn - true).square().mean()),
-        "ink given to its digit, %": percent(is_given_right[is_inked & ~is_inked.flip(1)]),
+        "squared error": float((decoded - true).square().mean()),
+        "ink given to its digit, %": percent(is_assigned_right[is_foreground & ~is_foreground.flip(1)]),
     }
 
 

@@ -17,10 +17,11 @@ from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
 _DIGITS, _DIM = 400, 16
-_AMOUNTS = (0.0, -1.0, -0.5, 0.5, 1.0)
+_AMOUNTS = (0.0, -1.0, -0.5, 0.5, 1.0)  # strengths of each change; the first is the unchanged image
 
 
 def _thickened(images: Tensor, amount: float) -> Tensor:
+    """Blend towards the dilated strokes, or for a negative `amount` the eroded ones."""
     sign = 1 if amount > 0 else -1
     return images.lerp(sign * functional.max_pool2d(sign * images, 3, 1, 1), abs(amount) / 2)
 

@@ -21,7 +21,7 @@ _EPSILON, _STEPS, _CANDIDATES = 0.1, 20, 8  # the attacks' L∞ budget, PGD's st
 
 
 def _square(images: Tensor, side: int) -> Tensor:
-    """A mask of one square in each image, anywhere."""
+    """A mask of one randomly placed square in each image."""
     places = torch.arange(images.shape[2]) - torch.randint(images.shape[2] - side + 1, (2, len(images), 1, 1))
     rows, columns = ((places >= 0) & (places < side)).to(images.device)
     return rows[..., None] & columns[:, :, None]

@@ -25,15 +25,15 @@ QUICK_EFFORT = 0.12
 
 @dataclass(frozen=True)
 class Lab:
-    """Where one seed's experiments run. `effort` is 1 at full size, and scales the training and the samples."""
+    """The context of one seed's experiments. `effort` scales the training and test sets, and is 1 at full size."""
 
     folder: Path
-    runs: Path  # shared with the other studies
+    runs: Path  # the cache of trained models, shared by all studies
     seed: int
     effort: float
     device: torch.device
     display: Display
-    data: Path | None = None  # the user's, in place of the study's own
+    data: Path | None = None  # the user's data, in place of the study's own
     stamp: str = ""  # a fingerprint of that data
 
     def scaled(self, count: int, least: int = 4) -> int:
@@ -45,7 +45,8 @@ class Lab:
         folder = self.runs / f"{name}-{options.get('model', 'compact')}-{_digest(options)}"
         if (folder / run_folder.RESUME).exists() or not (folder / run_folder.CONFIG).exists():
             self.display.say(f"Training {folder.name}, with seed {self.seed}.")
-            train(data(), out=folder, seed=self.seed, device=str(self.device), resume=True, quiet=True, **options)
+            with torch.enable_grad():  # an experiment may run under no_grad
+                train(data(), out=folder, seed=self.seed, device=str(self.device), resume=True, quiet=True, **options)
         last = json.loads((folder / run_folder.METRICS).read_text().splitlines()[-1])
         return load(folder, device=self.device), last
 
@@ -67,7 +68,7 @@ class Study:
     question: str
     minutes: tuple[int, int]  # for a seed on two cores: quick, and full
     experiments: Mapping[str, Experiment]
-    takes: str | None = None  # what data a user may give it
+    takes: str | None = None  # describes the data that a user may give it, if any
 
 
 def by_name(*experiments: Experiment) -> dict[str, Experiment]:

@@ -19,7 +19,7 @@ from partwhole.studies.comparison import (
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
-_TOYS, _FIRST_TEST_TOY, _TEST_TOYS = 20, 32, 8  # of each class
+_TOYS, _FIRST_TEST_TOY, _TEST_TOYS = 20, 32, 8  # object instances per class
 _EPOCHS = 5
 _FAMILIAR: dict[str, Callable[[Tensor], Tensor]] = {
     "azimuths": lambda views: (views[:, 1] >= 300) | (views[:, 1] <= 40),
@@ -40,7 +40,7 @@ def _compare(lab: Lab, models: dict[str, Options]) -> dict[str, Table]:
     train, test, tables = found.train, found.test, dict[str, Table]()
     if not train or not test or train.views is None or test.views is None:
         raise InputError(f"{lab.data} lacks a training or test split with known views; give {STUDY.takes}.")
-    # A mirror would show the other side's azimuths.
+    # No flips: a horizontally flipped image would show an azimuth that is meant to be unseen.
     fixed = {"size": 32, "validation": 0, "augment": False, "augmentation": {"shift": 2}}
     for kind, is_familiar in _FAMILIAR.items():
         seen: Split = train.take(is_familiar(train.views).nonzero()[:, 0])

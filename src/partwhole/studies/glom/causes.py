@@ -27,7 +27,7 @@ class _Outcome(NamedTuple):
     """What the part level holds after an intervention. Both are (batch, height, width)."""
 
     parts: Tensor  # the id of the true part whose vector each column agrees with, or 0 for none
-    is_ink: Tensor  # where the pixel decoder predicts foreground
+    is_foreground: Tensor  # where the pixel decoder predicts foreground
 
 
 @torch.no_grad()
@@ -92,8 +92,8 @@ def _intervene(model: Glom, images: Tensor, box: Tensor, vectors: Tensor, true_p
         settling.states[:, 1] = vectors[:, None, None].where(box[..., None], settling.states[:, 1])
         settling = model.settle(images, steps=1, hidden=box, start=settling.states)
     cosines, nearest = torch.einsum("byxd,bpd->byxp", settling.states[:, 0], true_parts).max(3)
-    is_ink = model.decode_pixels(settling)[:, 0] > 0.5
-    return _Outcome((nearest + 1).where(cosines > model.config.threshold, 0).cpu(), is_ink.cpu())
+    is_foreground = model.decode_pixels(settling)[:, 0] > 0.5
+    return _Outcome((nearest + 1).where(cosines > model.config.threshold, 0).cpu(), is_foreground.cpu())
 
 
 def _scores(outcome: _Outcome, truth: Scenes, box: Tensor) -> dict[str, float]:
@@ -104,6 +104,8 @@ def _scores(outcome: _Outcome, truth: Scenes, box: Tensor) -> dict[str, float]:
         "its parts: right": float(is_right[is_own].float().mean()),
         "background: right": float(is_right[is_background].float().mean()),
         "other parts: right": float(is_right[~box & (truth.wholes > 1)].float().mean()),
-        "decoded ink: recall": float(outcome.is_ink[is_own].float().mean()),
-        "decoded ink: IoU": float(outcome.is_ink[is_own].sum() / (is_own | outcome.is_ink & is_background).sum()),
+        "decoded pixels: recall": float(outcome.is_foreground[is_own].float().mean()),
+        "decoded pixels: IoU": float(
+            outcome.is_foreground[is_own].sum() / (is_own | outcome.is_foreground & is_background).sum()
+        ),
     }

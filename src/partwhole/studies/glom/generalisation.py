@@ -1,4 +1,4 @@
-"""Scenes unlike any in training."""
+"""Generalisation to scenes unlike those in training: more wholes, new arrangements, occlusion and video."""
 
 import dataclasses
 import itertools
@@ -57,7 +57,7 @@ def generalisation(lab: Lab) -> dict[str, Table]:
 
 
 def _behind_a_window(lab: Lab, model: Glom, scenes: Scenes) -> dict[str, float]:
-    """The hidden pixels are scored too."""
+    """The ARI with a window hidden over one part. The pixels under it are scored too."""
     images, hidden = fixtures.float_images(lab, scenes), with_hidden_part(scenes).masks["hidden"][:].to(lab.device)
     trees = model.read_out(images, model.settle(images, hidden=hidden))
     return {

@@ -28,7 +28,7 @@ def readout(lab: Lab) -> dict[str, Table]:
 
     @torch.no_grad()
     def by_slots(truths: Tensor) -> list[Tensor]:
-        """With a slot for each true group, and one for the background."""
+        """Slot Attention's labels, given one slot for each true group and one for the background."""
         masks = torch.cat(
             [slots(batch, int(truths.max()) + 1)[1] for batch in fixtures.float_images(lab, scenes).split(32)]
         )
@@ -68,7 +68,10 @@ def _compare(
 
 @torch.no_grad()
 def _probe_vectors(lab: Lab, model: Glom, scenes: Scenes) -> dict[str, float]:
-    """Fitted on half of the wholes and scored on the rest. Each whole is given the node that holds most of it."""
+    """Linear probes of a whole's vector for its kind, position and angle, fitted on half of the wholes.
+
+    A true whole's vector is that of the parse node that covers most of it.
+    """
     trees = [model.parse(image) for image in fixtures.float_images(lab, scenes)]
     nodes = {
         (scene, whole - 1): tree.nodes[int(tree.levels[1].labels[truth == whole].mode().values)]

@@ -12,7 +12,7 @@ from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
 _SCENES, _PICTURE_IMAGES = 8_000, 6
-_PAPER = {"grouping_weight": 0}
+_PAPER = {"grouping_weight": 0}  # leaves only the losses that Hinton proposes
 
 
 def collapse(lab: Lab) -> dict[str, Table]:
