@@ -89,7 +89,7 @@ void define_convolution(nb::module_& module, const char* name, void (*kernel)(co
 
 EXPANDED_MODULE(MODULE_NAME, module) {
   module.attr("STRIP") = kStrip;
-  module.attr("MOST_POINTS") = kMostPoints;
+  module.attr("MOST_POINTS") = kMaxPoints;
   module.def("advise_huge_pages", advise_huge_pages);
   module.def("set_parallel_for",
              [](std::uintptr_t address) { torch_parallel_for = reinterpret_cast<TorchParallelFor>(address); });

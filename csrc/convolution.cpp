@@ -12,9 +12,9 @@ namespace {
 
 constexpr Index kTilesInBlock = 128, kFilterFloatsInBlock = 7 << 20;
 
-// Equal ranges of at most about `most`, each a multiple of `unit`, that cover [0, total).
-std::vector<Range> split(Index total, Index most, Index unit) {
-  const Index count = round_up(ceil_div(total, ceil_div(total, most)), unit);
+// Equal ranges of at max_size about `max_size`, each a multiple of `unit`, that cover [0, total).
+std::vector<Range> split(Index total, Index max_size, Index unit) {
+  const Index count = round_up(ceil_div(total, ceil_div(total, max_size)), unit);
   std::vector<Range> ranges;
   for (Index first = 0; first < total; first += count)
     ranges.push_back({first, std::min(count, round_up(total - first, unit))});

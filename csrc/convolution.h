@@ -7,7 +7,7 @@
 
 namespace partwhole {
 
-constexpr Index kMostPoints = 10;  // interpolation points per axis; more lose too much float32 precision
+constexpr Index kMaxPoints = 10;  // interpolation points per axis; more lose too much float32 precision
 
 struct Range {
   Index first, count;

@@ -77,21 +77,21 @@ class Prefetcher {
 
 // `left` is in Order::kRows, or the transpose of that, and `right` in Order::kStrips.
 template <Write kWrite>
-[[gnu::noinline]] void multiply_ahead(Index rows, Index strips, Index depth, Factor left, Factor right, Product out,
-                                      Prefetcher prefetcher) {
-  prefetcher.spread_over(ceil_div(rows, most_rows(2)) * strips);
+[[gnu::noinline]] void multiply_prefetching(Index rows, Index strips, Index depth, Factor left, Factor right,
+                                            Product out, Prefetcher prefetcher) {
+  prefetcher.spread_over(ceil_div(rows, max_rows(2)) * strips);
   // Compile-time strides become immediate offsets, which saves two instructions per step.
   right.row = kStrip;
   if (left.column == 1)
-    multiply<kWrite>(rows, strips, Deep{depth}, {left.data, left.row, 1}, right, out, prefetcher);
+    multiply<kWrite>(rows, strips, LargeDepth{depth}, {left.data, left.row, 1}, right, out, prefetcher);
   else
-    multiply<kWrite>(rows, strips, Deep{depth}, {left.data, 1, left.column}, right, out, prefetcher);
+    multiply<kWrite>(rows, strips, LargeDepth{depth}, {left.data, 1, left.column}, right, out, prefetcher);
 }
 
 inline auto multiplier(bool adding, bool streaming) {
-  return adding      ? multiply_ahead<Write::kAdd>
-         : streaming ? multiply_ahead<Write::kStream>
-                     : multiply_ahead<Write::kSet>;
+  return adding      ? multiply_prefetching<Write::kAdd>
+         : streaming ? multiply_prefetching<Write::kStream>
+                     : multiply_prefetching<Write::kSet>;
 }
 
 }  // namespace partwhole

@@ -9,8 +9,8 @@ namespace partwhole {
 // Unless `ahead` is zero, it prefetches what lies that far beyond each entry of `in`.
 template <Write kWrite>
 [[gnu::noinline]] void transform(const Matrix& y, const Matrix& x, Factor in, Product out, Index ahead) {
-  alignas(64) float buffer[kMostPoints * kMostPoints * kStrip];
-  const Product half{buffer, kMostPoints * kStrip, kStrip};
+  alignas(64) float buffer[kMaxPoints * kMaxPoints * kStrip];
+  const Product half{buffer, kMaxPoints * kStrip, kStrip};
   multiply<Write::kSet>(y.rows, x.columns, y.columns, y.entries, in, half, [&, row = ahead ? 0 : y.columns]() mutable {
     if (row == y.columns) return;
     for (Index column = 0; column < x.columns; ++column) __builtin_prefetch(in.at(row, column).data + ahead, 0, 2);
@@ -52,7 +52,7 @@ class Window {
     if (empty_) {
       y_.columns = x_.columns = 1, copy_[0][0] = Strip{}, pixels = copied();
     } else if (!has_whole_strips()) {
-      if (lanes_ < kStrip) std::fill_n(copy_[0], y_.columns * kMostPoints, Strip{});
+      if (lanes_ < kStrip) std::fill_n(copy_[0], y_.columns * kMaxPoints, Strip{});
       for_values([](float& copy, float pixel) { copy = pixel; });
       pixels = copied();
     }
@@ -80,7 +80,7 @@ class Window {
   }
 
   bool has_whole_strips() const { return lanes_ == kStrip && lane_stride_ == 1; }
-  Product copied() { return {copy_[0][0].lanes(), kMostPoints * kStrip, kStrip}; }
+  Product copied() { return {copy_[0][0].lanes(), kMaxPoints * kStrip, kStrip}; }
 
   template <class Visitor>
   void for_values(Visitor visit) {
@@ -99,7 +99,7 @@ class Window {
   const Index lanes_, lane_stride_;
   const bool empty_;
   Product pixels_{};
-  alignas(64) Strip copy_[kMostPoints][kMostPoints];
+  alignas(64) Strip copy_[kMaxPoints][kMaxPoints];
 };
 
 }  // namespace partwhole

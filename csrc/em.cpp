@@ -7,10 +7,10 @@
 namespace partwhole {
 namespace {
 
-// A child's connection to one SIMD vector of parent types at one position. `share` is the assignment probability.
+// A child's connection to one SIMD vector of parent types at one position.
 struct alignas(64) Link {
   Vec differences[kPose];  // the votes minus the parents' means
-  Vec share, share_grad;
+  Vec assignment, assignment_grad;
   Index parent, matrix, edge;  // offsets, in vectors, into the Gaussians, the matrices and the assignments
 };
 
@@ -18,12 +18,12 @@ inline const Vec* vectors(const float* from) { return reinterpret_cast<const Vec
 inline Vec* vectors(float* from) { return reinterpret_cast<Vec*>(from); }
 
 // Flushes tiny assignments to zero. Their products would be denormal numbers, which are slow.
-inline Vec unless_tiny(Vec share) { return share < 1e-14f ? Vec{} : share; }
+inline Vec flush_tiny(Vec assignment) { return assignment < 1e-14f ? Vec{} : assignment; }
 
 // Per-thread scratch, reused for each child.
 class Child {
  public:
-  explicit Child(const Em& em) : em_(em), links_(most_edges(em) * em.blocks) {}
+  explicit Child(const Em& em) : em_(em), links_(max_edges(em) * em.blocks) {}
 
   Link* begin() const { return links_.data(); }
   Link* end() const { return links_.data() + count_; }
@@ -44,7 +44,7 @@ class Child {
         link->matrix = (slot * em.blocks + block) * kPose;
         link->edge = (sample * em.positions * em.slots + edge) * em.blocks + block;
         const Vec *parent = vectors(em.gaussians) + link->parent, *matrix = vectors(em.weight) + link->matrix;
-        Vec misfits[4] = {};
+        Vec distances[4] = {};
 #pragma GCC unroll 4
         for (int c = 0; c < 4; ++c) {
           const Vec column[4] = {matrix[c], matrix[4 + c], matrix[8 + c], matrix[12 + c]};
@@ -53,26 +53,27 @@ class Child {
             Vec difference = offsets[h] - parent[h];
             for (int k = 0; k < 4; ++k) difference += pose[4 * r + k] * column[k];
             link->differences[h] = difference;
-            misfits[r] += difference * difference * parent[kPose + h];
+            distances[r] += difference * difference * parent[kPose + h];
           }
         }
-        link->share = parent[2 * kPose] - ((misfits[0] + misfits[1]) + (misfits[2] + misfits[3]));
-        highest = maximum(highest, link->share);
+        link->assignment = parent[2 * kPose] - ((distances[0] + distances[1]) + (distances[2] + distances[3]));
+        highest = maximum(highest, link->assignment);
       }
     }
     count_ = link - begin();
     float top = highest[0];
     for (int k = 1; k < kLanes; ++k) top = std::max(top, highest[k]);
-    for (Link& each : *this) total += each.share = unless_tiny(exp_of_negative(each.share - top));
+    for (Link& each : *this) total += each.assignment = flush_tiny(exp_of_negative(each.assignment - top));
     const float scale = 1 / sum_of(total);
-    for (Link& each : *this) each.share *= scale;
+    for (Link& each : *this) each.assignment *= scale;
   }
 
  private:
-  static Index most_edges(const Em& em) {
-    Index most = 0;
-    for (Index child = 0; child < em.children; ++child) most = std::max(most, em.starts[child + 1] - em.starts[child]);
-    return most;
+  static Index max_edges(const Em& em) {
+    Index largest = 0;
+    for (Index child = 0; child < em.children; ++child)
+      largest = std::max(largest, em.starts[child + 1] - em.starts[child]);
+    return largest;
   }
 
   const Em& em_;
@@ -83,7 +84,7 @@ class Child {
 void add_to_sums(const Child& child, float activation, Vec* sums) {
   for (const Link& link : child) {
     Vec* sum = sums + link.parent;
-    const Vec weight = link.share * activation;
+    const Vec weight = link.assignment * activation;
     for (int h = 0; h < kPose; ++h) {
       const Vec difference = link.differences[h], weighted = weight * difference;
       sum[h] += weighted;
@@ -93,16 +94,16 @@ void add_to_sums(const Child& child, float activation, Vec* sums) {
   }
 }
 
-// Sets each link's share_grad, and returns the gradient of the child's activation.
-float shares_backward(const Child& child, const Vec* sums_grad) {
+// Sets each link's assignment_grad, and returns the gradient of the child's activation.
+float assignments_backward(const Child& child, const Vec* sums_grad) {
   Vec expected{};
   for (Link& link : child) {
     const Vec* grad = sums_grad + link.parent;
     Vec parts[4] = {grad[2 * kPose]};
     for (int h = 0; h < kPose; ++h)
       parts[h % 4] += link.differences[h] * (grad[h] + grad[kPose + h] * link.differences[h]);
-    link.share_grad = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-    expected += link.share * link.share_grad;
+    link.assignment_grad = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    expected += link.assignment * link.assignment_grad;
   }
   return sum_of(expected);
 }
@@ -113,7 +114,7 @@ void gaussians_backward(const Child& child, float activation, float expected, co
   for (Link& link : child) {
     const Vec *parent = gaussians + link.parent, *grad = sums_grad + link.parent;
     Vec* parent_grad = gaussians_grad + link.parent;
-    const Vec weight = link.share * activation, logit_grad = weight * (link.share_grad - expected);
+    const Vec weight = link.assignment * activation, logit_grad = weight * (link.assignment_grad - expected);
     parent_grad[2 * kPose] += logit_grad;
     for (int h = 0; h < kPose; ++h) {
       const Vec difference = link.differences[h];
@@ -157,7 +158,7 @@ void em_round(const Em& em, float* sums, float* assignments) {
         child.assign(sample, i);
         add_to_sums(child, em.activations[sample * em.children + i], vectors(sums));
         if (assignments)
-          for (const Link& link : child) vectors(assignments)[link.edge] = link.share;
+          for (const Link& link : child) vectors(assignments)[link.edge] = link.assignment;
       }
     };
   });
@@ -171,7 +172,7 @@ void em_round_backward(const Em& em, const float* sums_grad, float* poses_grad, 
       for (Index sample = group * em.batch / groups; sample < (group + 1) * em.batch / groups; ++sample)
         for (Index i = 0, index = sample * em.children; i < em.children; ++i, ++index) {
           child.assign(sample, i);
-          activations_grad[index] = shares_backward(child, vectors(sums_grad));
+          activations_grad[index] = assignments_backward(child, vectors(sums_grad));
           gaussians_backward(child, em.activations[index], activations_grad[index], vectors(em.gaussians),
                              vectors(sums_grad), vectors(gaussians_grad));
           votes_backward(child, em.poses + index * kPose, vectors(em.weight), poses_grad + index * kPose, weight_grad);

@@ -63,9 +63,9 @@ void first_layer(const FirstLayer& l, const float* filters) {
       const Factor patches{run.patches.data(), 1, Run::kPixels}, right{packed.data(), kStrip, patch * kStrip};
       const Product results{l.results + run.offset, l.outputs, kStrip};
       if (l.rectify)
-        multiply<Write::kStreamRectified>(run.pixels, strips, Deep{patch}, patches, right, results);
+        multiply<Write::kStreamRectified>(run.pixels, strips, LargeDepth{patch}, patches, right, results);
       else
-        multiply<Write::kStream>(run.pixels, strips, Deep{patch}, patches, right, results);
+        multiply<Write::kStream>(run.pixels, strips, LargeDepth{patch}, patches, right, results);
     };
   });
 }
@@ -82,8 +82,9 @@ void first_layer_backward(const FirstLayer& l, const float* results_grad, float*
             store(grads.at(pixel, k / kStrip).data + k % kStrip,
                   l.rectify ? load(l.results + from) <= 0 ? Vec{} : grad : grad);
           }
-        multiply<Write::kAdd>(run.patch, l.outputs / kStrip, Deep{run.pixels}, {run.patches.data(), Run::kPixels, 1},
-                              grads, {partial + group * run.patch * l.outputs, l.outputs, kStrip});
+        multiply<Write::kAdd>(run.patch, l.outputs / kStrip, LargeDepth{run.pixels},
+                              {run.patches.data(), Run::kPixels, 1}, grads,
+                              {partial + group * run.patch * l.outputs, l.outputs, kStrip});
       }
     };
   });

@@ -21,12 +21,12 @@ using Product = Strided<float>;
 enum class Write { kSet, kAdd, kStream, kStreamRectified };
 
 // An inner dimension that is known to be large, so that its loop is worth unrolling.
-struct Deep {
+struct LargeDepth {
   Index steps;
 };
 
 // The default callback between register blocks. Callers pass one that prefetches instead.
-struct Idle {
+struct NoOp {
   void operator()() const {}
 };
 
@@ -74,7 +74,7 @@ struct Sums {
   }
 
   // Summing in short runs keeps the rounding error from growing with the depth.
-  [[gnu::always_inline]] void multiply(Deep depth, Factor left, Factor right) {
+  [[gnu::always_inline]] void multiply(LargeDepth depth, Factor left, Factor right) {
     constexpr Index kRun = 64;
     Vec earlier[kRows][kVectors];
     for (Index done = 0;; done += kRun) {
@@ -89,30 +89,30 @@ struct Sums {
   }
 };
 
-template <Write kWrite, int kVectors, int kRows, class Depth, class Between>
+template <Write kWrite, int kVectors, int kRows, class Depth, class Callback>
 [[gnu::always_inline]] inline void multiply_rows(Index columns, Depth depth, Factor left, Factor right, Product out,
-                                                 Between& between) {
+                                                 Callback& callback) {
   for (Index column = 0; column < columns; ++column) {
-    between();
+    callback();
     Sums<kRows, kVectors> sums;
     sums.multiply(depth, left, right.at(0, column));
     sums.each([&](Vec& sum, int r, int v) { write_vector<kWrite>(out.at(r, column).data + v * kLanes, sum); });
   }
 }
 
-constexpr int most_rows(int vectors) { return vectors == 1 || kLanes == 16 ? 10 : 6; }
+constexpr int max_rows(int vectors) { return vectors == 1 || kLanes == 16 ? 10 : 6; }
 
 // out (rows x columns) = or += left (rows x depth) times right (depth x columns), for depth >= 1.
-template <Write kWrite, int kVectors = 2, int kRows = most_rows(kVectors), class Depth, class Between = Idle>
+template <Write kWrite, int kVectors = 2, int kRows = max_rows(kVectors), class Depth, class Callback = NoOp>
 [[gnu::always_inline]] inline void multiply(Index rows, Index columns, Depth depth, Factor left, Factor right,
-                                            Product out, Between&& between = {}) {
+                                            Product out, Callback&& callback = {}) {
   // The last two blocks split the remaining rows evenly, since a block of few rows cannot hide multiply-add latency.
   for (; rows == kRows || rows >= 2 * kRows - 1; rows -= kRows) {
-    multiply_rows<kWrite, kVectors, kRows>(columns, depth, left, right, out, between);
+    multiply_rows<kWrite, kVectors, kRows>(columns, depth, left, right, out, callback);
     left = left.at(kRows, 0), out = out.at(kRows, 0);
   }
   if constexpr (kRows > 1)
-    if (rows) multiply<kWrite, kVectors, kRows - 1>(rows, columns, depth, left, right, out, between);
+    if (rows) multiply<kWrite, kVectors, kRows - 1>(rows, columns, depth, left, right, out, callback);
 }
 
 }  // namespace partwhole

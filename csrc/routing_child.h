@@ -74,8 +74,8 @@ class Child {
     P highest = couplings[0], sum{};
     for (Index j = 1; j < n_out; ++j) highest = P::map(maximum, highest, couplings[j]);
     for (Index j = 0; j < n_out; ++j) sum += couplings[j] = P::map(exp_of_negative, couplings[j] - highest);
-    const P share = P::map([](Vec x) { return 1.f / x; }, sum);
-    for (Index j = 0; j < n_out; ++j) couplings[j] = couplings[j] * share;
+    const P inverse_sum = P::map([](Vec x) { return 1.f / x; }, sum);
+    for (Index j = 0; j < n_out; ++j) couplings[j] = couplings[j] * inverse_sum;
   }
 
   void add_coupled_votes(P* totals) const { add_votes(couplings_.data(), totals); }
@@ -97,20 +97,20 @@ class Child {
 
   void add_history_grad(P* history_grad) const { add_votes(logits_grad_.data(), history_grad); }
 
-  // Returns `so_far` plus this iteration's part of the votes' gradient.
-  const P* add_votes_grad(const P* so_far, const P* totals_grad, const P* history) {
+  // Returns `accumulated` plus this iteration's part of the votes' gradient.
+  const P* add_votes_grad(const P* accumulated, const P* totals_grad, const P* history) {
     for_parents([=, out = votes_grad_.data(), couplings = couplings_.data(), logits_grad = logits_grad_.data()](
                     Index j, Index first, auto size) {
       const P coupling = couplings[j], logit_grad = logits_grad[j];
       for (Index k = 0; k < size; ++k)
-        out[first + k] = so_far[first + k] + coupling * totals_grad[first + k] + logit_grad * history[first + k];
+        out[first + k] = accumulated[first + k] + coupling * totals_grad[first + k] + logit_grad * history[first + k];
     });
     return votes_grad_.data();
   }
 
   void write_pose_grad(const P* votes_grad, float* children_grad) {
     with_size(r_.d_in, [&](auto size) {
-      multiply<Write::kSet, P::kVectors>(size, 1, Deep{width_}, {matrices(), 1, size},
+      multiply<Write::kSet, P::kVectors>(size, 1, LargeDepth{width_}, {matrices(), 1, size},
                                          {votes_grad->lanes(), P::kSize, 0}, column_of(pose_.data()));
       samples().scatter(pose_.data(), size, children_grad + child_ * size, r_.n_in * size);
     });
@@ -121,7 +121,7 @@ class Child {
     const Block<P> block = samples();
     const Index padded = round_up(r_.d_in, kLanes), stride = r_.n_in * r_.d_in;
     copy_rows(block.samples, r_.d_in, poses() + block.first * stride, stride, poses_by_sample_.data(), padded);
-    multiply<Write::kAdd, 1>(width_, padded / kLanes, Deep{block.samples}, {votes_grad->lanes(), P::kSize, 1},
+    multiply<Write::kAdd, 1>(width_, padded / kLanes, LargeDepth{block.samples}, {votes_grad->lanes(), P::kSize, 1},
                              {poses_by_sample_.data(), padded, kLanes}, {matrices_grad, padded, kLanes});
   }
 

@@ -23,9 +23,9 @@ inline TorchParallelFor torch_parallel_for = nullptr;
 // its own tasks in order, then steals from the end of the others' ranges, since cores seldom run equally fast.
 template <class Start>
 void parallel_workers(Index count, Start start) {
-  constexpr Index kMostShards = 256;
-  const Index shards = std::min(count, kMostShards);
-  std::atomic<bool> taken[kMostShards] = {};
+  constexpr Index kMaxShards = 256;
+  const Index shards = std::min(count, kMaxShards);
+  std::atomic<bool> taken[kMaxShards] = {};
   auto run = [&](Index begin, Index end) {
     auto worker = start();
     const auto take = [&](Index shard) {

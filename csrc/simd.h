@@ -51,9 +51,9 @@ inline Vec splat(float value) { return value - Vec{}; }
 inline Vec maximum(Vec a, Vec b) { return a > b ? a : b; }
 
 inline float sum_of(Vec value) {
-  typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
-  const Four* quarters = reinterpret_cast<const Four*>(&value);
-  Four sum = quarters[0];
+  typedef float Vec4 __attribute__((vector_size(16), aligned(4), may_alias));
+  const Vec4* quarters = reinterpret_cast<const Vec4*>(&value);
+  Vec4 sum = quarters[0];
   for (int k = 1; k < kLanes / 4; ++k) sum += quarters[k];
   return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
@@ -62,8 +62,8 @@ inline float sum_of(Vec value) {
 inline Vec exp_of_negative(Vec x) {
   x = maximum(splat(-50.f), x);           // keeps later products clear of slow denormal numbers
   constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
-  const Vec shifted = x * 1.44269504f + kRounder, twos = shifted - kRounder;
-  const Vec rest = x - twos * 0.693359375f + twos * 2.12194440e-4f;  // ln 2, in two pieces
+  const Vec shifted = x * 1.44269504f + kRounder, exponent = shifted - kRounder;
+  const Vec rest = x - exponent * 0.693359375f + exponent * 2.12194440e-4f;  // ln 2, in two pieces
   Vec series = splat(1.f / 720);
   for (float coefficient : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * rest + coefficient;
   return series * (Vec)((((IntVec)shifted + 127) & 255) << 23);
