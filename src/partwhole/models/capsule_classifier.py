@@ -202,7 +202,7 @@ class CapsuleClassifier(Classifier):
         if max_parts < 1:
             raise ValueError(f"Expected max_parts to be at least 1, but received {max_parts}.")
         with self.evaluating(), torch.inference_mode(False), torch.no_grad():
-            children, saliency = self.parts(image.unsqueeze(0)), functools.partial(self._evidence, image)
+            children, saliency = self.parts(image.unsqueeze(0)), functools.partial(self._saliency, image)
             tree = parse_capsules(children, self.routed, self.classes, self._part_name, saliency, threshold, max_parts)
         return replace(tree, image=image.detach().cpu())
 
@@ -222,9 +222,9 @@ class CapsuleClassifier(Classifier):
 
     def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
         with self.evaluating(), torch.no_grad():
-            return self._evidence(image, parts, self.parts(image[None])[0, parts])
+            return self._saliency(image, parts, self.parts(image[None])[0, parts])
 
-    def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
+    def _saliency(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
         return gradient_saliency(image, self.parts, parts, directions)
 
     def _decode(self, capsules: Tensor, targets: Tensor | None) -> Tensor:

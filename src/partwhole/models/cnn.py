@@ -16,7 +16,7 @@ from partwhole.models import recipes
 from partwhole.models.abilities import Classification
 from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import Classifier, cross_entropy
-from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_recipe, suited_stem
+from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_defaults, stem_recipe
 from partwhole.nn.convolution import ChannelNorm, FastConv2d
 from partwhole.ops.capsules import class_mask
 
@@ -51,11 +51,11 @@ class Cnn(Classifier):
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         sizes = {"channels": 8 * primary_types(base, profile), "width": min(16 * base.num_classes, 4096)}
         is_paper = getattr(base, "size", None) == "paper"
-        return suited_stem(base, profile) | sizes | ({"dense_dropout": 0.5} if is_paper else {})
+        return stem_defaults(base, profile) | sizes | ({"dense_dropout": 0.5} if is_paper else {})
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
         if isinstance(self.stem, Stem):
-            return stem_recipe(profile, self.stem.work + 10 * sum(p.numel() for p in self.hidden.parameters()))
+            return stem_recipe(profile, self.stem.cost + 10 * sum(p.numel() for p in self.hidden.parameters()))
         return recipes.sabour_recipe(profile)
 
     def features(self, images: Tensor) -> Tensor:

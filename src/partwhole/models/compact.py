@@ -11,7 +11,7 @@ from partwhole.fields import Size, Widths
 from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, decoder_defaults
 from partwhole.models.recipes import Recipe
-from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_recipe, suited_stem
+from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_defaults, stem_recipe
 from partwhole.nn import ConvCapsules, PrimaryCapsules
 
 
@@ -37,12 +37,12 @@ class Compact(CapsuleClassifier):
         super().__init__(config, stem, primary, stem.size, stack=stack)
         self.init_decoder()
         # Estimated multiplications per image, from which the recipe chooses the number of epochs.
-        self._cost = stem.work + sum(p.numel() for p in self.decoder.parameters()) + 10 * self.routed.matrices().numel()
+        self._cost = stem.cost + sum(p.numel() for p in self.decoder.parameters()) + 10 * self.routed.matrices().numel()
         self._cost += 10 * math.prod(self.grid) * sum(p.numel() for p in self.stack.parameters())
 
     @classmethod
     def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-        fields = decoder_defaults(base, profile) | suited_stem(base, profile)
+        fields = decoder_defaults(base, profile) | stem_defaults(base, profile)
         fields["primary_types"] = primary_types(base, profile)
         return fields if profile is None or profile.drawings else fields | {"cross_entropy_weight": 1.0}
 

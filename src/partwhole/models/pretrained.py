@@ -144,7 +144,7 @@ class Pretrained(Classifier):
         return self.head.routing(self.encode(image[None])[0])
 
     def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
-        return self.head._evidence(image, parts, parts)
+        return self.head._saliency(image, parts, parts)
 
 
 def _with_statistics(config: PretrainedConfig) -> PretrainedConfig:
@@ -177,7 +177,7 @@ class _Head(CapsuleClassifier):
         with torch.no_grad():
             primary.conv.weight *= 0.01
 
-    def _evidence(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
+    def _saliency(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
         cells = functional.one_hot(parts // self.primary.types, math.prod(self.grid)).unflatten(1, self.grid)
         return functional.interpolate(cells[:, None].float(), self.image_size)[:, 0]
 

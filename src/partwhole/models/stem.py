@@ -44,14 +44,14 @@ class Stem(nn.Sequential):
     Attributes:
         channels, size: the output's channels and (height, width).
         kernel, padding: what the next convolution should use on that output.
-        work: the estimated cost of one image, in multiplications.
+        cost: the estimated cost of one image, in multiplications.
     """
 
     def __init__(self, config: StemConfig) -> None:
         channels, height, width = config.image_shape
         stride = tuple(config.stride if length > 2 * _MAX_GRID_SIDE else 1 for length in (height, width))
         layers: list[nn.Module] = []
-        work = 0
+        cost = 0
         for number, stage in enumerate(config.stages):
             if number:
                 # Pooling ahead of the normalisation and the ReLU leaves them a quarter of the work.
@@ -63,12 +63,12 @@ class Stem(nn.Sequential):
                 convolution = FastConv2d(channels, outputs, *geometry, bias=False)
                 layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
                 channels, (height, width) = outputs, convolution.output_size(height, width)
-                work += height * width * (convolution.weight.numel() + outputs * _COST_PER_ACTIVATION)
+                cost += height * width * (convolution.weight.numel() + outputs * _COST_PER_ACTIVATION)
         if config.pooled:
             layers.append(GlobalAvgMaxPool())
             channels, height, width = 2 * channels, 1, 1
         super().__init__(*layers, nn.Dropout(config.dropout))
-        self.channels, self.size, self.work = channels, (height, width), work
+        self.channels, self.size, self.cost = channels, (height, width), cost
         self.kernel, self.padding = (1, (0, 0)) if config.pooled else (3, (int(height < 5), int(width < 5)))
 
 
@@ -77,7 +77,7 @@ def most_pixels(images: int) -> int:
     return min(max(20_000_000 // images, 128 * 128), 192 * 192)
 
 
-def suited_stem(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+def stem_defaults(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
     """Default `StemConfig` fields for this image size and, if its `profile` is known, this data set."""
     halvings = math.ceil(math.log2(max(base.image_shape[1:]) / _MAX_GRID_SIDE))
     if halvings > 4 and profile and not (profile.aligned or profile.drawings):
@@ -105,10 +105,10 @@ def primary_types(base: ModelConfig, profile: Profile | None) -> int:
     return 16 if base.num_classes <= 50 else 32
 
 
-def stem_recipe(profile: Profile, work: int) -> recipes.Recipe:
-    """Training defaults that fit a fixed compute budget, given one image's cost `work` in multiplications."""
+def stem_recipe(profile: Profile, cost: int) -> recipes.Recipe:
+    """Training defaults that fit a fixed compute budget, given one image's `cost` in multiplications."""
     return recipes.Recipe(
-        epochs=recipes.epochs_for(profile, views=_TRAINING_BUDGET / work),
+        epochs=recipes.epochs_for(profile, views=_TRAINING_BUDGET / cost),
         batch_size=recipes.batch_size_for(profile),
         learning_rate=1e-2,
         weight_decay=0.02,

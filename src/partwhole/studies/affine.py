@@ -28,7 +28,7 @@ _MODELS = COMPARED_MODELS | {"Spatial transformer": baseline("stn")}
 def transfer(lab: Lab) -> dict[str, Table]:
     @functools.cache
     def translated() -> DataSet:
-        train, validation = (sample(some := digits.source_digits(name), lab.scaled(len(some), 40)) for name in _SPLITS)
+        train, validation = (sample(pool, lab.scaled(len(pool), 40)) for pool in map(digits.source_digits, _SPLITS))
         train = digits.affine_mnist(train, lab.seed, distorted=False, copies=_COPIES)
         return training_set(train, DIGITS, digits.affine_mnist(validation, lab.seed, distorted=False))
 
@@ -55,9 +55,9 @@ def transfer(lab: Lab) -> dict[str, Table]:
 def _affine(lab: Lab) -> Split:
     if lab.data is None:
         return digits.affine_mnist(mnist_test_sample(lab), 101, distorted=True)
-    found = open_data(lab.data)
-    split = found.test or found.validation or found.train
-    if split is None or found.classes != DIGITS or getattr(split.images, "shape", ())[1:] != (1, 40, 40):
+    dataset = open_data(lab.data)
+    split = dataset.test or dataset.validation or dataset.train
+    if split is None or dataset.classes != DIGITS or getattr(split.images, "shape", ())[1:] != (1, 40, 40):
         raise InputError(f"{lab.data} does not hold all ten digits at 40×40; give {STUDY.takes}.")
     return sample(split, lab.scaled(len(split), 40))
 

@@ -44,7 +44,7 @@ def digit_model(lab: Lab, options: Options) -> tuple[Classifier, dict[str, float
     """`classifier`, trained for one epoch on MNIST."""
 
     def data() -> DataSet:
-        return training_set(sample(every := digits.mnist("train"), lab.scaled(len(every), 40)), DIGITS)
+        return training_set(sample(train := digits.mnist("train"), lab.scaled(len(train), 40)), DIGITS)
 
     return classifier(lab, "mnist", data, epochs=1, validation=0, **options)
 
@@ -59,11 +59,13 @@ def training_set(train: Split, classes: tuple[str, ...], validation: Split | Non
 
 def train_and_test(lab: Lab, default: str) -> tuple[DataSet, Split]:
     """The user's data, or else the `default` set, and its test split. Without one, a third is held out."""
-    found = open_data(lab.data or default)
-    rest, scored = (found.train, found.test) if found.test or not found.train else hold_out(found.train, 1 / 3, seed=0)
-    if not rest or not scored or not rest.has_labels or rest.is_multi_label:
-        raise InputError(f"{found.source} needs images to train on, with one label each; give other data.")
-    return training_set(rest, found.classes), scored
+    dataset = open_data(lab.data or default)
+    rest, test = (
+        (dataset.train, dataset.test) if dataset.test or not dataset.train else hold_out(dataset.train, 1 / 3, seed=0)
+    )
+    if not rest or not test or not rest.has_labels or rest.is_multi_label:
+        raise InputError(f"{dataset.source} needs images to train on, with one label each; give other data.")
+    return training_set(rest, dataset.classes), test
 
 
 def preprocess(model: Classifier, split: Split) -> Split:
@@ -83,8 +85,8 @@ def accuracy(model: Classifier, split: Split) -> float:
     return percent(predict_scores(model, split).argmax(1) == split.labels)
 
 
-def percent(are_right: Tensor) -> float:
-    return 100 * float(are_right.double().mean())
+def percent(is_correct: Tensor) -> float:
+    return 100 * float(is_correct.double().mean())
 
 
 def auroc(higher: Tensor, lower: Tensor) -> float:

@@ -35,35 +35,35 @@ _MODELS = {CAPSULES: capsules(), "Capsules, none of the above": capsules(none_of
 
 
 def scratch(lab: Lab) -> dict[str, Table]:
-    (found, scored), table = train_and_test(lab, "cifar10"), Table()
-    assert found.train is not None
-    train, scored = (sample(split, lab.scaled(len(split), 40)) for split in (found.train, scored))
+    (dataset, test), table = train_and_test(lab, "cifar10"), Table()
+    assert dataset.train is not None
+    train, test = (sample(split, lab.scaled(len(split), 40)) for split in (dataset.train, test))
     for name, options in _MODELS.items():
-        data = functools.partial(training_set, train, found.classes)
+        data = functools.partial(training_set, train, dataset.classes)
         model, cost = classifier(lab, lab.named("cifar10"), data, epochs=_EPOCHS, validation=0, **options)
-        table[name] = {"accuracy, %": accuracy(model, scored), **cost}
+        table[name] = {"accuracy, %": accuracy(model, test), **cost}
     return {"From scratch": table}
 
 
 def backbone(lab: Lab) -> dict[str, Table]:
     """The baseline is a linear layer on the same features."""
-    (found, scored), table = train_and_test(lab, "cifar10"), Table()
-    assert found.train is not None
-    train, scored = sample(found.train, lab.scaled(_BACKBONE_TRAIN, 40)), sample(scored, lab.scaled(_BACKBONE_TEST, 40))
+    (dataset, test), table = train_and_test(lab, "cifar10"), Table()
+    assert dataset.train is not None
+    train, test = sample(dataset.train, lab.scaled(_BACKBONE_TRAIN, 40)), sample(test, lab.scaled(_BACKBONE_TEST, 40))
     features: Split | None = None
     for name, options in ((name, options) for name, options in _MODELS.items() if name != CNN):
         fields = options["model_options"] | {"backbone": BACKBONE, "backbone_side": _SIDE}
-        data, chosen = functools.partial(training_set, train, found.classes), {"model": "pretrained", "validation": 0}
+        data, chosen = functools.partial(training_set, train, dataset.classes), {"model": "pretrained", "validation": 0}
         epochs = lab.scaled(20, 1)
         model, cost = classifier(lab, lab.named("cifar10"), data, **chosen, epochs=epochs, model_options=fields)
-        features = features or encoded(model, preprocess(model, scored))
+        features = features or encoded(model, preprocess(model, test))
         scores = cast(Classifier, model.learner).classify(features.batch(slice(None))[0].to(lab.device))
-        table[name] = {"accuracy, %": percent(scores.argmax(1).cpu() == scored.labels), **cost}
+        table[name] = {"accuracy, %": percent(scores.argmax(1).cpu() == test.labels), **cost}
     assert features is not None
     linear = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     linear.fit(_pooled(encoded(model, preprocess(model, train))), train.labels)
     predicted = torch.from_numpy(linear.predict(_pooled(features)))
-    return {"On a frozen backbone": table | {"Linear layer": {"accuracy, %": percent(predicted == scored.labels)}}}
+    return {"On a frozen backbone": table | {"Linear layer": {"accuracy, %": percent(predicted == test.labels)}}}
 
 
 def _pooled(features: Split) -> Tensor:

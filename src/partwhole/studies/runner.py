@@ -34,7 +34,7 @@ class Lab:
     device: torch.device
     display: Display
     data: Path | None = None  # the user's data, in place of the study's own
-    stamp: str = ""  # a fingerprint of that data
+    data_digest: str = ""  # a fingerprint of that data
 
     def scaled(self, count: int, least: int = 4) -> int:
         """A full-size `count`, scaled by the effort."""
@@ -52,7 +52,7 @@ class Lab:
 
     def named(self, default: str) -> str:
         """A cache name for the data in use: the user's, or else the study's `default`."""
-        return default if self.data is None else f"{self.data.stem}-{self.stamp}"
+        return default if self.data is None else f"{self.data.stem}-{self.data_digest}"
 
     def keep(self, name: str, content: bytes) -> None:
         """Save a file among this seed's results."""
@@ -94,12 +94,12 @@ def run_study(
         raise InputError(f"{data} does not exist; give {study.takes}.")
     folder = root / "-".join([study.name, *([data.stem] if data else []), *(["quick"] if effort < 1 else [])])
     chosen_device, results = choose_device(device), dict[str, list[dict[str, Table]]]()
-    stamp = "" if data is None else _fingerprint(data)
+    data_digest = "" if data is None else _fingerprint(data)
     with Display(quiet=False) as display:
         for seed in range(seeds):
             size = f"effort-{effort:g}-seed-{seed}"
-            seed_folder = folder / (size if data is None else f"{size}-{stamp}")
-            lab = Lab(seed_folder, root / "runs" / size, seed, effort, chosen_device, display, data, stamp)
+            seed_folder = folder / (size if data is None else f"{size}-{data_digest}")
+            lab = Lab(seed_folder, root / "runs" / size, seed, effort, chosen_device, display, data, data_digest)
             for name, experiment in study.experiments.items():
                 if not only or name in only or (seed_folder / f"{name}.json").exists():
                     results.setdefault(name, []).append(_run_or_load(lab, name, experiment))
@@ -134,7 +134,7 @@ def _run_or_load(lab: Lab, name: str, experiment: Experiment) -> dict[str, Table
 def _fingerprint(data: Path) -> str:
     """A digest of the paths, sizes and modification times of a file, or of a folder's files."""
     files = sorted(path for path in (data, *data.rglob("*")) if path.is_file())
-    return _digest([(path, (found := path.stat()).st_size, found.st_mtime_ns) for path in files])
+    return _digest([(path, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in files])
 
 
 def _digest(value: object) -> str:

@@ -18,27 +18,29 @@ def rejection(lab: Lab) -> dict[str, Table]:
         figures = make_figures(lab.scaled(_TRAINING, 40), seed=100 + lab.seed)
         return training_set(Split(figures.images, figures.labels), FIGURE_CLASSES)
 
-    drawn = {
+    generated = {
         title: make_figures(lab.scaled(_TEST_IMAGES, 20), seed=1, misplaced=count)
         for title, count in {"Intact": 0, **_MISPLACED}.items()
     }
-    splits = {title: Split(figures.images, figures.labels) for title, figures in drawn.items()}
-    labels, tables = drawn["Intact"].labels, {title: Table() for title in _MISPLACED}
+    splits = {title: Split(figures.images, figures.labels) for title, figures in generated.items()}
+    labels, tables = generated["Intact"].labels, {title: Table() for title in _MISPLACED}
     is_face = labels == FIGURE_CLASSES.index("face")
-    shown = {title.split()[0]: figures.images[is_face][:10] / 255 for title, figures in drawn.items()}
+    shown = {title.split()[0]: figures.images[is_face][:10] / 255 for title, figures in generated.items()}
     lab.keep("faces.png", pictures.image_rows(shown))
     for name, options in COMPARED_MODELS.items():
         model, cost = classifier(lab, "figures", data, epochs=1, validation=0, **options)
-        own = {title: predict_scores(model, split).gather(1, labels[:, None])[:, 0] for title, split in splits.items()}
+        true_scores = {
+            title: predict_scores(model, split).gather(1, labels[:, None])[:, 0] for title, split in splits.items()
+        }
         for title, table in tables.items():
             table[name] = {
-                "AUROC, faces": auroc(own["Intact"][is_face], own[title][is_face]),
-                "AUROC, all": auroc(own["Intact"], own[title]),
-                "still over 0.5, %": percent(own[title] > 0.5),
+                "AUROC, faces": auroc(true_scores["Intact"][is_face], true_scores[title][is_face]),
+                "AUROC, all": auroc(true_scores["Intact"], true_scores[title]),
+                "still over 0.5, %": percent(true_scores[title] > 0.5),
                 **cost,
             }
             if isinstance(model, Appraises):
-                errors = (model.appraise(drawn[each].images.to(lab.device) / 255)[1] for each in (title, "Intact"))
+                errors = (model.appraise(generated[each].images.to(lab.device) / 255)[1] for each in (title, "Intact"))
                 table[name]["AUROC, by reconstruction"] = auroc(*errors)
     return tables
 

@@ -25,7 +25,13 @@ class Update(NamedTuple):
 
 
 class Network(nn.Module):
-    """`read` encodes pixels into the lowest level and `draw` decodes them. `upward` and `downward` join the levels."""
+    """GLOM's parameters. Their attribute names are the keys of stored weights.
+
+    Attributes:
+        read, draw: the pixel encoder and the pixel decoder, below the lowest level.
+        upward, downward: the bottom-up and the top-down MLP between each level and the next.
+        paced_frequencies: the learned rotary frequencies, divided by their learning-rate multiplier.
+    """
 
     def __init__(self, config: GlomConfig) -> None:
         super().__init__()

@@ -40,14 +40,14 @@ def _costs(lab: Lab, network: Network, columns: Columns, level: int) -> dict[str
         return network.update(columns, level, from_below, states)
 
     with torch.no_grad():
-        latency, processor = _milliseconds(step, lab.scaled(30, 2))
+        latency, cpu_time = _milliseconds(step, lab.scaled(30, 2))
     return {
         "columns": count / images,
         "state, kB": states[level].nbytes / images / 1000,
         "attention edges": _edges(columns, level) / images,
         "kept for gradients, kB": _saved_bytes(step, network) / images / 1000,
         "latency, ms": latency / images,
-        "processor, ms": processor / images,
+        "processor, ms": cpu_time / images,
     }
 
 
@@ -75,7 +75,7 @@ def _saved_bytes(step: Callable[[], object], network: Network) -> int:
 def _milliseconds(step: Callable[[], object], rounds: int) -> tuple[float, float]:
     """The mean wall-clock time, and the mean CPU time over all threads."""
     step()
-    clock, processor = time.perf_counter(), time.process_time()
+    clock, cpu_time = time.perf_counter(), time.process_time()
     for _ in range(rounds):
         step()
-    return 1000 * (time.perf_counter() - clock) / rounds, 1000 * (time.process_time() - processor) / rounds
+    return 1000 * (time.perf_counter() - clock) / rounds, 1000 * (time.process_time() - cpu_time) / rounds

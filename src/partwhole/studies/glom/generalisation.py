@@ -41,7 +41,7 @@ def generalisation(lab: Lab) -> dict[str, Table]:
         ),
     }
     table = {name: fixtures.rand_indices(model, each) for name, each in glyphs.items()}
-    table["One part behind a window"] = _behind_a_window(lab, model, scenes)
+    table["One part behind a window"] = _occluded_scores(lab, model, scenes)
     figures = {
         **{f"{count} figures": fixtures.figures(lab, 100, wholes=count) for count in (2, 3, 4)},
         "2 figures, turned by 45° to 90°": fixtures.figures(lab, 100, wholes=2, rotations=(45, 90)),
@@ -56,7 +56,7 @@ def generalisation(lab: Lab) -> dict[str, Table]:
     }
 
 
-def _behind_a_window(lab: Lab, model: Glom, scenes: Scenes) -> dict[str, float]:
+def _occluded_scores(lab: Lab, model: Glom, scenes: Scenes) -> dict[str, float]:
     """The ARI with a window hidden over one part. The pixels under it are scored too."""
     images, hidden = fixtures.float_images(lab, scenes), with_hidden_part(scenes).masks["hidden"][:].to(lab.device)
     trees = model.read_out(images, model.settle(images, hidden=hidden))
@@ -81,11 +81,11 @@ def _video(lab: Lab, model: Glom, scenes: Scenes) -> Table:
 
     images, table = [fixtures.float_images(lab, frame) for frame in frames], {}
     for steps in (1, 2, 4, 8):
-        ways = {
+        initialisations = {
             "carried over": model.watch(images, steps=steps),
             "afresh": (model.settle(x, steps=steps) for x in images),
         }
-        for way, settlings in ways.items():
+        for initialisation, settlings in initialisations.items():
             scores, nodes = [], []
             for frame, batch, settling in zip(frames, images, settlings, strict=True):
                 trees = model.read_out(batch, settling)
@@ -97,7 +97,7 @@ def _video(lab: Lab, model: Glom, scenes: Scenes) -> Table:
                     ]
                 )
             pairs = (pair for before, after in itertools.pairwise(nodes) for pair in zip(before, after, strict=True))
-            table[f"{steps} a frame, {way}"] = {
+            table[f"{steps} a frame, {initialisation}"] = {
                 "ARI of wholes": statistics.fmean(scores[1:]),
                 "identity kept": statistics.fmean(
                     kept for before, after in pairs for kept in _is_tracked(*before, *after)
