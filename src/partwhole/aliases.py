@@ -54,7 +54,7 @@ ALIASES: dict[str, dict[str, str]] = {
     "Preprocessing": {
         "black": "min_value",
         "ground": "background",
-        "read_stranger": "preprocess",
+        "read_stranger": "read_with_warning",
         "white": "max_value",
     },
     "Profile": {"blank": "uniform_background", "ground": "background", "most_labels": "max_labels"},

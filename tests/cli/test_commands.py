@@ -94,7 +94,7 @@ def test_a_config_file_sets_options_and_flags_override_it(cli, bars, tmp_path):
     stored = json.loads((tmp_path / "r/config.json").read_text())
     model, recipe = stored["model_config"], stored["training"]["recipe"]
     assert (model["image_shape"], model["stages"], model["iterations"]) == ([1, 12, 16], [[8]], 1)
-    assert (recipe["epochs"], recipe["batch_size"], recipe["augmentation"]["flip"]) == (1, 50, True)
+    assert (recipe["epochs"], recipe["batch_size"], recipe["augmentation"]["vflip"]) == (1, 50, True)
     assert all(text in outcome.err for text in ("--size=12x16", "--batch-size=50", "flip=true", "iterations=1"))
 
 

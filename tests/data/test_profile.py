@@ -22,7 +22,7 @@ def test_textures_have_no_place_and_every_mirror():
     noise = torch.rand(len(LABELS), 1, 24, 24)
     images = torch.where(LABELS.view(-1, 1, 1, 1) == 0, noise, functional.avg_pool2d(noise, 3, 1, 1, False, False))
     found = profile(Split(images, LABELS), 2)
-    assert (found.aligned, found.symmetries, found.drawings) == (False, {"mirror", "flip", "transpose"}, None)
+    assert (found.aligned, found.symmetries, found.drawings) == (False, {"hflip", "vflip", "transpose"}, None)
     assert found.mean == pytest.approx([0.5], abs=0.01)
     assert found.std == pytest.approx([float(images.std())], abs=0.01)
 
@@ -32,7 +32,7 @@ def test_arrows_are_never_mirrored_into_each_other(anywhere):
     wedge = torch.ones(4, 8).tril().repeat_interleave(2, 1)[:, :8]
     left = torch.cat([wedge, wedge.flip(0)])
     found = stamped([left, left.flip(1)], anywhere)
-    assert found.symmetries == {"flip"}
+    assert found.symmetries == {"vflip"}
     assert found.aligned != anywhere
 
 
@@ -44,7 +44,7 @@ def test_a_fixture_that_every_image_shares_does_not_count_as_alignment():
 def test_figures_are_drawings():
     figures = make_figures(200)
     found = profile(Split(figures.images, figures.labels), 10)
-    assert found.ground == "dark"
+    assert found.background == "dark"
     assert 0.3 < found.drawings.extents[0] < found.drawings.extents[1] < 1
 
 

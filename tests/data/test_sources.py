@@ -130,10 +130,10 @@ def test_an_image_shape_gives_batches_of_any_files_and_names_those_that_are_left
         open_data(tmp_path, image_shape=(8, 8))
 
 
-def test_an_image_shape_applies_to_every_split_and_never_parts_images_from_their_masks(tmp_path):
+def test_an_image_shape_applies_to_every_split_and_to_its_masks(tmp_path):
     images = np.ones((2, 4, 4), np.uint8)
     np.savez(tmp_path / "scenes.npz", test_images=images, crowd_images=images, crowd_parts=images)
     found = open_data(tmp_path / "scenes.npz", labelled=False, image_shape=(3, 4, 4))
     assert found.test.images.shape == found.others["crowd"].images.shape == (2, 3, 4, 4)
-    with pytest.raises(InputError, match="crowd masks"):
-        open_data(tmp_path / "scenes.npz", labelled=False, image_shape=(1, 8, 8))
+    crowd = open_data(tmp_path / "scenes.npz", labelled=False, image_shape=(1, 8, 8)).others["crowd"]
+    assert crowd.masks["parts"].shape == (2, 8, 8) and crowd.masks["parts"].all()

@@ -10,19 +10,20 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from partwhole.data.rows import Rows
+from partwhole.aliases import accepts_aliases
+from partwhole.data.rows import DiskArray
 from partwhole.errors import InputError
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
-TRUTHS = ("parts", "wholes")  # the masks that give each pixel an id; the mask `hidden` marks pixels to fill in
+TRUTHS = ("parts", "wholes")  # RENAMED
 # An array or a tensor is (height, width), (channels, height, width) or (height, width, channels).
 Source = str | Path | Image.Image | np.ndarray | Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Loose:
-    """Images of any sizes, such as files. `fetch` gives the one for a key when it is needed."""
+class LazyImages:
+    """Images that have not been decoded, and may differ in size. `fetch` maps a key, such as a path, to its image."""
 
     keys: Sequence[Any]
     fetch: Callable[[Any], Source] = Path
@@ -33,8 +34,11 @@ class Loose:
     def __getitem__(self, index: int) -> Source:
         return self.fetch(self.keys[index])
 
-    def take(self, indices: Tensor) -> "Loose":
+    def take(self, indices: Tensor) -> "LazyImages":
         return replace(self, keys=[self.keys[index] for index in indices.tolist()])
+
+
+Loose = LazyImages  # RENAMED
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +49,13 @@ class Split:
     file's own units. `Preprocessing.prepare` turns any split into one that a model can take in batches.
     """
 
-    images: Tensor | Rows | Loose
+    images: Tensor | DiskArray | LazyImages
     labels: Tensor
     names: Sequence[str] | None = None  # of each image, for reports
-    masks: Mapping[str, Tensor | Rows] = field(default_factory=dict)  # each (count, height, width), for scoring
-    has_labels: bool = True  # or else every label is 0
+    masks: Mapping[str, Tensor | DiskArray] = field(default_factory=dict)  # each (count, height, width), for scoring
+    has_labels: bool = True  # if False, `labels` is all zeros
     views: Tensor | None = None  # (count, 3): which object each shows, from what azimuth and elevation in degrees
+    original_sizes: Tensor | None = None  # (count, 2): each image's upright (height, width) before it was resized
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -69,7 +74,7 @@ class Split:
         return self.labels.sum(0) if self.is_multi_label else self.labels.bincount(minlength=classes)
 
     def strata(self) -> Tensor:
-        """One class for each image: its rarest, or -1 if it has none."""
+        """One class for each image, for stratified sampling: its rarest label, or -1 if it has none."""
         if not self.is_multi_label:
             return self.labels
         rarity, rarest = (self.labels / self.labels.sum(0).clamp_min(1)).max(1)
@@ -77,13 +82,13 @@ class Split:
 
     def take(self, indices: Tensor) -> "Split":
         names = None if self.names is None else [self.names[index] for index in indices.tolist()]
-        views = None if self.views is None else self.views[indices]
-        masks = {name: _taken(mask, indices) for name, mask in self.masks.items()}
-        return Split(_taken(self.images, indices), self.labels[indices], names, masks, self.has_labels, views)
+        views, sizes = (None if rows is None else rows[indices] for rows in (self.views, self.original_sizes))
+        masks = {name: _take(mask, indices) for name, mask in self.masks.items()}
+        return Split(_take(self.images, indices), self.labels[indices], names, masks, self.has_labels, views, sizes)
 
     def batch(self, indices: Tensor | slice) -> tuple[Tensor, Tensor]:
         """The chosen images as float32, with uint8 scaled to [0, 1], and their labels."""
-        if isinstance(self.images, Loose):
+        if isinstance(self.images, LazyImages):
             raise TypeError("These images have not been read yet; give open_data an image_shape.")
         images = self.images[indices]
         return images.float() / 255 if images.dtype == torch.uint8 else images.float(), self.labels[indices]
@@ -94,13 +99,13 @@ class DataSet:
     """The splits that were asked for and exist. Images that come in no split are all in `train`."""
 
     source: str  # `open_data(source)` opens it again. Empty for data from Python
-    classes: tuple[str, ...]  # what labels index; none if no split has labels
+    classes: tuple[str, ...]  # the class names, by label; empty if no split has labels
     _: KW_ONLY
     train: Split | None = None
     validation: Split | None = None
     test: Split | None = None
-    layout: str = "images"  # how they were kept, such as "class folders"
-    notes: tuple[str, ...] = ()  # what the user should know of how they were read
+    layout: str = "images"  # the format that was read, such as "class folders"
+    notes: tuple[str, ...] = ()  # the reader's warnings: what it left out or guessed
     others: Mapping[str, Split] = field(default_factory=dict)  # further splits to score, by name
 
     @property
@@ -109,28 +114,31 @@ class DataSet:
 
 
 def unlabelled(
-    images: Tensor | Rows | Loose, names: Sequence[str] | None = None, masks: Mapping[str, Tensor | Rows] | None = None
+    images: Tensor | DiskArray | LazyImages,
+    names: Sequence[str] | None = None,
+    masks: Mapping[str, Tensor | DiskArray] | None = None,
 ) -> Split:
     return Split(images, torch.zeros(len(images), dtype=torch.long), names, masks or {}, has_labels=False)
 
 
-def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
-    """Set aside about `share` of every class, and return (the rest, the held-out images).
+@accepts_aliases
+def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+    """Set aside about `fraction` of every class, and return (the rest, the held-out images).
 
     A class never loses its last image. At least one image is held out if any class has two.
     """
-    return divided(split, held_out_mask(split, share, seed))
+    return divided(split, held_out_mask(split, fraction, seed))
 
 
-def held_out_mask(split: Split, share: float, seed: int) -> Tensor:
+def held_out_mask(split: Split, fraction: float, seed: int) -> Tensor:
     """bool (count,): the images that `hold_out` sets aside."""
-    if not 0 < share < 1:
-        raise InputError(f"The share of images to hold out is {share}; give a number above 0 and below 1.")
+    if not 0 < fraction < 1:
+        raise InputError(f"The fraction to hold out is {fraction}; give a number above 0 and below 1.")
     order, ranks, sizes = _shuffled_ranks(split, seed)
     # Each class spreads its images evenly over (0, 1), so the lowest places are a stratified sample
-    # of any size, even where `share` of each single class would round to nothing.
+    # of any size, even where `fraction` of each single class would round to nothing.
     places = ((ranks.double() + 0.5) / sizes).where(ranks < sizes - 1, torch.inf)
-    count = min(max(1, round(share * len(split))), int(places.isfinite().sum()))
+    count = min(max(1, round(fraction * len(split))), int(places.isfinite().sum()))
     held = torch.zeros(len(split), dtype=torch.bool)
     held[order[places.argsort(stable=True)[:count]]] = True
     return held
@@ -161,5 +169,5 @@ def _shuffled_ranks(split: Split, seed: int) -> tuple[Tensor, Tensor, Tensor]:
     return order, ranks, sizes[classes]
 
 
-def _taken(rows: Any, indices: Tensor) -> Any:
+def _take(rows: Any, indices: Tensor) -> Any:
     return rows[indices] if isinstance(rows, Tensor) else rows.take(indices)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from partwhole.data.dataset import Loose, Split
+from partwhole.data.dataset import LazyImages, Split
 from partwhole.data.rows import in_chunks
 
 _PROJECTIONS = 16
@@ -71,7 +71,7 @@ def is_near(queries: Tensor, known: Tensor) -> Tensor:
 
 
 def _chunks(split: Split, dtype: torch.dtype | None) -> Iterator[Tensor]:
-    assert not isinstance(split.images, Loose)
+    assert not isinstance(split.images, LazyImages)
     for chunk in in_chunks(split.images):
         if dtype is None or dtype == chunk.dtype:
             yield chunk

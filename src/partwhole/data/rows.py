@@ -34,7 +34,7 @@ class _TemporaryFile:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class DiskArray:
     """Rows of a temporary file, indexed like a tensor. It is read, not mapped, so it never adds to resident memory."""
 
     storage: _TemporaryFile
@@ -60,11 +60,11 @@ class Rows:
         """Pickle as a tensor, since another process cannot open a nameless file."""
         return torch.as_tensor, (self[:],)
 
-    def take(self, indices: Tensor) -> "Rows":
+    def take(self, indices: Tensor) -> "DiskArray":
         return replace(self, positions=self.positions[indices])
 
 
-def spool(chunks: Iterable[Tensor]) -> Tensor | Rows:
+def spool(chunks: Iterable[Tensor]) -> Tensor | DiskArray:
     """Concatenate one or more chunks: in memory if the result is small, or else in a temporary file."""
     chunks, held, size = iter(chunks), [], 0
     for chunk in chunks:
@@ -86,9 +86,9 @@ def spool(chunks: Iterable[Tensor]) -> Tensor | Rows:
                 "set TMPDIR to a folder with more room."
             ) from error
         count += len(chunk)
-    return Rows(storage, dtype, row_shape, torch.arange(count))
+    return DiskArray(storage, dtype, row_shape, torch.arange(count))
 
 
-def in_chunks(array: Tensor | Rows) -> Iterator[Tensor]:
+def in_chunks(array: Tensor | DiskArray) -> Iterator[Tensor]:
     step = max(1, CHUNK_BYTES // (array.dtype.itemsize * math.prod(array.shape[1:])))
     return (array[first : first + step] for first in range(0, len(array), step))

@@ -13,7 +13,7 @@ from partwhole.data.readers import python
 from partwhole.data.readers.choice import open_file, open_folder, refuse_include
 from partwhole.data.readers.downloads import PUBLISHED, data_folder, missing_files, open_cifar10, open_published
 from partwhole.data.readers.files import Include
-from partwhole.data.scan import survey
+from partwhole.data.scan import scan_images
 from partwhole.data.synthetic.digits import open_digits
 from partwhole.data.synthetic.figures import open_figures
 from partwhole.data.synthetic.scene_sets import SCENE_SETS, open_scenes
@@ -64,7 +64,9 @@ def _fitted(found: DataSet, shape: Shape) -> DataSet:
     if len(shape) != 3 or not 1 <= min(shape) <= max(shape) <= MAX_SIDE:
         raise InputError(f"image_shape is {shape}; give (channels, height, width), each from 1 to {MAX_SIDE:,}.")
     splits = found.splits | dict(found.others)
-    preprocessing = survey(next(iter(splits.values()))).preprocessing("pad") if splits else Preprocessing(resize="pad")
+    preprocessing = (
+        scan_images(next(iter(splits.values()))).preprocessing("pad") if splits else Preprocessing(resize="pad")
+    )
     ready: dict[str, Any] = {}
     for name, split in splits.items():
         ready[name], errors = preprocessing.prepare(split, (shape[0], shape[1], shape[2]))

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from partwhole.aliases import with_released_names
 from partwhole.data import flat_motion
 from partwhole.errors import InputError, needs_extra
 from partwhole.models.abilities import Settles, Transforms
@@ -105,6 +106,7 @@ def _examples(model: Model, count: int) -> dict[str, Tensor]:
 
 def _metadata(model: Model, run: run_folder.RunName | Model) -> dict[str, str]:
     config = dataclasses.asdict(RunConfig.of(model))
+    config["preprocessing"] = with_released_names(type(model.preprocessing), config["preprocessing"])
     config["preprocessing"] |= {"image_shape": model.config.image_shape, "range": [0, 1]}
     values = {name: json.dumps(config[name]) for name in ("classes", "multi_label", "preprocessing", "familiar")}
     digest = hashlib.sha256(json.dumps([model.name, config["model_config"], values]).encode())

@@ -82,6 +82,7 @@ class Options:
             raise InputError("Both epochs and minutes are set; give only one of them.")
         if self.resume and self.overwrite:
             raise InputError("Both resume and overwrite are set; to go on with the run, leave overwrite out.")
+        object.__setattr__(self, "augmentation", with_current_names(Augmentation, self.augmentation))
         validated(Augmentation, self.augmentation, "the augmentation")
 
     def decisive(self) -> dict[str, Any]:

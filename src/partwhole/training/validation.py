@@ -51,7 +51,7 @@ def _kinds(split: Split, source: Source, display: Display) -> Tensor:
     kinds, numbered = torch.full((len(split),), _NEW), Split(split.images, torch.arange(len(split)))
     readings = [source.preprocessing]
     if (source.preprocessing.white or 1) > 1:  # the same images may since have been converted to another range
-        readings.append(replace(source.preprocessing, black=0, white=1, fractional=False))
+        readings.append(replace(source.preprocessing, min_value=0, max_value=1, fractional=False))
     for reading in readings:
         # An image that the source cannot read is not one of its own.
         with contextlib.suppress(InputError), display.counting("Comparing the images", len(split)) as advance:

@@ -24,7 +24,7 @@ def assert_reads_as(source, expected, atol=1e-3):
     expected = torch.from_numpy(np.atleast_3d(expected) / 255).float().movedim(2, 0)
     image, oddity = Preprocessing().read_stranger(source, expected.shape)
     torch.testing.assert_close(image, expected, atol=atol, rtol=0)
-    assert oddity is None and images.glance(source)[0] == expected.shape[1:]
+    assert oddity is None and images.read_header(source)[0] == expected.shape[1:]
 
 
 def deep(pixels, white=65535):
@@ -149,7 +149,7 @@ def test_postscript_starts_no_program(tmp_path, monkeypatch):
 
 
 def test_a_large_image_is_shrunk_as_it_is_read(monkeypatch):
-    monkeypatch.setattr(images, "_MOST_KEPT_PIXELS", 12 * 16)
+    monkeypatch.setattr(images, "_MAX_KEPT_PIXELS", 12 * 16)
     monkeypatch.setattr(images, "_STRIP_PIXELS", 500)
     large = COLOUR.astype("u1").repeat(4, 0).repeat(4, 1)
     assert images.decode(Image.fromarray(large), side=2)[0].movedim(0, 2).tolist() == COLOUR.tolist()

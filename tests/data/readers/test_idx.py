@@ -88,7 +88,7 @@ def test_a_large_set_goes_to_disk(tmp_path, idx_files, monkeypatch):
     monkeypatch.setattr(rows, "IN_MEMORY_BYTES", 10)
     monkeypatch.setattr(rows, "CHUNK_BYTES", 18)
     images = idx.read(write(tmp_path, idx_files), SPLITS).train.images
-    assert isinstance(images, rows.Rows)
+    assert isinstance(images, rows.DiskArray)
     assert images[:].flatten().tolist() == list(range(24))
 
 

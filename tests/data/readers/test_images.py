@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from partwhole.data.readers.images import glance
+from partwhole.data.readers.images import read_header
 from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.errors import InputError
 
@@ -143,4 +143,4 @@ def test_a_second_or_fourth_band_is_a_channel_for_a_model_that_has_one(tmp_path)
 def test_a_glance_gives_the_upright_size(tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 8
-    assert glance(saved(tmp_path, GREY, name, exif=exif)) == ((16, 12), False)
+    assert read_header(saved(tmp_path, GREY, name, exif=exif)) == ((16, 12), False)

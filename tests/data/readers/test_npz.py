@@ -49,7 +49,7 @@ def test_every_storage_reads_the_same_through_the_disk(path, monkeypatch, save, 
     monkeypatch.setattr(rows, "CHUNK_BYTES", 400)
     save(path, x=np.array(IMAGES, dtype, order=order), y=np.array(np.eye(3)[LABELS], dtype, order=order))
     train = npz.read(path, SPLITS).train
-    assert isinstance(train.images, rows.Rows)
+    assert isinstance(train.images, rows.DiskArray)
     assert train.images[:].tolist() == EXPECTED
     assert train.labels.tolist() == LABELS.tolist()
 

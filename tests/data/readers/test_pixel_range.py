@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from partwhole.data import Split
-from partwhole.data.dataset import Loose
-from partwhole.data.scan import survey
+from partwhole.data.dataset import LazyImages
+from partwhole.data.scan import scan_images
 from partwhole.data.transforms.preprocessing import Preprocessing
 
 SHAPE = (1, 16, 16)
@@ -15,12 +15,12 @@ def splits(frames):
     """The same frames as separate images and as one array."""
     labels = torch.zeros(len(frames), dtype=torch.long)
     array = torch.from_numpy(np.stack(frames).astype("f4"))[:, None]
-    return Split(Loose(frames, lambda frame: frame), labels), Split(array, labels)
+    return Split(LazyImages(frames, lambda frame: frame), labels), Split(array, labels)
 
 
 def read_every_way(preprocessing, frame):
     """The image and its warning, which are the same for `predict`, for files and for an array."""
-    image, oddity = preprocessing.read_stranger(frame, SHAPE)
+    image, oddity = preprocessing.read_with_warning(frame, SHAPE)
     for split in splits([frame]):
         said = {}
         ready, _ = preprocessing.prepare(split, SHAPE, warn=said.__setitem__)
@@ -31,13 +31,13 @@ def read_every_way(preprocessing, frame):
 
 @pytest.mark.parametrize("dtype", ["u2", "i8", "f4"])
 def test_zeros_and_ones_are_black_in_a_deep_run(dtype):
-    image, oddity = read_every_way(Preprocessing(white=65535), RAMP.round().astype(dtype))
+    image, oddity = read_every_way(Preprocessing(max_value=65535), RAMP.round().astype(dtype))
     assert image.max() < 1e-4 and "dark image" in oddity
 
 
 def test_fractions_below_one_are_dark_only_if_the_training_values_had_fractions():
     whole, fractional = (
-        survey(splits([frame])[1]).preprocessing("pad") for frame in ((RAMP * 255).round(), RAMP * 250)
+        scan_images(splits([frame])[1]).preprocessing("pad") for frame in ((RAMP * 255).round(), RAMP * 250)
     )
     image, oddity = read_every_way(whole, RAMP)
     assert np.allclose(image, RAMP) and oddity is None
@@ -46,26 +46,26 @@ def test_fractions_below_one_are_dark_only_if_the_training_values_had_fractions(
 
 
 @pytest.mark.parametrize(
-    ("white", "outlier"), [(4095, 4096), (4095, 65535), (4095, -3), (255, 256), (255, 9999), (1, 7), (1, -5)]
+    ("max_value", "outlier"), [(4095, 4096), (4095, 65535), (4095, -3), (255, 256), (255, 9999), (1, 7), (1, -5)]
 )
-def test_an_outlier_is_clipped(white, outlier):
-    clean = RAMP if white == 1 else (RAMP * white).round()
+def test_an_outlier_is_clipped(max_value, outlier):
+    clean = RAMP if max_value == 1 else (RAMP * max_value).round()
     frame = clean.copy()
     frame[3, 3] = outlier
     for split in splits([clean, frame]):
-        assert survey(split).white == white
-    for preprocessing in (Preprocessing(white=white), Preprocessing()):
-        assert np.allclose(preprocessing.read(frame, SHAPE)[0], (frame / white).clip(0, 1))
+        assert scan_images(split).max_value == max_value
+    for preprocessing in (Preprocessing(max_value=max_value), Preprocessing()):
+        assert np.allclose(preprocessing.read(frame, SHAPE)[0], (frame / max_value).clip(0, 1))
 
 
 def test_small_bright_spots_are_no_outliers():
     field, dot = np.full((100, 100), 200), np.zeros((100, 100))
     field[5:7, 5:7] = dot[5, 5] = 50_000
-    assert [survey(splits([frame])[0]).white for frame in (field, dot)] == [65535, 65535]
+    assert [scan_images(splits([frame])[0]).max_value for frame in (field, dot)] == [65535, 65535]
 
 
 def test_values_over_the_training_range_get_a_warning():
-    run, frame = Preprocessing(white=4095), (RAMP * 5000).round()
+    run, frame = Preprocessing(max_value=4095), (RAMP * 5000).round()
     image, oddity = read_every_way(run, frame)
     assert np.allclose(image, (frame / 4095).clip(0, 1)) and "clipped" in oddity
     image, oddity = read_every_way(run, (RAMP * 65535).round())
@@ -74,6 +74,6 @@ def test_values_over_the_training_range_get_a_warning():
 
 def test_a_signed_range_holds_for_a_frame_with_no_negative_value():
     tissue = np.full((16, 16), 40)
-    run = survey(splits([(RAMP * 2000 - 1000).round(), tissue])[0]).preprocessing("pad")
-    assert (run.black, run.white) == (-1024, 3071)
+    run = scan_images(splits([(RAMP * 2000 - 1000).round(), tissue])[0]).preprocessing("pad")
+    assert (run.min_value, run.max_value) == (-1024, 3071)
     assert np.allclose(read_every_way(run, tissue)[0], 1064 / 4095)

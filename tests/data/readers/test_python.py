@@ -66,7 +66,7 @@ def test_every_form_reads_the_same(monkeypatch, form, on_disk):
         monkeypatch.setattr(rows, "CHUNK_BYTES", 120)
     data = read(FORMS[form]())
     assert (data.source, data.classes, data.train.labels.tolist()) == ("", ("0", "1"), LABELS)
-    assert isinstance(data.train.images, rows.Rows) == on_disk
+    assert isinstance(data.train.images, rows.DiskArray) == on_disk
     assert data.train.images[:].tolist() == IMAGES.tolist()
 
 
@@ -96,7 +96,7 @@ def test_paths_and_mixed_sizes_stay_as_they_are(tmp_path):
     "item", [lambda x, y: (x, y, "more"), lambda x, y: {"pixel_values": x, "labels": torch.tensor(y), "id": 7}]
 )
 def test_a_large_data_set_is_fetched_from_when_needed(monkeypatch, item):
-    monkeypatch.setattr(python.datasets, "MOST_COPIED_BYTES", IMAGES.nbytes - 1)
+    monkeypatch.setattr(python.datasets, "MAX_COPIED_BYTES", IMAGES.nbytes - 1)
     items = Items([item(*pair) for pair in PAIRS], classes=["zebra", "ant"])
     data = read(items)
     assert (data.classes, data.train.labels.tolist()) == (("zebra", "ant"), LABELS)

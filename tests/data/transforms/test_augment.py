@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from partwhole.data.transforms.augment import Augmentation
-from partwhole.data.transforms.background import common_ground
+from partwhole.data.transforms.background import common_background
 
 
 def ink_positions(augmentation, height, width, row, column):
@@ -35,7 +35,7 @@ def test_a_light_ground_gets_no_black_border():
 def test_the_ground_is_named_only_where_images_agree():
     dark = torch.zeros(10, 1, 8, 8)
     dark[..., 1:-1, 1:-1] = 1
-    found = [common_ground(images) for images in (dark, 1 - dark, torch.cat([dark, 1 - dark]), dark * 0 + 0.5)]
+    found = [common_background(images) for images in (dark, 1 - dark, torch.cat([dark, 1 - dark]), dark * 0 + 0.5)]
     assert found == ["dark", "light", None, None]
 
 
@@ -48,7 +48,7 @@ def test_a_mirror_applies_to_about_half_of_the_images(name, moved):
 
 
 def test_a_share_of_the_images_stays_sharp():
-    moved, _ = ink_positions(Augmentation(shift=1, rotation=30, zoom=0.2, sharp=0.25), 21, 21, 4, 4)
+    moved, _ = ink_positions(Augmentation(shift=1, rotation=30, zoom=0.2, skip_affine_prob=0.25), 21, 21, 4, 4)
     assert 70 < (moved.amax((1, 2)) > 0.9999).sum() < 130
 
 

@@ -11,14 +11,14 @@ from partwhole import Frame
 from partwhole.data import DataSet, Split, flat_motion, open_data
 from partwhole.data.readers import images as image_files
 from partwhole.data.transforms.augment import Augmentation
-from partwhole.data.transforms.background import Drawings
+from partwhole.data.transforms.background import DrawingStats
 from partwhole.data.transforms.input_transform import InputTransform
 from partwhole.data.transforms.preprocessing import Preprocessing
 
 SIZES = st.tuples(st.integers(8, 60), st.integers(8, 60))
 RESIZES = st.sampled_from(["pad", "crop", "stretch"])
 FRAMES = st.builds(Frame, st.floats(-50, 50), st.floats(-50, 50), st.floats(-179, 179), st.floats(0.1, 10))
-EVERY_MOVE = Augmentation(3, 180, 0.2, 0.2, 0.2, mirror=True, flip=True, transpose=True)
+EVERY_MOVE = Augmentation(3, 180, 0.2, 0.2, 0.2, hflip=True, vflip=True, transpose=True)
 
 
 def coordinates(height, width):
@@ -85,7 +85,7 @@ def test_flat_motion_is_clockwise_and_a_frame_counter_clockwise():
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 def test_a_file_shrunk_while_decoding_maps_back_to_its_upright_pixels(tmp_path, monkeypatch, orientation, suffix):
-    monkeypatch.setattr(image_files, "_MOST_KEPT_PIXELS", 2**13)
+    monkeypatch.setattr(image_files, "_MAX_KEPT_PIXELS", 2**13)
     blob = (-(coordinates(401, 603) - torch.tensor([200, 150]).view(2, 1, 1)).square().sum(0) / 3000).exp()
     exif, path = Image.Exif(), tmp_path / f"blob.{suffix}"
     exif[ExifTags.Base.Orientation] = orientation
@@ -102,7 +102,7 @@ def test_a_file_shrunk_while_decoding_maps_back_to_its_upright_pixels(tmp_path, 
 
 
 def test_a_full_size_image_is_read_in_the_runs_range():
-    image = Preprocessing(white=4095).read_full_size(np.full((9, 7), 819, np.uint16), 3)
+    image = Preprocessing(max_value=4095).read_full_size(np.full((9, 7), 819, np.uint16), 3)
     torch.testing.assert_close(image, torch.full((3, 9, 7), 0.2))
 
 
@@ -111,7 +111,9 @@ def test_a_drawing_that_is_cut_out_and_centred_maps_back_to_its_place(scale, des
     photo = Image.new("L", (400 * scale, 300 * scale), desk)
     ImageDraw.Draw(photo).rectangle([scale * each for each in (120, 40, 380, 260)], 230)
     ImageDraw.Draw(photo).ellipse([scale * each for each in (270, 80, 330, 140)], outline=20, width=6 * scale)
-    preprocessing = Preprocessing(resize="pad", ground="dark", drawings=Drawings(extents=(0.5, 0.7), offset=0.05))
+    preprocessing = Preprocessing(
+        resize="pad", background="dark", drawings=DrawingStats(extents=(0.5, 0.7), offset=0.05)
+    )
     image, transform, warning = preprocessing.preprocess(photo, (1, 28, 28))
     assert "centred" in warning
     assert (transform.inverse().map_points(centroid(image[0])) / scale).tolist() == pytest.approx([300, 110], abs=1.5)
@@ -135,3 +137,18 @@ def test_what_a_transform_cannot_map_is_refused():
         resize @ resize
     with pytest.raises(ValueError, match="mirrors"):
         InputTransform.axis_aligned((4, 4), (4, 4), (-1, 1), (4, 0)).map_frame(Frame())
+
+
+def test_a_padded_split_keeps_each_images_original_size_and_border_colour(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (600, 300), (200, 0, 0)).save(tmp_path / "a.jpg", exif=exif)
+    (tmp_path / "b.png").write_bytes(b"damaged")
+    Image.new("RGB", (90, 30), (0, 100, 0)).save(tmp_path / "c.png")
+    with pytest.warns(UserWarning, match="b.png"):
+        split = open_data(tmp_path, labelled=False, image_shape=(3, 16, 16)).train
+    assert split.original_sizes.tolist() == [[600, 300], [30, 90]]
+    assert split.take(torch.tensor([1])).original_sizes.tolist() == [[30, 90]]
+    assert (split.images - torch.tensor([[200, 0, 0], [0, 100, 0]])[..., None, None]).abs().max() <= 1
+    array = open_data(torch.zeros(2, 9, 7), labelled=False, image_shape=(1, 5, 5)).train
+    assert array.original_sizes.tolist() == [[9, 7], [9, 7]]

@@ -15,7 +15,7 @@ from partwhole.data.dataset import DataSet, SplitName
 from partwhole.data.readers import arrays
 from partwhole.data.readers.labels import Labelled, assemble
 from partwhole.data.readers.split_names import SPLIT_WORDS
-from partwhole.data.rows import Rows, spool
+from partwhole.data.rows import DiskArray, spool
 from partwhole.errors import InputError
 
 Content = Literal["images", "labels"]
@@ -64,7 +64,7 @@ def read(path: Path, splits: tuple[SplitName, ...]) -> DataSet:
 
 def read_split(
     folder: Path, split: SplitName, paths: dict[Content, list[Path]], sha256: dict[Content, str] | None = None
-) -> tuple[Tensor | Rows, Tensor]:
+) -> tuple[Tensor | DiskArray, Tensor]:
     """The images of one split, and its labels as the file gives them. `paths` may list copies of each file."""
     for content, copies in paths.items():
         if not copies:

@@ -19,17 +19,17 @@ from partwhole.data.readers.pixel_range import range_of
 from partwhole.data.transforms.input_transform import InputTransform, size_of
 from partwhole.errors import InputError
 
-Ground = Literal["dark", "light"]
+Background = Literal["dark", "light"]
 
 MAX_PIXELS = 80_000_000
 UNNAMED = "The image"
-_FAINTEST = 64  # the least contrast, out of 255, at which a drawing shows on a ground
-_MOST_KEPT_PIXELS = 2**23  # a larger image is shrunk as it is read
+_MIN_VISIBLE_CONTRAST = 64  # out of 255, between a transparent drawing and the background that it is put on
+_MAX_KEPT_PIXELS = 2**23  # a larger image is shrunk as it is read
 _STRIP_PIXELS = 2**18
 # To turn an image of each EXIF orientation upright: whether to transpose it, and which axes to flip after that.
 _TRANSPOSED = (5, 6, 7, 8)
 _FLIPPED_AXES = {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}
-_ONE_LARGE_IMAGE = threading.Lock()  # or each decoding thread might hold one
+_ONE_LARGE_IMAGE = threading.Lock()  # bounds memory: only one thread at a time decodes a very large image
 
 
 def name_of(source: Source) -> str:
@@ -38,11 +38,14 @@ def name_of(source: Source) -> str:
     return str(getattr(source, "filename", "") or UNNAMED)
 
 
-def glance(source: Source) -> tuple[tuple[int, int], bool]:
+def read_header(source: Source) -> tuple[tuple[int, int], bool]:
     """The upright (height, width), and whether it has over 8 bits. Of a file, only the header is read."""
     with _opened(source, None, bands=False) as raster:
         height, width = raster.size
         return (width, height) if raster.orientation in _TRANSPOSED else (height, width), raster.is_deep
+
+
+glance = read_header  # RENAMED
 
 
 def is_shrunk_when_decoded(source: Source) -> bool:
@@ -54,7 +57,7 @@ def decode(
     source: Source,
     *,
     side: int | None = None,
-    ground: Ground | None = None,
+    background: Background | None = None,
     bands: bool = False,
     warn: Callable[[str], object] = str,
 ) -> tuple[Tensor, InputTransform]:
@@ -64,13 +67,13 @@ def decode(
 
     Args:
         side: the most pixels that are needed along an axis. A JPEG or a very large image may be shrunk towards that.
-        ground: what to put behind transparent parts, unless it would hide what is drawn.
+        background: what to put behind transparent parts, unless it would hide what is drawn.
         bands: keep a second or fourth band as a channel, and do not read it as transparency or black ink.
-        warn: is told if further frames are left out.
+        warn: receives a warning if further frames are left out.
     """
     with contextlib.ExitStack() as stack:
         raster = stack.enter_context(_opened(source, side, bands))
-        if math.prod(raster.size) / raster.reduction**2 > 3 * _MOST_KEPT_PIXELS:
+        if math.prod(raster.size) / raster.reduction**2 > 3 * _MAX_KEPT_PIXELS:
             stack.enter_context(_ONE_LARGE_IMAGE)
         extra_band, orientation = None if bands else raster.extra_band, raster.orientation
         if raster.has_more_frames:
@@ -79,7 +82,7 @@ def decode(
         height, width = raster.size[::-1] if orientation in _TRANSPOSED else raster.size
     del raster  # which holds the full-size pixels
     if extra_band == "alpha":
-        pixels = _on_ground(pixels, ground, name_of(source))
+        pixels = _composite(pixels, background, name_of(source))
     pixels = pixels[:-1] if extra_band == "unspecified" else pixels
     pixels = pixels.transpose(1, 2) if orientation in _TRANSPOSED else pixels
     flipped = _FLIPPED_AXES.get(orientation, ())
@@ -143,7 +146,7 @@ def _array_raster(given: np.ndarray | Tensor) -> Raster:
 def _load(raster: Raster, side: int | None, has_alpha: bool) -> tuple[Tensor, int]:
     """The pixels, and the factor by which they were shrunk. It works in strips, so a large image is held only once."""
     height, width = (math.ceil(length / raster.reduction) for length in raster.size)
-    factor = math.ceil(math.sqrt(height * width / _MOST_KEPT_PIXELS))
+    factor = math.ceil(math.sqrt(height * width / _MAX_KEPT_PIXELS))
     factor = max(1, min(factor, min(height, width) // (3 * side))) if side else 1
     rows, step, pixels = raster.load(), factor * max(1, _STRIP_PIXELS // (factor * width)), None
     for top in range(0, height, step):
@@ -163,14 +166,14 @@ def _block_means(strip: Tensor, factor: int, has_alpha: bool) -> Tensor:
     if has_alpha:  # the colour of a transparent pixel must not count
         weighted = functional.avg_pool2d(values[:-1] * values[-1:], factor, ceil_mode=True)
         means[:-1] = weighted / means[-1:].clamp_min(1e-6)
-    # Whole numbers stay whole, as the pixel range is partly told by that.
+    # Integers are rounded back to integers, since the choice of pixel range treats fractions differently.
     return (means.round() if torch.equal(values, values.round()) else means).to(strip.dtype)
 
 
-def _on_ground(pixels: Tensor, ground: Ground | None, name: str) -> Tensor:
-    """Composites an image whose last channel is alpha.
+def _composite(pixels: Tensor, background: Background | None, name: str) -> Tensor:
+    """Flatten an image whose last channel is alpha onto `background`.
 
-    Failing a `ground` that shows it, a light drawing goes on black and a dark one on white.
+    If that is None or would hide the drawing, a light drawing goes on black and a dark one on white.
     """
     colours, alpha = pixels[:-1], pixels[-1:]
     if not alpha.any():
@@ -179,14 +182,16 @@ def _on_ground(pixels: Tensor, ground: Ground | None, name: str) -> Tensor:
         return colours
     if pixels.dtype == torch.uint8:
         image = _as_rgba(colours, alpha)
-        colour = "black" if _visible_ground(image, ground) == "dark" else "white"
+        colour = "black" if _visible_background(image, background) == "dark" else "white"
         flat = Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
         return torch.from_numpy(np.array(flat)).permute(2, 0, 1)[: len(colours)]
     # Colour and alpha need not use the same number of bits.
     opaque = range_of([alpha[None]], name)
-    opacity, white = opaque.scaled(alpha), (range_of([colours[None]], name) if colours.any() else opaque).white
+    opacity, white = opaque.scaled(alpha), (range_of([colours[None]], name) if colours.any() else opaque).max_value
     preview = _as_rgba((255 * colours / white).clamp(0, 255).byte(), (255 * opacity).byte())
-    flat_pixels = colours * opacity + (0 if _visible_ground(preview, ground) == "dark" else white) * (1 - opacity)
+    flat_pixels = colours * opacity + (0 if _visible_background(preview, background) == "dark" else white) * (
+        1 - opacity
+    )
     return flat_pixels.round() if white > 1 else flat_pixels
 
 
@@ -194,11 +199,11 @@ def _as_rgba(colours: Tensor, alpha: Tensor) -> Image.Image:
     return Image.fromarray(torch.cat([colours.expand(3, -1, -1), alpha]).permute(1, 2, 0).contiguous().numpy())
 
 
-def _visible_ground(image: Image.Image, preferred: Ground | None) -> Ground:
+def _visible_background(image: Image.Image, preferred: Background | None) -> Background:
     # Weighted by opacity, so that the colour of a faint halo does not decide.
     grey, alpha = image.convert("L"), image.getchannel("A")
     light = ImageStat.Stat(ImageChops.multiply(grey, alpha))
     dark = ImageStat.Stat(ImageChops.multiply(ImageChops.invert(grey), alpha))
-    if preferred is None or (light if preferred == "dark" else dark).extrema[0][1] < _FAINTEST:
+    if preferred is None or (light if preferred == "dark" else dark).extrema[0][1] < _MIN_VISIBLE_CONTRAST:
         return "dark" if light.sum[0] >= dark.sum[0] else "light"
     return preferred

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from partwhole.data.dataset import DataSet, Loose, Split, SplitName
-from partwhole.data.rows import Rows
+from partwhole.data.dataset import DataSet, LazyImages, Split, SplitName
+from partwhole.data.rows import DiskArray
 from partwhole.errors import InputError
 
 MAX_CLASSES = 10_000
@@ -21,7 +21,7 @@ _SLIPS = re.compile(r"\x1b\[[\d;]*m|<[^>]*>|[.!?:]+$|[*`'\"\0\u00ad\u200b-\u200f
 class Labelled(NamedTuple):
     """One split as a reader finds it."""
 
-    images: Tensor | Rows | Loose
+    images: Tensor | DiskArray | LazyImages
     labels: Sequence[tuple[str, ...]]  # the names of each image's classes
     names: Sequence[str] | None = None
     views: Tensor | None = None

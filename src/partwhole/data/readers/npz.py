@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from partwhole.data.dataset import SPLITS, TRUTHS, DataSet, Split, SplitName, unlabelled
+from partwhole.data.dataset import SPLITS, DataSet, Split, SplitName, unlabelled
 from partwhole.data.readers import arrays, npy
 from partwhole.data.readers.labels import Labelled, assemble
 from partwhole.data.readers.split_names import SPLIT_WORDS
@@ -20,7 +20,7 @@ from partwhole.errors import InputError
 LAYOUT = "an npz file"
 _CONTENTS = {"images": "images", "image": "images", "x": "images", "labels": "labels", "label": "labels", "y": "labels"}
 _EXPECTED = "train_images and train_labels, or x_train and y_train, and likewise for val and test"
-_MASKS = (*TRUTHS, "hidden")
+_MASKS = ("parts", "wholes", "hidden")  # the keys NAME_parts and so on are read into `Split.masks`
 
 _Group = dict[str, str]  # the archive's members for one split, by content: "images", "labels" or one of the masks
 
@@ -41,7 +41,7 @@ def read(path: Path, splits: tuple[SplitName, ...], labelled: bool = True) -> Da
         members = archive.namelist()
         groups = _groups(file, members)
         if not labelled:
-            _add_scenes(groups, members)
+            _add_extra_splits_and_masks(groups, members)
         further = [name for name in groups if name not in SPLITS and "test" in splits]
         for name in (*splits, *further):
             group = groups.get(name, {})
@@ -96,7 +96,7 @@ def _groups(file: Path, members: list[str]) -> dict[str, _Group]:
     return groups
 
 
-def _add_scenes(groups: dict[str, _Group], members: list[str]) -> None:
+def _add_extra_splits_and_masks(groups: dict[str, _Group], members: list[str]) -> None:
     """Any other `NAME_images` is a group too. `NAME_parts`, `NAME_wholes` and `NAME_hidden` are its masks."""
     by_key = {npy.key(member).lower(): member for member in members}
     images = {name: group["images"] for name, group in groups.items() if "images" in group}
@@ -134,5 +134,5 @@ def _read_group(archive: zipfile.ZipFile, file: Path, group: _Group) -> tuple[Sp
 def _ids(mask: npy.Array, height: int, width: int) -> Iterator[Tensor]:
     for chunk in mask.chunks:
         if chunk.dtype.kind not in "buif" or chunk.min() < 0 or chunk.max() >= 2**31 or (chunk % 1).any():
-            raise InputError(f"{mask.owner} holds no ids; give whole numbers from 1, with 0 for the ground.")
+            raise InputError(f"{mask.owner} holds no ids; give whole numbers from 1, with 0 for the background.")
         yield torch.from_numpy(chunk.astype(np.int32)).reshape(-1, height, width)

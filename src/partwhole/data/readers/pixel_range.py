@@ -9,50 +9,53 @@ from torch import Tensor
 
 from partwhole.errors import InputError
 
-_WHITES = (1, 255, 4095, 65535)
-_SIGNED = ((-128, 127), (-1024, 3071), (-32768, 32767))  # the second is CT's, in Hounsfield units
-# How far values may pass a range, as a share of it. Filters leave float images well outside theirs.
-_WHOLE_SLACK, _FRACTION_SLACK = 0.02, 0.25
-_MOST_STANDARDISED = 32  # fractions or signed values that reach no further are standardised, and not very dark
-_OUTLIER_SHARE, _FEW_OUTLIERS = 0.001, 3
-_MOST_CLIPPED = 0.05  # the share of an image that may lie far outside the training range before it gets its own
+_MAX_VALUES = (1, 255, 4095, 65535)
+_SIGNED_RANGES = ((-128, 127), (-1024, 3071), (-32768, 32767))  # the second is CT's, in Hounsfield units
+# How far values may exceed a range, as a fraction of it. Sharpening and resampling make float images overshoot.
+_INTEGER_SLACK, _FLOAT_SLACK = 0.02, 0.25
+_MAX_STANDARDISED = 32  # float or signed images within ±32 are taken to be z-scores, rather than very dark images
+_OUTLIER_FRACTION, _MIN_OUTLIERS = 0.001, 3  # an image may have this many outliers, whichever is more
+_MAX_CLIPPED = 0.05  # an image with more of its pixels far outside the training range is read in its own range
 
 
-class Extremes(NamedTuple):
-    """Of one image, or of a set."""
+class ValueStats(NamedTuple):
+    """The lowest and highest values of one image, or of a set."""
 
     low: float
     high: float
     inner_low: float  # without outliers
     inner_high: float
-    is_whole: bool
+    is_integer: bool
 
 
 @dataclass(frozen=True)
 class PixelRange:
-    black: int
-    white: int
-    fractional: bool = False  # whether values over 1 have fractions, so that fractions below 1 are just dark
+    min_value: int
+    max_value: int
+    fractional: bool = False  # whether the data is non-integer on a scale over 1, so an image in [0, 1] is just dark
+
+    black = property(lambda self: self.min_value)  # RENAMED
+    white = property(lambda self: self.max_value)  # RENAMED
 
     def __str__(self) -> str:
-        return f"{self.black:,} to {self.white:,}"
+        return f"{self.min_value:,} to {self.max_value:,}"
 
     def scaled(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.black).div_(self.white - self.black).clamp_(0, 1)
+        return (pixels - self.min_value).div_(self.max_value - self.min_value).clamp_(0, 1)
 
-    def holds(self, values: Extremes) -> bool:
+    def holds(self, values: ValueStats) -> bool:
         """Whether all but outliers lie in it, or only just outside."""
-        span = self.white - self.black
-        slack = _WHOLE_SLACK if values.is_whole else _FRACTION_SLACK
-        most = self.white + slack * span
-        least = self.black - slack * (span if self.black else min(max(values.inner_high, 0), span))
-        # Where the rest is nearly black, the few bright pixels are the picture.
-        is_lit = values.inner_high > self.black + span / 8
-        return values.inner_low >= least and (values.high <= most or (values.inner_high <= most and is_lit))
+        span = self.max_value - self.min_value
+        slack = _INTEGER_SLACK if values.is_integer else _FLOAT_SLACK
+        upper = self.max_value + slack * span
+        lower = self.min_value - slack * (span if self.min_value else min(max(values.inner_high, 0), span))
+        # In a nearly black image, such as one of stars, a few bright pixels are the subject and must not be clipped.
+        may_clip = values.inner_high > self.min_value + span / 8
+        return values.inner_low >= lower and (values.high <= upper or (values.inner_high <= upper and may_clip))
 
 
-def extremes(images: Tensor, owner: str) -> list[Extremes]:
-    """Of each of the float images (count, channels, height, width)."""
+def value_stats(images: Tensor, owner: str) -> list[ValueStats]:
+    """The statistics of each of the float images (count, channels, height, width)."""
     flat = images.flatten(1)
     low, high = flat.amin(1), flat.amax(1)
     if not (low.isfinite() & high.isfinite()).all():
@@ -60,57 +63,80 @@ def extremes(images: Tensor, owner: str) -> list[Extremes]:
     inner_high = _highest_inlier(images) if high.max() > 1 else high
     inner_low = -_highest_inlier(-images) if low.min() < 0 else low
     columns = (low, high, inner_low, inner_high, (flat == flat.round()).all(1))
-    return [Extremes(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return [ValueStats(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
 def range_of(chunks: Iterable[Tensor], owner: str) -> PixelRange:
     """The one range for all these float images, which come in chunks (count, channels, height, width)."""
-    return common_range([each for chunk in chunks for each in extremes(chunk, owner)], owner)
+    return common_range([each for chunk in chunks for each in value_stats(chunk, owner)], owner)
 
 
-def common_range(images: list[Extremes], owner: str) -> PixelRange:
+def common_range(images: list[ValueStats], owner: str) -> PixelRange:
     """The narrowest of the usual ranges that holds the images."""
-    lows, highs, inner_lows, inner_highs, wholes = zip(*images, strict=True)
-    fractional = any(not each.is_whole and each.inner_high > 1 + _FRACTION_SLACK for each in images)
-    values = Extremes(min(lows), max(highs), min(inner_lows), max(inner_highs), all(wholes))
+    lows, highs, inner_lows, inner_highs, are_integer = zip(*images, strict=True)
+    fractional = any(not each.is_integer and each.inner_high > 1 + _FLOAT_SLACK for each in images)
+    values = ValueStats(min(lows), max(highs), min(inner_lows), max(inner_highs), all(are_integer))
     if (found := _narrowest(values)) is None:
         raise InputError(
             f"{owner} has values from {values.low:g} to {values.high:g}; rescale them to lie between 0 and 1, and "
             "leave normalising to the model."
         )
-    return PixelRange(found.black, found.white, fractional and found.white > 1)
+    return PixelRange(found.min_value, found.max_value, fractional and found.max_value > 1)
+
+
+def scale_images(images: Tensor, trained: PixelRange | None, owner: str) -> tuple[Tensor, list[list[str]]]:
+    """Images (count, channels, height, width) as uint8 or in [0, 1], and for each any warnings about its range."""
+    if images.dtype == torch.uint8:
+        return images, [[] for _ in range(len(images))]
+    images = images.float()
+    stats = value_stats(images, owner)
+    ranges, notes = zip(*(range_for(*each, trained, owner) for each in zip(images, stats, strict=True)), strict=True)
+    if len(set(ranges)) == 1:
+        scaled = ranges[0].scaled(images)
+    else:
+        scaled = torch.stack([each.scaled(image) for each, image in zip(ranges, images, strict=True)])
+    return scaled, [[note] if note else [] for note in notes]
 
 
 def range_for(
-    pixels: Tensor, values: Extremes, trained: PixelRange | None, owner: str
+    pixels: Tensor, values: ValueStats, trained: PixelRange | None, owner: str
 ) -> tuple[PixelRange, str | None]:
     """The range in which to read one image, given that of the training images, and a warning if it is in doubt."""
     if trained is None:
         return common_range([values], owner), None
     own = _narrowest(values)
-    if own and own.white == 1 and not values.is_whole and not trained.fractional:
-        return own, None  # fractions cannot be in the units of whole numbers, so it has been scaled already
+    if own and own.max_value == 1 and not values.is_integer and not trained.fractional:
+        return own, None  # floats in [0, 1] for a run on integers: the caller has scaled the image already
     if trained.holds(values):
-        if own and own.white - own.black < trained.white - trained.black and not trained.black and values.high > 0:
-            return trained, f"never passes {own.white:,}, so it is read as a dark image with white at {trained.white:,}"
-        if trained.black and values.low >= 0:
+        if (
+            own
+            and own.max_value - own.min_value < trained.max_value - trained.min_value
+            and not trained.min_value
+            and values.high > 0
+        ):
+            reading = f"is read as a dark image with white at {trained.max_value:,}"
+            return trained, f"never passes {own.max_value:,}, so it {reading}"
+        if trained.min_value and values.low >= 0:
             return trained, f"has no negative values, and is read in the training images' range of {trained}"
         return trained, None
-    span = trained.white - trained.black
-    is_far = (pixels > trained.white + span) | (pixels < trained.black - span * _WHOLE_SLACK)
-    if is_far.float().mean() <= _MOST_CLIPPED and (trained.white > 1 or own is None):
+    span = trained.max_value - trained.min_value
+    is_far = (pixels > trained.max_value + span) | (pixels < trained.min_value - span * _INTEGER_SLACK)
+    if is_far.float().mean() <= _MAX_CLIPPED and (trained.max_value > 1 or own is None):
         return trained, f"has values outside the training images' range of {trained}, which are clipped"
     own = common_range([values], owner)
-    if trained.white == 1:
-        return own, None  # scaled training images say nothing of any units
+    if trained.max_value == 1:
+        return own, None  # training images in [0, 1] do not tell which bit depth to expect
     return own, f"does not fit the training images' range of {trained}, so it is read as {own} and may look unlike them"
 
 
-def _narrowest(values: Extremes) -> PixelRange | None:
-    is_wide = values.inner_high > _MOST_STANDARDISED
-    ranges = [PixelRange(0, white) for white in (_WHITES if values.is_whole or is_wide else _WHITES[:1])]
-    if values.is_whole and values.inner_low < 0 and max(values.high, -values.low) > _MOST_STANDARDISED:
-        ranges += [PixelRange(*ends) for ends in _SIGNED]
+def _narrowest(values: ValueStats) -> PixelRange | None:
+    """The first of the usual ranges that holds the values, if any does."""
+    is_wide = values.inner_high > _MAX_STANDARDISED
+    ranges = [
+        PixelRange(0, max_value) for max_value in (_MAX_VALUES if values.is_integer or is_wide else _MAX_VALUES[:1])
+    ]
+    if values.is_integer and values.inner_low < 0 and max(values.high, -values.low) > _MAX_STANDARDISED:
+        ranges += [PixelRange(*ends) for ends in _SIGNED_RANGES]
     return next((each for each in ranges if each.holds(values)), None)
 
 
@@ -119,7 +145,7 @@ def _highest_inlier(images: Tensor) -> Tensor:
     flat, (_, channels, height, width) = images.flatten(1), images.shape
     if min(height, width) < 8:
         return flat.amax(1)
-    outliers = channels * max(_FEW_OUTLIERS, int(_OUTLIER_SHARE * height * width))
+    outliers = channels * max(_MIN_OUTLIERS, int(_OUTLIER_FRACTION * height * width))
     pairs = torch.minimum(images[..., 1:, :], images[..., :-1, :])
     brightest_block = torch.minimum(pairs[..., 1:], pairs[..., :-1]).amax((1, 2, 3))  # of 2×2 pixels
     return torch.maximum(flat.topk(outliers + 1, sorted=False).values.amin(1), brightest_block)

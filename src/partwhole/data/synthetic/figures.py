@@ -19,7 +19,7 @@ KINDS = tuple(PART_KINDS.index(part) for part in PARTS)
 _COUNTS_AND_SEEDS = {"train": (20_000, 20_170_001), "test": (2_000, 20_170_002)}
 
 _SMALLEST_SCALE = 0.85
-_LEAST_SQUEEZE = 0.8
+_MIN_SQUEEZE = 0.8
 _SHUFFLES = 300
 _JITTER_UNITS = 0.15
 _JITTER_DEGREES = 2.0
@@ -109,7 +109,7 @@ def choose_whole_poses(
     linear = scale * clockwise_rotation(uniform(-max_rotation, max_rotation, (count,), generator))
     if pose == "affine":
         direction = clockwise_rotation(uniform(0, 180, (count,), generator))[..., :1]
-        squeeze = uniform(_LEAST_SQUEEZE, 1, (count, 1, 1), generator)
+        squeeze = uniform(_MIN_SQUEEZE, 1, (count, 1, 1), generator)
         linear = linear - (1 - squeeze) * linear @ direction @ direction.mT
     slack = room - RADIUS * linear.norm(dim=-1, keepdim=True)
     return torch.cat([linear, size / 2 + slack * uniform(-1, 1, (count, 2, 1), generator)], dim=-1)

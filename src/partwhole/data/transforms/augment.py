@@ -7,6 +7,7 @@ import torch
 from pydantic import ConfigDict, Field
 from torch import Tensor
 
+from partwhole.aliases import Aliased
 from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
 from partwhole.fields import Share
 from partwhole.geometry import clockwise_rotation
@@ -14,7 +15,7 @@ from partwhole.runtime.transfer import beside
 
 
 @dataclass(frozen=True)
-class Augmentation:
+class Augmentation(Aliased):
     """Each number is the largest change, drawn uniformly for each image. Each flip applies to half of them."""
 
     __pydantic_config__ = ConfigDict(extra="forbid")
@@ -24,9 +25,9 @@ class Augmentation:
     scale: Share = 0.0  # of each axis separately, as a natural logarithm
     shear: Share = 0.0
     zoom: Share = 0.0  # of both axes together, as a natural logarithm
-    sharp: Share = 0.0  # the probability of skipping the four changes above, since interpolation blurs
-    mirror: bool = False  # horizontal flip
-    flip: bool = False  # vertical flip
+    skip_affine_prob: Share = 0.0  # of skipping the four changes above for an image, since interpolation blurs
+    hflip: bool = False  # horizontal flip
+    vflip: bool = False  # vertical flip
     transpose: bool = False  # swap rows and columns
     brightness: Share = 0.0  # added
     contrast: Share = 0.0  # about the image's mean, as a natural logarithm
@@ -40,7 +41,7 @@ class Augmentation:
     def with_transform(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, InputTransform]:
         """The augmented images, and the transform that moves their masks, points and frames in the same way."""
         size = size_of(images)
-        if any((self.shift, self.rotation, self.scale, self.shear, self.zoom, self.mirror, self.flip, self.transpose)):
+        if any((self.shift, self.rotation, self.scale, self.shear, self.zoom, self.hflip, self.vflip, self.transpose)):
             transform = self._random_transform(len(images), size, generator)
             images = transform.warp_images(images, self.fill)
         else:
@@ -49,22 +50,22 @@ class Augmentation:
             brightness, contrast = beside(_uniform((2, len(images), 1, 1, 1), generator), images)
             mean = images.mean((1, 2, 3), keepdim=True)
             images = mean.lerp(images, (self.contrast * contrast).exp()).add_(self.brightness * brightness).clamp_(0, 1)
-        return self._erased(images, generator) if self.erase else images, transform
+        return self._random_erasing(images, generator) if self.erase else images, transform
 
     def _random_transform(self, batch: int, size: Size, generator: torch.Generator) -> InputTransform:
-        is_warped = torch.rand(batch, generator=generator) >= self.sharp
+        is_warped = torch.rand(batch, generator=generator) >= self.skip_affine_prob
         angle, x_scale, y_scale, shear, zoom = _uniform((5, batch), generator) * is_warped
         shift = torch.randint(-self.shift, self.shift + 1, (batch, 2, 1), generator=generator)
         linear = clockwise_rotation(self.rotation * angle)
         linear[:, 0, 1] += self.shear * shear
         linear = linear * (self.scale * torch.stack([x_scale, y_scale], 1) + self.zoom * zoom[:, None]).exp()[:, None]
-        chosen = (_uniform((batch, 3), generator) > 0) & torch.tensor([self.mirror, self.flip, self.transpose])
+        chosen = (_uniform((batch, 3), generator) > 0) & torch.tensor([self.hflip, self.vflip, self.transpose])
         linear = linear * torch.where(chosen[:, None, :2], -1, 1)
         linear = torch.where(chosen[:, 2, None, None], linear.flip(2), linear)
         # These matrices say where each output pixel is sampled, which is the inverse of how the image moves.
         return InputTransform.about_centre(torch.cat([linear, shift], 2), size).inverse()
 
-    def _erased(self, images: Tensor, generator: torch.Generator) -> Tensor:
+    def _random_erasing(self, images: Tensor, generator: torch.Generator) -> Tensor:
         batch, _, height, width = images.shape
         row, column, coin = beside(_uniform((3, batch, 1, 1, 1), generator), images)
         rows, columns = (torch.linspace(-1, 1, size, device=images.device) for size in (height, width))

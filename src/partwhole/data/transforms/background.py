@@ -1,4 +1,4 @@
-"""What lies behind the subject. A model trained light on dark misreads dark on light."""
+"""Statistics of the training images' background, and of how drawings are placed on it."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.readers.images import Ground
+from partwhole.data.readers.images import Background
 from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
 from partwhole.runtime.transfer import beside
 
-_INK = 0.3  # of the strongest contrast with the ground, above which a pixel is inked
-_FAINT_INK = 0.2  # of that, above which it is not ground
-_LONGEST_FRAME = 2048
+# Thresholds on a pixel's contrast with the background, relative to the image's strongest contrast.
+_STROKE_THRESHOLD = 0.3
+_BACKGROUND_THRESHOLD = 0.2
+_MAX_CANVAS_SIDE = 2048
 
 
 def border(images: Tensor) -> Tensor:
@@ -22,52 +23,54 @@ def border(images: Tensor) -> Tensor:
     return torch.cat([images[..., [0, -1], :].flatten(-2), images[..., :, [0, -1]].flatten(-2)], -1)
 
 
-def ground_masks(images: Tensor) -> dict[Ground, Tensor]:
-    """Which of the images, floats in [0, 1], show each ground at their border. A mid-grey border is neither."""
+def border_polarity(images: Tensor) -> dict[Background, Tensor]:
+    """Which of the images, in [0, 1], have a dark border, and which a light one. A mid-grey border is neither."""
     brightness = border(images).flatten(1).median(1).values
     return {"dark": brightness < 0.4, "light": brightness > 0.6}
 
 
-def common_ground(images: Tensor) -> Ground | None:
-    """The ground that 99% of the images show at their border, if any."""
-    return next((ground for ground, mask in ground_masks(images).items() if mask.float().mean() >= 0.99), None)
+def common_background(images: Tensor) -> Background | None:
+    """The background that 99% of the images show at their border, if any."""
+    return next(
+        (background for background, mask in border_polarity(images).items() if mask.float().mean() >= 0.99), None
+    )
 
 
 def ink_of(images: Tensor, colour: Sequence[float]) -> Tensor:
-    """How far each pixel of (count, channels, height, width) is from a ground's colour, in any channel."""
+    """How far each pixel of (count, channels, height, width) is from a background colour, in any channel."""
     return (images - beside(colour, images).view(-1, 1, 1)).abs().amax(1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blank:
-    """One colour that covers much of nearly every image."""
+class UniformBackground:
+    """A background colour that covers much of nearly every image."""
 
     colour: tuple[float, ...]
-    tolerance: float  # how far from it a pixel is still ground
+    tolerance: float  # how far from it a pixel is still background
 
     @classmethod
-    def of(cls, images: Tensor) -> "Blank | None":
+    def of(cls, images: Tensor) -> "UniformBackground | None":
         colour = tuple(round(value, 3) for value in border(images).movedim(1, 0).flatten(1).median(1).values.tolist())
         ink = ink_of(images, colour).flatten(1)
-        tolerance = round(_FAINT_INK * float(ink.amax(1).median()), 3)
-        shares = (ink <= tolerance / 2).float().mean(1)
-        is_blank = tolerance > 0 and shares.median() >= 0.4 and (shares >= 0.15).float().mean() >= 0.95
-        return cls(colour=colour, tolerance=tolerance) if is_blank else None
+        tolerance = round(_BACKGROUND_THRESHOLD * float(ink.amax(1).median()), 3)
+        coverage = (ink <= tolerance / 2).float().mean(1)
+        is_uniform = tolerance > 0 and coverage.median() >= 0.4 and (coverage >= 0.15).float().mean() >= 0.95
+        return cls(colour=colour, tolerance=tolerance) if is_uniform else None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drawings:
-    """How a set of grey drawings on a blank ground sit in their frame. Lengths are shares of its longer side."""
+class DrawingStats:
+    """The size and position of grey drawings on a blank background, as fractions of the longer side of the image."""
 
-    extents: tuple[float, float]  # the least and greatest length of the ink
-    offset: float  # the furthest that the ink's centre lies from the frame's
+    extents: tuple[float, float]  # the range of the longer side of the drawings' bounding boxes
+    offset: float  # the furthest that a drawing's centre of mass lies from the image's centre
     rectangles: bool = True  # whether some may be filled rectangles, and so look like a sheet of paper on a desk
 
     @classmethod
-    def of(cls, images: Tensor, ground: Ground | None) -> "Drawings | None":
+    def of(cls, images: Tensor, background: Background | None) -> "DrawingStats | None":
         """None unless all images (count, channels, height, width) are such drawings."""
-        inks = images if ground == "dark" else 1 - images
-        if not ground or images.shape[1] > 1 or (border(inks) > 0.02).float().mean() > 0.01:
+        inks = images if background == "dark" else 1 - images
+        if not background or images.shape[1] > 1 or (border(inks) > 0.02).float().mean() > 0.01:
             return None
         if inks.amax((1, 2, 3)).min() < 0.5:
             return None
@@ -78,7 +81,7 @@ class Drawings:
             rectangles=_has_filled_shapes(inks[:, 0], torch.tensor(extents)),
         )
 
-    def framed(self, ink: Tensor, size: Size) -> tuple[Tensor, InputTransform] | None:
+    def reframe(self, ink: Tensor, size: Size) -> tuple[Tensor, InputTransform] | None:
         """Crop or pad `ink` (height, width) so that, resized to `size`, it is placed like the training drawings.
 
         Returns the result and the transform to it, or None if the drawing is placed like them already.
@@ -91,8 +94,8 @@ class Drawings:
             return None
         # Size may be what tells classes apart, so it changes no more than it must.
         zoom = extent * max(ink.shape) / min(max(extent, least), greatest) / max(size)
-        if (factor := math.ceil(zoom * max(size) / _LONGEST_FRAME)) > 1:
-            # Shrunk first, since the frame around a long strip is many times the strip's own area.
+        if (factor := math.ceil(zoom * max(size) / _MAX_CANVAS_SIDE)) > 1:
+            # Shrunk first, since the canvas around a long strip is many times the strip's own area.
             ink = functional.avg_pool2d(ink[None], factor, ceil_mode=True)[0]
             zoom, centre = zoom / factor, [place / factor for place in centre]
         height, width = (max(1, round(zoom * length)) for length in size)
@@ -101,9 +104,9 @@ class Drawings:
         return ink, InputTransform.axis_aligned(input_size, (height, width), (1 / factor, 1 / factor), (-left, -top))
 
 
-def strengthened(ink: Tensor) -> Tensor:
-    """With its strokes at full strength, since a thin pen fades as the image shrinks."""
-    return (ink / ink[ink >= _INK * ink.max()].quantile(0.6).clamp_min(0.01)).clamp(max=1)
+def normalise_strokes(ink: Tensor) -> Tensor:
+    """Rescale so that typical strokes are white, since thin lines fade as an image is shrunk."""
+    return (ink / ink[ink >= _STROKE_THRESHOLD * ink.max()].quantile(0.6).clamp_min(0.01)).clamp(max=1)
 
 
 def _has_filled_shapes(inks: Tensor, extents: Tensor) -> bool:
@@ -113,8 +116,8 @@ def _has_filled_shapes(inks: Tensor, extents: Tensor) -> bool:
 
 
 def _placement(ink: Tensor) -> tuple[float, float, list[float]]:
-    """The extent, the offset, and the centre of mass in pixels."""
-    ink = ink * (ink >= _INK * ink.max())
+    """One drawing's extent and offset, as in `DrawingStats`, and its centre of mass (row, column) in pixels."""
+    ink = ink * (ink >= _STROKE_THRESHOLD * ink.max())
     lengths, centre = [], []
     for weights in (ink.sum(1), ink.sum(0)):
         inked = weights.nonzero()

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import ndimage, spatial
 from skimage.filters import threshold_otsu
 
-_LEAST_CONTRAST = 0.06
-_LEAST_SHEET = 0.04  # of the image's area
+_MIN_CONTRAST = 0.06
+_MIN_SHEET = 0.04  # of the image's area
 _WINDOW = 0.35  # of the image's shorter side: strokes are thinner than this, and shadows wider
-_MOST_INK = 0.45  # of the area
-_MOST_CLUTTER = 0.02  # the share of the paper that may be stained or textured
-_MOST_MARKS = 40
+_MAX_INK = 0.45  # of the area
+_MAX_CLUTTER = 0.02  # the share of the paper that may be stained or textured
+_MAX_MARKS = 40
 _SPECK = 0.03  # of the largest mark's area
 
 
@@ -56,7 +56,7 @@ def _largest_region(mask: np.ndarray) -> np.ndarray | None:
         return None
     region = regions == 1 + np.bincount(regions.ravel())[1:].argmax()
     filled = ndimage.binary_fill_holes(region)
-    return filled if filled.sum() >= max(_LEAST_SHEET * mask.size, 64) and region.sum() >= 0.7 * filled.sum() else None
+    return filled if filled.sum() >= max(_MIN_SHEET * mask.size, 64) and region.sum() >= 0.7 * filled.sum() else None
 
 
 def _hull(mask: np.ndarray) -> spatial.ConvexHull:
@@ -95,7 +95,7 @@ def _on_plain_paper(grey: np.ndarray) -> Drawing | None:
     darkest, lightest = level - grey.min(), grey.max() - level
     is_dark, contrast = bool(darkest > lightest), max(darkest, lightest)
     is_paper = abs(grey - level) <= 0.1 * contrast
-    if contrast < _LEAST_CONTRAST or min(darkest, lightest) > 0.2 * contrast:
+    if contrast < _MIN_CONTRAST or min(darkest, lightest) > 0.2 * contrast:
         return None
     if _edge(is_paper).mean() < 0.98 or is_paper.mean() < 0.4:
         return None
@@ -117,19 +117,19 @@ def _on_uneven_paper(grey: np.ndarray, inside: np.ndarray | None = None) -> Draw
     dark, light = _contrast(grey, masks[0], 0.2), _contrast(1 - grey, masks[1], 0.2)
     is_dark = dark >= light
     ink, mask = (candidates[0], masks[0]) if is_dark else (candidates[1], masks[1])
-    if (contrast := _contrast(grey if is_dark else 1 - grey, mask, 0.5)) < _LEAST_CONTRAST:
+    if (contrast := _contrast(grey if is_dark else 1 - grey, mask, 0.5)) < _MIN_CONTRAST:
         raise NoDrawingError("nothing on it stands out as a stroke")
 
-    if min(dark, light) > max(0.3 * contrast, _LEAST_CONTRAST):
+    if min(dark, light) > max(0.3 * contrast, _MIN_CONTRAST):
         raise NoDrawingError("it has both light and dark shapes, as a photograph does")
 
     near = ndimage.binary_dilation(mask, iterations=2)
     paper = inside & ~near
-    if mask.sum() > _MOST_INK * inside.sum() or _edge(mask).mean() > 0.12 or not paper.any():
+    if mask.sum() > _MAX_INK * inside.sum() or _edge(mask).mean() > 0.12 or not paper.any():
         raise NoDrawingError("too little of it is plain paper")
     floor, strength = np.median(ink[paper]), np.quantile(ink[mask], 0.75)
     ink = (ink - floor) / max(strength - floor, 1e-3)
-    if (ink[paper] > 0.3).mean() > _MOST_CLUTTER or ndimage.label(mask, np.ones((3, 3)))[1] > _MOST_MARKS:
+    if (ink[paper] > 0.3).mean() > _MAX_CLUTTER or ndimage.label(mask, np.ones((3, 3)))[1] > _MAX_MARKS:
         raise NoDrawingError("its background has too much texture or noise")
     if _is_shaded(ink, mask) or _has_other_edges(grey, mask, paper, contrast):
         raise NoDrawingError("it has shaded shapes, as a photograph does")

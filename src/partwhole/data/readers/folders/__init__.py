@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from partwhole.data.dataset import SPLITS, DataSet, Loose, SplitName, unlabelled
+from partwhole.data.dataset import SPLITS, DataSet, LazyImages, SplitName, unlabelled
 from partwhole.data.readers.files import Folder, Include, few, matching, require_match, suffix
 from partwhole.data.readers.folders.layout import MASK_FOLDERS, PHOTO_FOLDERS, Classes, find_classes
 from partwhole.data.readers.folders.non_classes import doubtful_classes
@@ -38,7 +38,7 @@ def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> 
         if split == "train" and (empty := [classes[name] for name, files in images.items() if not files]):
             raise _empty_class(empty)
         paths = [path for files in images.values() for path in files]
-        found[split] = Labelled(Loose(paths), [(name,) for name, files in images.items() for _ in files], paths)
+        found[split] = Labelled(LazyImages(paths), [(name,) for name, files in images.items() for _ in files], paths)
     if by_name:
         found = {split: _named_for(found["train"], by_name, split) for split in splits}
     by_split = [classes for _, classes in wanted.values()]
@@ -67,7 +67,7 @@ def read_any(root: Folder, splits: tuple[SplitName, ...], include: Include = ())
         found.setdefault(paired.get(child.name) or exact_split(child.name) or "train", []).extend(child.images)
     found.setdefault("train", []).extend(folder.own_images)
     chosen = {split: paths for split in splits if (paths := matching(found.get(split, []), include))}
-    train, validation, test = (unlabelled(Loose(chosen[s]), chosen[s]) if s in chosen else None for s in SPLITS)
+    train, validation, test = (unlabelled(LazyImages(chosen[s]), chosen[s]) if s in chosen else None for s in SPLITS)
     notes = (*(() if include else _doubts(root, [root])), *unread_containers(root))
     return DataSet(
         str(root.path), (), train=train, validation=validation, test=test, layout="a folder of images", notes=notes
@@ -87,7 +87,7 @@ def _named_for(whole: Labelled, by_name: dict[str, SplitName | None], split: Spl
     chosen = {
         path: label for path, label in zip(whole.names or (), whole.labels, strict=True) if by_name[path] == split
     }
-    return Labelled(Loose(list(chosen)), list(chosen.values()), list(chosen))
+    return Labelled(LazyImages(list(chosen)), list(chosen.values()), list(chosen))
 
 
 def _no_classes(folder: Folder) -> InputError:

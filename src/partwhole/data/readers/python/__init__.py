@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from partwhole.data import rows
-from partwhole.data.dataset import DataSet, Loose, Split, SplitName, unlabelled
+from partwhole.data.dataset import DataSet, LazyImages, Split, SplitName, unlabelled
 from partwhole.data.readers import arrays
 from partwhole.data.readers.labels import Labelled, assemble
 from partwhole.data.readers.python.datasets import OneLabel, class_names, read_dataset, read_stream
@@ -113,4 +113,4 @@ def _with_images(images: Any, labels: arrays.Labels, owner: str) -> Labelled:
         return Labelled(rows.spool(stacked(images, owner)), labels)
     names = [str(image) if isinstance(image, str | Path) else f"image {k}" for k, image in enumerate(images)]
     has_paths = any(isinstance(image, str | Path) for image in images)
-    return Labelled(Loose(images, lambda image: image), labels, names if has_paths else None)
+    return Labelled(LazyImages(images, lambda image: image), labels, names if has_paths else None)

@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from partwhole.data import rows
-from partwhole.data.dataset import Loose, Source
+from partwhole.data.dataset import LazyImages, Source
 from partwhole.data.readers.files import few
 from partwhole.data.readers.images import MAX_PIXELS
 from partwhole.data.readers.labels import Labelled, class_key
 from partwhole.data.readers.python.items import IMAGE_KEYS, as_numpy, images_of, kind_of, read_labels, stacked, unpack
 from partwhole.errors import InputError
 
-MOST_COPIED_BYTES = 4 * 2**30  # a larger Dataset is read again when it is needed, and not copied to disk
+MAX_COPIED_BYTES = 4 * 2**30  # a larger Dataset is read again when it is needed, and not copied to disk
 DAMAGE = (OSError, SyntaxError, Image.DecompressionBombError)  # what Pillow raises for a bad file
 
 
@@ -67,16 +67,16 @@ def read_dataset(data: Dataset[Any], owner: str, classes: tuple[str, ...], notes
         except DAMAGE as error:
             raise InputError(f"{owner} cannot give item {key} ({error}); check its file or replace it.") from error
 
-    kept: Tensor | rows.Rows | None = None
+    kept: Tensor | rows.DiskArray | None = None
     for run, (kind, images) in enumerate(itertools.groupby(images_of(items(), labels, owner), kind_of)):
-        is_kept = not run and kind and kind.nbytes * count <= MOST_COPIED_BYTES
+        is_kept = not run and kind and kind.nbytes * count <= MAX_COPIED_BYTES
         kept = rows.spool(stacked(images, owner)) if is_kept else None
     if failures and not keys:
         raise InputError(f"{owner} has no item that can be read, starting with {failures[0]}; check its files.")
     if failures:
         notes.append(f"{owner} has items that cannot be read, which are left out: {len(failures):,}, {few(failures)}.")
     names = [f"item {key}" for key in keys] if failures else None
-    return Labelled(Loose(keys, fetch) if kept is None else kept, read_labels(labels, owner, classes), names)
+    return Labelled(LazyImages(keys, fetch) if kept is None else kept, read_labels(labels, owner, classes), names)
 
 
 class OneLabel(Dataset[tuple[Any, int]]):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from partwhole.data.dataset import DataSet, Loose, SplitName
+from partwhole.data.dataset import DataSet, LazyImages, SplitName
 from partwhole.data.readers.files import Folder, Include, matching, require_match
 from partwhole.data.readers.labels import Labelled, assemble, class_key
 from partwhole.data.readers.split_names import mentioned_split, splits_in_paths
@@ -90,7 +90,7 @@ def read(
     found = {}
     for split, by_file in labels.items():
         paths = matching(sorted(by_file), include)
-        found[split] = Labelled(Loose(paths), [by_file[path] for path in paths], paths)
+        found[split] = Labelled(LazyImages(paths), [by_file[path] for path in paths], paths)
     return assemble(str(source), LAYOUT, found, notes=notes)
 
 

@@ -16,7 +16,7 @@ MAX_BYTES = 64 * 2**20
 _SEPARATORS = "\t,;|"
 _FILE_OR_NOTHING = re.compile(r"(.*\.\w+)?")
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
-_MOST_KEYS = 1000
+_MAX_KEYS = 1000
 _HEAD_ROWS = 50  # the header is among these
 
 
@@ -87,8 +87,8 @@ def _json_cells(path: Path, text: str) -> tuple[list[str], list[Row]]:
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     if not header:
         raise NoLabelsError(f"{path} is empty; add a line for each image.")
-    if len(header) > _MOST_KEYS:
-        raise InputError(f"{path} has over {_MOST_KEYS:,} different keys; keep only its paths and labels.")
+    if len(header) > _MAX_KEYS:
+        raise InputError(f"{path} has over {_MAX_KEYS:,} different keys; keep only its paths and labels.")
     return header, [Row(line, [record.get(key, "") for key in header]) for line, record in records.items()]
 
 
