@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
+from partwhole.aliases import with_current_names
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.data.transforms.preprocessing import Resize
 from partwhole.errors import InputError
