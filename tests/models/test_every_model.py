@@ -53,6 +53,16 @@ def test_the_kernels_give_the_references_outputs(model):
     assert_close([main_output(model.eval(), images)], [exact], 1e-3)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-3), (torch.bfloat16, 0.2)])
+def test_a_model_in_another_dtype_gives_about_its_float32_outputs_and_trains(model, dtype, tolerance):
+    images, labels = batch(3)
+    expected = main_output(model.eval(), images)
+    output = main_output(model.to(dtype), images.to(dtype))
+    assert output.dtype == dtype and (output - expected).norm() < tolerance * expected.norm()
+    sum(model.loss(images.to(dtype), labels).values()).backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.requires_grad)
+
+
 def test_a_wrong_shape_or_type_is_named(model):
     for shape in ((2, 3, 20, 20), (1, 20, 20), (2, 400)):
         with pytest.raises(ValueError, match=r"\(batch, 1, 20, 20\)") as caught:

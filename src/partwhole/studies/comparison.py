@@ -86,7 +86,7 @@ def accuracy(model: Classifier, split: Split) -> float:
 
 
 def percent(is_correct: Tensor) -> float:
-    return 100 * float(is_correct.double().mean())
+    return 100 * float(is_correct.cpu().double().mean())
 
 
 def auroc(higher: Tensor, lower: Tensor) -> float:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole import pictures
+from partwhole.data.transforms.resampling import average_pool
 from partwhole.models.abilities import Appraises
 from partwhole.models.classifier import Classifier
 from partwhole.runtime.randomness import seeded
@@ -40,9 +41,7 @@ CORRUPTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "occlusion": lambda images: images * ~_square(images, _PATCH),
     "clutter": _cluttered,
     "white border": lambda images: functional.pad(images[..., 2:-2, 2:-2], [2] * 4, value=1),
-    "wide margin": lambda images: functional.interpolate(
-        functional.pad(images, [7] * 4), images.shape[2:], mode="area"
-    ),
+    "wide margin": lambda images: average_pool(functional.pad(images, [7] * 4), images.shape[2:]),
 }
 
 

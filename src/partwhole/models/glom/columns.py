@@ -54,7 +54,7 @@ class Columns:
     def attend(self, local: Tensor, level: int, beta: Tensor) -> Tensor:
         """Lateral attention, computed in the global frame. It takes and returns packed local vectors."""
         attended = self.neighbourhoods[level].attend(self.to_global(local, level), beta, self.packing)
-        return self.to_local(attended, level)
+        return self.to_local(attended, level).to(local.dtype)  # attention computes in at least float32
 
     def local_states(self, states: Tensor) -> list[Tensor]:
         """From global states (batch, levels, rows, columns, dim) to each level's packed local vectors."""
