@@ -59,10 +59,13 @@ def match(frames: Tensor, targets: SceneTargets, num_classes: int, object_size: 
 
 
 def verifier_losses(verdict: Verdict, matches: Matches) -> dict[str, Tensor]:
-    """Cross-entropy, and the Laplace negative log-likelihood of the true frame where the proposal was near it."""
-    num_classes = verdict.logits.shape[2] - 2
-    cross_entropy = functional.cross_entropy(verdict.logits.transpose(1, 2), matches.targets, reduction="none")
+    """Cross-entropy, and the Laplace negative log-likelihood of the true frame where the proposal was near it.
+
+    Both arguments have one leading axis, over the proposals of all scenes.
+    """
+    num_classes = verdict.logits.shape[1] - 2
+    cross_entropy = functional.cross_entropy(verdict.logits, matches.targets, reduction="none")
     is_right = (matches.targets >= 0) & (matches.targets < num_classes)
     errors = frame_difference(verdict.frames, matches.frames).abs()
-    likelihood = (errors / verdict.errors + verdict.errors.log()).mean(2)
+    likelihood = (errors / verdict.errors + verdict.errors.log()).mean(1)
     return {"verification": cross_entropy.mean(), "refinement": 0.5 * (likelihood * is_right).mean()}

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole.data.transforms.resampling import sample
-from partwhole.geometry import similarity_matrix
+from partwhole.geometry import similarity_matrix, transform_points
 from partwhole.nn.convolution import ChannelNorm, FastConv2d
 from partwhole.nn.equivariant import ORIENTATIONS, GroupBatchNorm, GroupConv2d
 from partwhole.nn.voting import FrameVoting
@@ -60,15 +60,15 @@ class Verifier(nn.Module):
         super().__init__()
         self.object_size, self.num_classes = object_size, num_classes
         layers: list[nn.Module] = []
-        shapes = ((width, 4, 2), (3 * width // 2, 3, 1), (3 * width, 3, 2), (3 * width, 3, 1), (4 * width, 3, 2))
+        shapes = ((width, 4, 2), (2 * width, 3, 2), (2 * width, 3, 1), (4 * width, 3, 2), (4 * width, 3, 1))
         for outputs, kernel, stride in shapes:
             convolution = FastConv2d(channels, outputs, kernel, stride, 1, bias=False)
             layers += [convolution, ChannelNorm(outputs), nn.ReLU(inplace=True)]
             channels = outputs
         # A convolution over the whole map is a dense layer that Muon trains along with the other filters.
-        dense = FastConv2d(channels, 6 * width, CROP_SIDE // 8, bias=False)
-        self.stem = nn.Sequential(*layers, dense, ChannelNorm(6 * width), nn.ReLU(), nn.Flatten())
-        self.head = nn.Linear(6 * width, num_classes + 2 + 7)
+        dense = FastConv2d(channels, 4 * width, CROP_SIDE // 8, bias=False)
+        self.stem = nn.Sequential(*layers, dense, ChannelNorm(4 * width), nn.ReLU(), nn.Flatten())
+        self.head = nn.Linear(4 * width, num_classes + 2 + 7)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
@@ -82,17 +82,17 @@ class Verifier(nn.Module):
         crops = sample(images, torch.stack([2 * x / images.shape[3] - 1, 2 * y / images.shape[2] - 1], 3).to(images))
         return crops.unflatten(2, (-1, CROP_SIDE)).transpose(1, 2).flatten(0, 1)
 
-    def forward(self, images: Tensor, frames: Tensor) -> Verdict:
-        """Judges the `frames` (batch, count, 4) of each image."""
-        crops = (self.crops(images, frames) - 0.5).contiguous(memory_format=torch.channels_last)
-        outputs = self.head(self.stem(crops)).to(frames.dtype).unflatten(0, frames.shape[:2])
-        logits, changes, log_errors = outputs.split([self.num_classes + 2, 4, 3], 2)
-        x, y, angle, log_scale = frames.unbind(2)
-        right, down, turn, growth = changes.unbind(2)
+    def forward(self, crops: Tensor, frames: Tensor) -> Verdict:
+        """Judges `frames` (..., 4) by their `crops`, which are in the same order."""
+        features = self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last))
+        outputs = self.head(features).to(frames.dtype).unflatten(0, frames.shape[:-1])
+        logits, changes, log_errors = outputs.split([self.num_classes + 2, 4, 3], -1)
+        x, y, angle, log_scale = frames.unbind(-1)
+        right, down, turn, growth = changes.unbind(-1)
         # The network's outputs are about 1 for a proposal's usual errors, and are in the crop's own axes.
         step = log_scale.exp() * self.object_size / 20
         axes = similarity_matrix(x, y, angle, step)
-        position = axes[..., 0] * right.unsqueeze(2) + axes[..., 1] * down.unsqueeze(2) + axes[..., 2]
-        corrected = torch.cat([position, torch.stack([angle + 10 * turn, log_scale + 0.08 * growth], 2)], 2)
-        shift, turn, growth = (0.05 + functional.softplus(log_errors)).unbind(2)
-        return Verdict(logits, corrected, torch.stack([step * shift, step * shift, 10 * turn, 0.08 * growth], 2))
+        position = transform_points(torch.stack([right, down], -1), axes)
+        corrected = torch.cat([position, torch.stack([angle + 10 * turn, log_scale + 0.08 * growth], -1)], -1)
+        shift, turn, growth = (0.05 + functional.softplus(log_errors)).unbind(-1)
+        return Verdict(logits, corrected, torch.stack([step * shift, step * shift, 10 * turn, 0.08 * growth], -1))

@@ -1,0 +1,144 @@
+"""Detection at one scale: vote, route, verify, and merge the candidates that describe one object."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from partwhole.data.synthetic.views import SceneTargets
+from partwhole.models.pose import losses
+from partwhole.models.pose.agreement import AgreementNorm, mean_log_likelihood
+from partwhole.models.pose.config import PoseConfig
+from partwhole.models.pose.networks import STRIDE, Verdict, Verifier, Voter
+from partwhole.ops.voting import Votes, Wholes, explain_away, frame_difference, frame_routing, vote_loss
+
+_CANDIDATES_PER_OBJECT_AREA = 6
+_MIN_CANDIDATES = 8
+_TRAINING_CANDIDATES = 12
+_MIN_EVIDENCE = 1.0  # below which a candidate is not worth verifying
+_MIN_OBJECT_PROB = 0.02  # below which it is not worth a second look
+SAME_PLACE = 0.15  # of an object's side
+_SAME_ANGLE = 30.0
+_ANGLE_SLACK = 15.0  # beyond `max_angle`, since an object at the limit may be measured just outside it
+_FULL_AGREEMENT = -0.5  # in standard deviations from the class's mean; more does not raise the score
+
+
+class Detections(NamedTuple):
+    """A fixed number of candidates for each image, in no order. Those that a better one explains have the score 0."""
+
+    scores: Tensor  # (batch, candidates)
+    labels: Tensor  # int64 (batch, candidates)
+    frames: Tensor  # (batch, candidates, 4): x, y, angle and log scale
+    stds: Tensor  # the standard deviations of `frames`
+    class_scores: Tensor  # (batch, candidates, classes), also for the candidates that are explained away
+    votes: Votes
+    wholes: Wholes  # the votes' support for `frames`
+
+
+class Detector(nn.Module):
+    """Takes images of any size, in which an object at scale 1 is `config.object_size` pixels across."""
+
+    def __init__(self, config: PoseConfig) -> None:
+        super().__init__()
+        self.config = config
+        shape = config.image_shape[0], config.num_classes, config.object_size
+        self.voter = Voter(*shape, config.width, config.hypotheses)
+        self.verifier = Verifier(*shape, config.verifier_width)
+        self.agreement = AgreementNorm(config.num_classes)
+
+    def forward(self, images: Tensor, candidates: int | None = None, *, prune: bool = True) -> Detections:
+        """With `prune`, hopeless candidates are dropped early, so the output's shape depends on the images."""
+        config = self.config
+        if candidates is None:
+            areas = images.shape[2] * images.shape[3] / config.object_size**2
+            candidates = max(math.ceil(_CANDIDATES_PER_OBJECT_AREA * areas), _MIN_CANDIDATES)
+        votes = self.voter(images)
+        wholes = self._route(self._within_angles(votes), candidates, config.iterations)
+        frames, stds, probs = wholes.frames, wholes.stds, wholes.class_probs / 2
+        is_alive = wholes.evidence > _MIN_EVIDENCE
+        for _ in range(config.refinements):
+            if prune:
+                frames, is_alive = _alive_first(frames, is_alive)
+            verdict = self.verifier(self.verifier.crops(images, frames), frames)
+            all_probs = verdict.logits.softmax(2)
+            # A Laplace distribution's standard deviation is √2 times its mean absolute error.
+            frames, stds, probs = verdict.frames, math.sqrt(2) * verdict.errors, all_probs[..., :-2]
+            is_alive = is_alive & (probs.sum(2) > _MIN_OBJECT_PROB)
+
+        wholes = self._route(votes, frames, 0)
+        frames = wholes.frames  # the same, with the angles wrapped
+        is_alive = is_alive & (frames[..., 2].abs() <= config.max_angle + _ANGLE_SLACK)
+        probs = self._weighted_by_agreement(probs, wholes) * is_alive.unsqueeze(2)
+        class_scores, is_best = _merged(probs, frames, config.object_size)
+        scores, labels = class_scores.max(2)
+        scores = scores * is_best
+        return Detections(scores * explain_away(votes, wholes, scores), labels, frames, stds, class_scores, votes, wholes)
+
+    def loss(self, scenes: Tensor, targets: SceneTargets) -> dict[str, Tensor]:
+        """The voter's and the verifier's losses. In training mode it also updates the statistics of agreement."""
+        num_classes, size = self.config.num_classes, self.config.object_size
+        count = math.ceil(self.config.voter_fraction * len(scenes))
+        voted, voted_targets = scenes[:count], SceneTargets(*(each[:count] for each in targets))
+        votes = self.voter(voted)
+        with torch.no_grad():
+            if self.training:
+                agreement = mean_log_likelihood(self._route(votes, voted_targets.frames, 0))
+                self.agreement.update(agreement, voted_targets.labels)
+            wholes = self._route(votes, _TRAINING_CANDIDATES, 2)
+            near = losses.jittered(targets.frames, size)
+            hard = losses.hard_proposals(wholes, voted_targets, num_classes, size)
+            crops = torch.cat([self.verifier.crops(scenes, near), self.verifier.crops(voted, hard)])
+            truths = losses.match(near, targets, num_classes, size), losses.match(hard, voted_targets, num_classes, size)
+            matches = losses.Matches(*(_joined(*pair) for pair in zip(*truths, strict=True)))
+        verdict: Verdict = self.verifier(crops, _joined(near, hard))
+        voting = vote_loss(votes, *losses.part_targets(voted_targets), object_size=size)
+        return {"votes": voting, **losses.verifier_losses(verdict, matches)}
+
+    def _route(self, votes: Votes, candidates: int | Tensor, iterations: int) -> Wholes:
+        return frame_routing(votes, candidates, iterations, stride=STRIDE, object_size=self.config.object_size)
+
+    def _within_angles(self, votes: Votes) -> Votes:
+        """The voter is equivariant, so it also votes for angles that it was never trained on."""
+        if self.config.max_angle + _ANGLE_SLACK >= 180:
+            return votes
+        angles = frame_difference(votes.frames, torch.zeros_like(votes.frames))[..., 2:3]
+        is_outside = angles.abs() > self.config.max_angle + _ANGLE_SLACK + votes.stds[..., 2:3]
+        return votes._replace(log_probs=votes.log_probs.masked_fill(is_outside, -30))
+
+    def _weighted_by_agreement(self, probs: Tensor, wholes: Wholes) -> Tensor:
+        """Lowers the odds of an object whose parts agree less than those of its class usually do."""
+        deviations = self.agreement(mean_log_likelihood(wholes), probs.argmax(2))
+        factor = (self.config.agreement_weight * (deviations - _FULL_AGREEMENT).clamp(max=0)).exp().unsqueeze(2)
+        total = probs.sum(2, keepdim=True)
+        return probs * factor / (total * factor + (1 - total).clamp(min=1e-4))
+
+
+def _joined(first: Tensor, second: Tensor) -> Tensor:
+    return torch.cat([first.flatten(0, 1), second.flatten(0, 1)])
+
+
+def _alive_first(frames: Tensor, is_alive: Tensor) -> tuple[Tensor, Tensor]:
+    """Drops as many dead candidates as every image can spare, but keeps one."""
+    order = is_alive.byte().argsort(dim=1, descending=True, stable=True)[:, : max(int(is_alive.sum(1).max()), 1)]
+    return frames.take_along_dim(order.unsqueeze(2), 1), is_alive.gather(1, order)
+
+
+def _merged(probs: Tensor, frames: Tensor, object_size: int) -> tuple[Tensor, Tensor]:
+    """Each candidate's class scores with those of the others at its place, and whether it is the best of them.
+
+    Candidates at one angle repeat each other, so they are averaged. Those at different angles are alternatives, such
+    as the two ways up of a symmetric object, so their probabilities add up.
+    """
+    differences = frame_difference(frames.unsqueeze(2), frames.unsqueeze(1))
+    reach = SAME_PLACE * object_size
+    is_near = differences[..., :2].square().sum(3) < reach**2
+    is_repeat = is_near & (differences[..., 2].abs() < _SAME_ANGLE)
+    totals = probs.sum(2, keepdim=True)
+    shares = totals / (is_repeat.to(probs.dtype) @ totals).clamp(min=1e-12)
+    sums = is_near.to(probs.dtype) @ (shares * probs)
+    doubt = 1 - (is_near * totals.mT).amax(2, keepdim=True)
+    scores = sums / (sums.sum(2, keepdim=True) + 0.1 * doubt).clamp(min=1)
+    rivals = probs.mT.take_along_dim(scores.argmax(2, keepdim=True), 1)  # [i, j]: j's probability of i's class
+    own = probs.take_along_dim(scores.argmax(2, keepdim=True), 2)
+    return scores, (own >= (rivals * is_near).amax(2, keepdim=True)).squeeze(2) & (own.squeeze(2) > 0)
