@@ -12,7 +12,7 @@ namespace {
 
 constexpr Index kTilesInBlock = 128, kFilterFloatsInBlock = 7 << 20;
 
-// Equal ranges of at max_size about `max_size`, each a multiple of `unit`, that cover [0, total).
+// Equal ranges of at most about `max_size`, each a multiple of `unit`, that cover [0, total).
 std::vector<Range> split(Index total, Index max_size, Index unit) {
   const Index count = round_up(ceil_div(total, ceil_div(total, max_size)), unit);
   std::vector<Range> ranges;

@@ -39,8 +39,8 @@ struct Convolution {
   Tensor images, filters, results;
 };
 
-// Each writes one of the three tensors from the other two. The last two read the results' gradient
-// in `results`, and write a gradient.
+// The forward pass and the two backward passes. The backward passes read the output's gradient from `results`,
+// and write their gradient into `images` or `filters`.
 void convolve(const Convolution& convolution);
 void convolve_images_grad(const Convolution& convolution);
 void convolve_filters_grad(const Convolution& convolution);

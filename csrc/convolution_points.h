@@ -11,7 +11,7 @@ enum class Order { kRows, kStrips, kGrids };  // which of a Points' entries are 
 // One matrix for each point of a tile's grid. Its columns are strips.
 class Points {
  public:
-  // The memory is kept between calls, one buffer for each slot: mapping it afresh would cost more than the
+  // The memory is kept between calls, one buffer for each slot: allocating it again would cost more than the
   // transforms. An odd number of strips between rows and between points spreads them over the cache's sets.
   Points(int slot, const Convolution& c, Index rows, Index columns, Order order) : per_row_(c.x.output.columns) {
     thread_local Buffer<float> buffers[3];

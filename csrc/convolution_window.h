@@ -6,7 +6,7 @@
 namespace partwhole {
 
 // out[i][j] = the sum over a and b of y[i][a] x[j][b] in[a][b], where each entry is a strip.
-// Unless `ahead` is zero, it prefetches what lies that far beyond each entry of `in`.
+// A nonzero `ahead` is a prefetch distance from each entry of `in`.
 template <Write kWrite>
 [[gnu::noinline]] void transform(const Matrix& y, const Matrix& x, Factor in, Product out, Index ahead) {
   alignas(64) float buffer[kMaxPoints * kMaxPoints * kStrip];

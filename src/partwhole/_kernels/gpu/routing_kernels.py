@@ -47,7 +47,7 @@ def _child_offsets(
 
 @triton.jit
 def _weight_offsets(child: tl.tensor, block: tl.tensor, k: tl.tensor, size: tl.constexpr) -> tl.tuple:
-    """As a matrix (a block of d_in, parents × dim)."""
+    """Offsets and mask of a weight tile, as a matrix (a block of d_in, parents × dim)."""
     column = tl.arange(0, size.parents * size.dim)[None, :]
     j, d = block * size.parents + column // size.dim, column % size.dim
     offsets = ((child.to(tl.int64) * size.n_out + j) * size.d_out + d) * size.d_in + k[:, None]
