@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.geometry import similarity_matrix
+from partwhole.geometry import similarity_matrix, transform_points, warp_affine
 
 TEXTURE_SIDE = 160
 _COUNT = 32
@@ -31,11 +31,11 @@ def dead_leaves() -> Tensor:
 
 def random_crops(textures: Tensor, count: int, side: int) -> Tensor:
     """Crops (count, channels, side, side) of square textures, each at a random place, angle and zoom."""
-    reach = side / textures.shape[3] * torch.empty(count).uniform_(-0.9, 0.4).exp()
-    matrices = similarity_matrix(*torch.empty(2, count).uniform_(-0.7, 0.7), 360 * torch.rand(count), reach)
-    grid = functional.affine_grid(matrices, [count, 1, side, side], align_corners=False)
+    places = textures.shape[3] * torch.empty(count, 2).uniform_(0.15, 0.85)
+    matrices = similarity_matrix(side / 2, side / 2, 360 * torch.rand(count), torch.empty(count).uniform_(-0.4, 0.9).exp())
+    matrices[..., 2] = transform_points(-places, matrices)
     chosen = textures[torch.randint(len(textures), (count,))]
-    return functional.grid_sample(chosen, grid, padding_mode="reflection", align_corners=False)
+    return warp_affine(chosen, matrices, (side, side), padding_mode="reflection")
 
 
 def _leaves(rng: random.Random) -> Tensor:

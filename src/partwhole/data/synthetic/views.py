@@ -76,7 +76,7 @@ def _object_layers(images: Tensor, mattes: Matte, style: SceneStyle) -> Tensor:
     images = images + _uniform(-0.5, 1.0, count) * (images - blurred)
     hidden = _occluders(count, side) * _chance(style.occlusion_prob, count)
     if style.drawings:
-        images = (images * _uniform(0.7, 1.2, count)).clamp(0, 1) * (1 - hidden)
+        images = (_with_other_pens(images) * _uniform(0.7, 1.2, count)).clamp(0, 1) * (1 - hidden)
         return torch.cat([images, images.amax(1, keepdim=True).expand(-1, 2, -1, -1)], 1)
 
     # An object is sometimes cut out, and sometimes keeps a patch of its own background, so that neither is needed.
@@ -86,6 +86,13 @@ def _object_layers(images: Tensor, mattes: Matte, style: SceneStyle) -> Tensor:
     opacity = patch.maximum(mask)
     images = _recolored(images, style.color_jitter).lerp(_clutter(count, side, images.shape[1], style), hidden)
     return torch.cat([images * opacity, opacity, mask * (1 - hidden)], 1)
+
+
+def _with_other_pens(images: Tensor) -> Tensor:
+    """Makes the strokes of some drawings thinner or thicker, by moving the grey level at which their edges lie."""
+    blurred = functional.avg_pool2d(images.clamp(0, 1), 3, 1, 1).lerp(images, 0.3)
+    edges = _uniform(0.25, 0.85, len(images)) * blurred.amax((2, 3), keepdim=True).clamp(min=0.5)
+    return torch.where(_chance(0.2, len(images)), (blurred / edges - 0.5).clamp(0, 1) ** (2 * edges + 0.5), images)
 
 
 def _distractors(images: Tensor, mattes: Matte, scenes: int, style: SceneStyle) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 _MAX_BORDER_DEVIATION = 0.1  # of most border pixels from their median, for a background to count as plain
 _MIN_OBJECT_AREA = 0.03  # below this share of the image, the object is too like its background to cut out
+_IN_PLANE = [[[0, 1, 0], [1, 1, 1], [0, 1, 0]]]  # connects the pixels of one image, and not those of the next
 
 
 class Matte(NamedTuple):
@@ -44,7 +45,7 @@ def matte(images: Tensor, extents: Tensor, drawings: bool = False) -> Matte:
 
     # Parts of the object that have the background's colour are inside it. A true hole is filled too, at no great cost.
     solid = functional.max_pool2d((foreground > 0.5).float(), 3, 1, 1).bool().numpy()
-    filled = torch.from_numpy(ndimage.binary_fill_holes(solid, axes=(2, 3))).float()
+    filled = torch.from_numpy(ndimage.binary_fill_holes(solid[:, 0], _IN_PLANE)[:, None]).float()
     foreground = foreground.maximum(-functional.max_pool2d(functional.pad(-filled, (2, 2, 2, 2)), 5, 1))
     is_cut_out = (deviation < _MAX_BORDER_DEVIATION) & (foreground.mean((2, 3), keepdim=True) > _MIN_OBJECT_AREA)
     return Matte(torch.where(is_cut_out, foreground, photo), photo, is_cut_out, color)

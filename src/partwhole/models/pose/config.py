@@ -2,34 +2,35 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pydantic
 
 from partwhole.errors import InputError
-from partwhole.fields import Size
+from partwhole.fields import Share, Size
 from partwhole.models.base import ModelConfig
 
-MIN_OBJECT_SIZE, MAX_OBJECT_SIZE = 24, 96
+MIN_OBJECT_SIZE = 24
 SCALE_LIMITS = (0.01, 100.0)
 MAX_LOG_SCALE = 0.25  # that the networks see, either way. A wider range is searched with an image pyramid.
 
-Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
 Strength = Annotated[float, pydantic.Field(ge=0, le=2)]
 PhotoSide = Annotated[float, pydantic.Field(ge=1, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PoseConfig(ModelConfig):
-    """`image_shape` is a square: the networks see each training photo, and each object at scale 1, at that size."""
+    """`image_shape` is the square into which each training photo is fitted. Scenes may have any size."""
 
     num_classes: Annotated[int, pydantic.Field(ge=1, le=256)]
-    # Each class's median (width, height) in the training files: its box at scale 1. By default `image_shape`'s.
+    object_size: Annotated[int, pydantic.Field(ge=MIN_OBJECT_SIZE, le=96, multiple_of=2)] = 40  # as the networks see it
+    crop: Annotated[float, pydantic.Field(ge=0.1, le=1)] = 1.0  # the central share of that square that holds the object
+    # Each class's median (width, height) in the training files, which defines scale 1. By default `image_shape`'s.
     photo_sizes: tuple[tuple[PhotoSide, PhotoSide], ...] = ()
     max_angle: float = 180.0  # objects are turned by up to this, either way
     min_scale: float = 0.8
     max_scale: float = 1.25
-    threshold: Probability = 0.5  # the lowest score that `locate` reports
+    threshold: Share = 0.5  # the lowest score that `locate` reports
 
     width: Size = 8  # of the voter's first layer, for each of four orientations
     hypotheses: Annotated[int, pydantic.Field(ge=4, le=64, multiple_of=4)] = 8
@@ -38,20 +39,20 @@ class PoseConfig(ModelConfig):
     refinements: Annotated[int, pydantic.Field(ge=0, le=8)] = 2  # passes of the verifier
     agreement_weight: Annotated[float, pydantic.Field(ge=0, le=10)] = 1.5  # of the parts' agreement in the score
 
-    drawings: bool = False  # bright strokes on black, which get no cluttered background
+    paper: Literal["dark", "light"] | None = None  # of line drawings, which get no cluttered background
     backgrounds: str | None = None  # a folder of images without the objects
     color_jitter: Strength = 1.0
     distortion: Strength = 1.0
-    occlusion_prob: Probability = 0.4
+    occlusion_prob: Share = 0.4
     # Of each batch's scenes. The voter learns from hundreds of parts in each, and the verifier from a few objects.
     voter_fraction: Annotated[float, pydantic.Field(gt=0, le=1)] = 1.0
 
     def __post_init__(self) -> None:
         _, height, width = self.image_shape
-        if height != width or not MIN_OBJECT_SIZE <= width <= MAX_OBJECT_SIZE or width % 2:
+        if height != width:
             raise InputError(
-                f"The pose model cannot use a size of {height}×{width}; give one even number from {MIN_OBJECT_SIZE} "
-                f"to {MAX_OBJECT_SIZE}. It is the size at which the networks see one object, and not that of a scene."
+                f"The pose model fits each training photo into a square, not {height}×{width}; give one number as the "
+                "size, or none. Scenes may have any size."
             )
         if not 0 <= self.max_angle <= 180:
             raise InputError(f"max_angle is {self.max_angle:g}; give degrees from 0 to 180, which allows every angle.")
@@ -60,12 +61,10 @@ class PoseConfig(ModelConfig):
             raise InputError(f"photo_sizes needs a width and a height for each of {self.num_classes} classes.")
 
     @property
-    def object_size(self) -> int:
-        return self.image_shape[2]
-
-    @property
-    def box_sizes(self) -> tuple[tuple[float, float], ...]:
-        return self.photo_sizes or ((self.object_size, self.object_size),) * self.num_classes
+    def box_sizes(self) -> list[tuple[float, float]]:
+        """Each class's (width, height) at scale 1, in the user's pixels. The longer side becomes `object_size`."""
+        sizes = self.photo_sizes or (self.image_shape[1:],) * self.num_classes
+        return [(min(size[0], self.crop * max(size)), min(size[1], self.crop * max(size))) for size in sizes]
 
     @property
     def max_log_scale(self) -> float:

@@ -1,0 +1,55 @@
+"""A parse tree of located instances and their parts."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from partwhole.geometry import Frame
+from partwhole.models.pose.instances import Instance
+from partwhole.parsing import Level, Node, ParseTree, Region
+
+_PART_RADIUS = 0.2  # of the box's longer side: how far from a part's centre a pixel may belong to it
+
+
+def parse_instances(instances: Sequence[Instance], image: Tensor) -> ParseTree:
+    """A node's pose is its frame, and a part's coupling is its agreement. Each pixel goes to the nearest part."""
+    height, width = image.shape[1:]
+    part_ids, whole_ids = torch.full((2, height, width), -1)
+    wholes, parts = list[Node](), list[Node]()
+    # The best instance is drawn last, so that it wins the pixels that it shares.
+    for whole, instance in reversed(list(enumerate(instances))):
+        corners = torch.tensor(instance.corners)
+        left, top = corners.amin(0).floor().clamp(min=0).long().tolist()
+        right, bottom = corners.amax(0).ceil().minimum(torch.tensor([width, height])).long().tolist()
+        region = Region(min(top, height - 1), min(left, width - 1), max(bottom, 1), max(right, 1))
+        wholes.insert(0, _node(whole, 1, instance.label, instance.score, instance.frame, region))
+        if not instance.parts:
+            continue
+        rows, columns = slice(region.top, region.bottom), slice(region.left, region.right)
+        y, x = torch.arange(height)[rows, None] + 0.5, torch.arange(width)[columns] + 0.5
+        distances, nearest = torch.stack([(x - part.x).hypot(y - part.y) for part in instance.parts]).min(0)
+        is_inside = distances <= _PART_RADIUS * instance.scale * max(instance.size)
+        first = len(instances) + len(parts)
+        part_ids[rows, columns] = (first + nearest).where(is_inside, part_ids[rows, columns])
+        whole_ids[rows, columns].masked_fill_(is_inside, whole)
+        for index, part in enumerate(instance.parts):
+            own = Region.around(is_inside & (nearest == index))
+            box = Region(*(side + start for side, start in zip(own, 2 * region[:2], strict=True)))
+            presence = instance.score * part.agreement
+            parts.append(_node(first + index, 0, part.name, presence, part.frame, box, whole, part.agreement))
+    return ParseTree((*wholes, *parts), (Level("parts", part_ids), Level("wholes", whole_ids)), image=image.cpu())
+
+
+def _node(
+    id: int,
+    level: int,
+    name: str,
+    presence: float,
+    frame: Frame,
+    region: Region,
+    parent: int | None = None,
+    coupling: float | None = None,
+) -> Node:
+    pose = torch.tensor([frame.x, frame.y, frame.angle, frame.scale])
+    return Node(id, level, name, presence, pose, region, parent, coupling)
