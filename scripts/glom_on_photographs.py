@@ -7,12 +7,12 @@ import torch
 from torch.nn import functional
 
 import partwhole
-from partwhole import pictures
 from partwhole.data import DataSet
 from partwhole.data.dataset import unlabelled
 from partwhole.data.readers.files import find_images
 from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.models.backbone import IMAGENET, Backbone
+from partwhole.parsing.island_pictures import island_sheet
 
 SIDE, COMPONENTS, SHOWN = 224, 16, 12
 
@@ -34,4 +34,4 @@ run = partwhole.train(data, model="glom", epochs=20, out=out.with_suffix(""), mo
 trees = [run.model.parse(image / 255) for image in features[:SHOWN]]
 rows = {level.name: [tree.levels[k].labels for tree in trees] for k, level in enumerate(trees[0].levels)}
 large = {name: functional.interpolate(torch.stack(row)[None].float(), SIDE)[0].long() for name, row in rows.items()}
-out.write_bytes(pictures.island_sheet(photos[:SHOWN], large))
+out.write_bytes(island_sheet(photos[:SHOWN], large))

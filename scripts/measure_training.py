@@ -7,10 +7,10 @@ from pathlib import Path
 import partwhole
 from partwhole.cli.machine import keep_freed_memory
 from partwhole.data import make_figures
-from partwhole.training.keeper import Keeper
+from partwhole.training.checkpoint_manager import CheckpointManager
 
 keep_freed_memory()
-checkpoint, log, spent, resident = Keeper.checkpoint, Keeper.log, [], []
+checkpoint, log, spent, resident = CheckpointManager.checkpoint, CheckpointManager.log, [], []
 
 
 def timed(*arguments) -> None:
@@ -31,7 +31,7 @@ def train(count: int, size: int, **options) -> list[dict]:
         return partwhole.train((figures.images, figures.labels), out=out, quiet=True, **options).history
 
 
-Keeper.checkpoint, Keeper.log = timed, weighed
+CheckpointManager.checkpoint, CheckpointManager.log = timed, weighed
 usual = len(train(100, 16))
 resident.clear()
 history = train(100, 16, epochs=10 * usual)

@@ -14,7 +14,6 @@ import transformers
 from helpers import TINY_FIELDS, outputs_of, stored_data
 
 import partwhole
-from partwhole.storage import run_folder
 from partwhole.storage.migration import FORMAT_VERSION
 
 root = Path("tests/stored", f"version-{FORMAT_VERSION}").resolve()
@@ -28,7 +27,7 @@ with tempfile.TemporaryDirectory() as scratch:
         fields = fields | ({"backbone": "tiny-resnet"} if name == "pretrained" else {})
         images, labels = stored_data(18 if name == "capsnet" else 14)
         partwhole.train((images, labels), model=name, out=name, epochs=3, model_options=fields, device="cpu")
-        shutil.copytree(name, root / name, ignore=shutil.ignore_patterns(*run_folder.PICTURES))
+        shutil.copytree(name, root / name, ignore=shutil.ignore_patterns("*.png", "*.gif"))
         with partwhole.backend("reference"), torch.no_grad():
             expected = outputs_of(partwhole.load(name), images[:2] / 255) | {"images": images[:2] / 255}
         safetensors.torch.save_file(expected, root / f"{name}.expected.safetensors")

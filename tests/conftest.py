@@ -19,8 +19,8 @@ from partwhole.cli.machine import keep_freed_memory
 from partwhole.data import DataSet, Split, sources
 from partwhole.data.synthetic import digits
 from partwhole.models import MODELS
-from partwhole.training import session
-from partwhole.training.stepper import Stepper
+from partwhole.training import checkpoint_manager
+from partwhole.training.train_step import TrainStep
 
 settings.register_profile(
     "seeded",
@@ -121,7 +121,7 @@ def tiny(request):
 
 @pytest.fixture
 def train(bars, tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)  # the `run` fixture covers the pictures
+    monkeypatch.setattr(checkpoint_manager, "draw_run", lambda *arguments: None)  # the `run` fixture covers them
 
     def call(data=bars, **options):
         defaults = {"out": tmp_path / "run", "batch_size": 16, "model_options": TINY, "device": "cpu", "quiet": True}
@@ -135,7 +135,7 @@ def stopped(train, monkeypatch):
     """Trains until Ctrl-C arrives during a step."""
 
     def call(step, *data, **options):
-        original = Stepper.__call__
+        original = TrainStep.__call__
 
         def interrupted(self, split, batch, number, progress):
             if number == step:
@@ -143,7 +143,7 @@ def stopped(train, monkeypatch):
             return original(self, split, batch, number, progress)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Stepper, "__call__", interrupted)
+            patch.setattr(TrainStep, "__call__", interrupted)
             train(*data, **options)
 
     return call

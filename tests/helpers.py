@@ -70,7 +70,7 @@ def small_model(name, image_shape=(1, 20, 20), num_classes=3, **options):
 def shaken(model, amount=0.05):
     """Some weights start at zero, which would hide a fault."""
     with torch.no_grad():
-        for weight in model.learner.parameters():
+        for weight in model.trainable_module.parameters():
             weight += amount * torch.randn_like(weight)
     return model
 

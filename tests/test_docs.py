@@ -17,7 +17,7 @@ from partwhole.data.dataset import DataSet
 from partwhole.data.synthetic import figures, scene_sets
 from partwhole.models import MODELS
 from partwhole.nn import routing
-from partwhole.training import session
+from partwhole.training import checkpoint_manager, session
 from partwhole.training.budget import StepBudget
 
 ROOT = Path(__file__).parents[1]
@@ -37,7 +37,7 @@ def small(monkeypatch, made_up_mnist, sketches):
     monkeypatch.setattr(session, "_budget", lambda *arguments: StepBudget(2))
     # The `run` fixture covers the other pictures.
     monkeypatch.setattr(
-        session,
+        checkpoint_manager,
         "draw_run",
         lambda folder, model, *rest: Image.new("L", model.config.image_shape[:0:-1]).save(folder / "example.png"),
     )

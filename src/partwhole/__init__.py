@@ -7,13 +7,19 @@ from partwhole.errors import BackendError, DivergedError, InputError
 
 if TYPE_CHECKING:
     from partwhole import data, nn, ops, parsing
-    from partwhole.evaluation import Prediction, evaluate, predict
+    from partwhole.evaluation import evaluate
+    from partwhole.exporting.onnx import export
+    from partwhole.exporting.saving import save
     from partwhole.geometry import Frame
-    from partwhole.models import create_model
-    from partwhole.models.base import Model
+    from partwhole.models import create_model, register_model
+    from partwhole.models.base import Model, ModelConfig
     from partwhole.ops.backends import backend
     from partwhole.parsing import ParseTree
-    from partwhole.storage import export, load, save
+    from partwhole.storage.run_folder import load
+    from partwhole.tasks import register_task
+    from partwhole.tasks.base import Task
+    from partwhole.tasks.classify.prediction import Prediction, predict
+    from partwhole.tasks.parse.prediction import parse
     from partwhole.training import Run, train
 
 __version__: str
@@ -23,9 +29,11 @@ __all__ = [
     "Frame",
     "InputError",
     "Model",
+    "ModelConfig",
     "ParseTree",
     "Prediction",
     "Run",
+    "Task",
     "backend",
     "create_model",
     "data",
@@ -34,8 +42,11 @@ __all__ = [
     "load",
     "nn",
     "ops",
+    "parse",
     "parsing",
     "predict",
+    "register_model",
+    "register_task",
     "save",
     "train",
 ]
@@ -43,16 +54,21 @@ __all__ = [
 _HOMES = {
     "Frame": "geometry",
     "Model": "models.base",
+    "ModelConfig": "models.base",
     "ParseTree": "parsing",
-    "Prediction": "evaluation",
+    "Prediction": "tasks.classify.prediction",
     "Run": "training",
+    "Task": "tasks.base",
     "backend": "ops.backends",
     "create_model": "models",
     "evaluate": "evaluation",
-    "export": "storage",
-    "load": "storage",
-    "predict": "evaluation",
-    "save": "storage",
+    "export": "exporting.onnx",
+    "load": "storage.run_folder",
+    "parse": "tasks.parse.prediction",
+    "predict": "tasks.classify.prediction",
+    "register_model": "models",
+    "register_task": "tasks",
+    "save": "exporting.saving",
     "train": "training",
 }
 

@@ -17,7 +17,7 @@ import partwhole
 from partwhole._kernels import native
 from partwhole.cli import main
 from partwhole.runtime.display import Display
-from partwhole.runtime.interruption import held_back
+from partwhole.runtime.interruption import deferred_signals
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_ctrl_break_waits_for_the_checkpoint(monkeypatch):
     events = []
     previous = signal.signal(signal.SIGBREAK, lambda *_: events.append("stopped"))
     try:
-        with held_back() as pending:
+        with deferred_signals() as pending:
             signal.raise_signal(signal.SIGBREAK)
             events.append("checkpoint")
     finally:

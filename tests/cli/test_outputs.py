@@ -9,12 +9,12 @@ from helpers import bar_image
 from PIL import Image
 
 import partwhole
-from partwhole import pictures
 from partwhole.data import make_glyph_scenes
-from partwhole.evaluation import parses
+from partwhole.drawing.sheets import plain
 from partwhole.storage.outputs import OutputFolder, write_picture
+from partwhole.tasks.parse import pictures
 
-BLACK, WHITE = (pictures.plain(torch.full((1, 2, 2), value)) for value in (0.0, 1.0))
+BLACK, WHITE = (plain(torch.full((1, 2, 2), value)) for value in (0.0, 1.0))
 
 
 def save_bar(name, label=0):
@@ -107,11 +107,11 @@ def test_every_picture_of_a_run_is_marked(run):
 
 def test_a_long_settling_is_sampled_and_shows_the_true_states(monkeypatch, sketches):
     model, image = partwhole.load("glom-glyphs"), make_glyph_scenes(1).images[0] / 255
-    monkeypatch.setattr(parses, "_MAX_FRAMES", 3)
+    monkeypatch.setattr(pictures, "_MAX_FRAMES", 3)
     tree = model.parse(image, steps=9)
-    drawn = Image.open(io.BytesIO(parses.parse_pictures(model, image, tree, 9)["settling.gif"]))
-    assert (drawn.n_frames, drawn.info["comment"], parses._shown_steps(9)) == (3, b"partwhole", [1, 3, 9])
+    drawn = Image.open(io.BytesIO(pictures.parse_pictures(model, image, tree, 9)["settling.gif"]))
+    assert (drawn.n_frames, drawn.info["comment"], pictures._shown_steps(9)) == (3, b"partwhole", [1, 3, 9])
     with torch.no_grad():
         expected = model.settle(image[None], steps=9, history=True).history[[0, 2, 8], 0]
-        states = torch.stack(list(parses._states_after(model, image, [1, 3, 9])))
+        states = torch.stack(list(pictures._states_after(model, image, [1, 3, 9])))
     torch.testing.assert_close(states, expected, atol=1e-4, rtol=0)

@@ -14,7 +14,7 @@ from PIL import Image
 import partwhole
 from partwhole.data import open_data
 from partwhole.explorer import editing, messages, server, views
-from partwhole.pictures import parse_tree
+from partwhole.parsing.tree_picture import parse_tree
 
 
 @pytest.fixture

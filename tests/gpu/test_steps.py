@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import partwhole
 from partwhole.data import Split
-from partwhole.runtime.team import Team
-from partwhole.training.options import Options
-from partwhole.training.stepper import Stepper
+from partwhole.options import Options
+from partwhole.runtime.distributed import DistributedContext
+from partwhole.training.train_step import TrainStep
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "meta"
 needs_gpu = pytest.mark.skipif(DEVICE == "meta", reason="needs a GPU")
@@ -58,8 +58,8 @@ def step(monkeypatch):
 
     def call(model, **options):
         recipe = model.recipe(made_up_profile(image_shape=(1, 20, 20)))
-        stepper = Stepper(model.learner.to(DEVICE), recipe, Options(**options), Team())
-        split = Split(torch.rand(4, *model.learner.config.image_shape).round(), torch.arange(4) % 3)
+        stepper = TrainStep(model.trainable_module.to(DEVICE), recipe, Options(**options), DistributedContext())
+        split = Split(torch.rand(4, *model.trainable_module.config.image_shape).round(), torch.arange(4) % 3)
         stepper(split, torch.arange(4), 0, 0.5)  # makes the optimisers' state
         with no_waiting():
             return [stepper(split, torch.arange(4), number, 0.5)["loss"] for number in (1, 2, 3)]

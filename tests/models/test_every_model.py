@@ -7,8 +7,9 @@ import torch
 from helpers import assert_close, shaken, small_model
 
 import partwhole
-from partwhole.models import MODELS, require
-from partwhole.models.abilities import VERBS, Classifies, Parses
+from partwhole.models import MODELS
+from partwhole.models.abilities import Classifies, Parses
+from partwhole.tasks import BUILT_IN, require_task
 
 
 @pytest.fixture(params=MODELS)
@@ -34,7 +35,7 @@ def test_any_batch_and_blank_images_give_a_finite_loss_and_gradients(model, coun
     terms = model.loss(brightness * images, labels, progress=0.5)
     assert all(term.shape == () for term in terms.values())
     sum(terms.values()).backward()
-    grads = [parameter.grad for parameter in model.learner.parameters()]
+    grads = [parameter.grad for parameter in model.trainable_module.parameters()]
     assert all(tensor.isfinite().all() for tensor in (*terms.values(), *grads))
 
 
@@ -80,12 +81,12 @@ def test_a_saved_model_gives_the_same(model, tmp_path):
     loaded = partwhole.load(tmp_path)
     assert (loaded.config, loaded.classes, loaded.training) == (model.config, model.classes, False)
     assert torch.equal(main_output(loaded, images), main_output(model.eval(), images))
-    assert all(parameter.requires_grad for parameter in loaded.learner.parameters())
+    assert all(parameter.requires_grad for parameter in loaded.trainable_module.parameters())
 
 
 def test_autocast_gives_every_parameter_about_its_float32_gradient(model):
     images, labels = batch(8)
-    parameters = list(shaken(model).learner.parameters())
+    parameters = list(shaken(model).trainable_module.parameters())
 
     def gradients(enabled):
         torch.manual_seed(1)
@@ -101,9 +102,9 @@ def test_autocast_gives_every_parameter_about_its_float32_gradient(model):
 
 def test_it_has_each_ability_in_full_or_names_those_that_do(model):
     images, _ = batch(3)
-    for ability in (each for each in VERBS if not isinstance(model, each)):
-        with pytest.raises(partwhole.InputError, match=f"does not {VERBS[ability]}; .* that does: [a-z]"):
-            require(model, ability)
+    for task in set(BUILT_IN) - set(model.tasks):
+        with pytest.raises(partwhole.InputError, match=f"does not {task}; .* that does: [a-z]"):
+            require_task(model, task)
     if isinstance(model, Classifies):
         scores = model.classify(images)
         assert scores.shape == (3, 3) and 0 <= scores.min() <= scores.max() <= 1 and model.training

@@ -9,7 +9,7 @@ from partwhole.data import DataSet, Split, make_figures
 from partwhole.studies import STUDIES, affine, natural, overlap, pose, robustness, run_study, tree, viewpoint
 from partwhole.studies.comparison import COMPARED_MODELS, auroc
 from partwhole.studies.runner import Lab
-from partwhole.training import session
+from partwhole.training import checkpoint_manager
 
 
 def few_solids():
@@ -25,7 +25,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture
 def tables(root, made_up_mnist, sketches, monkeypatch):
-    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
+    monkeypatch.setattr(checkpoint_manager, "draw_run", lambda *arguments: None)
     monkeypatch.setattr(viewpoint, "_solids", lambda *counts: few_solids())
     return lambda name, effort=0.0004, **options: first_seed(
         run_study(STUDIES[name], root, effort=effort, device="cpu", **options)

@@ -4,10 +4,10 @@ import json
 import pytest
 from helpers import first_seed
 
-from partwhole.storage import load
+from partwhole import load
 from partwhole.studies import STUDIES, run_study
 from partwhole.studies.glom import fixtures
-from partwhole.training import session
+from partwhole.training import checkpoint_manager
 
 pytestmark = pytest.mark.usefixtures("sketches")
 
@@ -57,7 +57,7 @@ def test_generalisation_and_accounting_measure_what_they_name(shipped, tmp_path)
 
 
 def test_variants_are_trained_once_each_with_their_own_fields(tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
+    monkeypatch.setattr(checkpoint_manager, "draw_run", lambda *arguments: None)
     monkeypatch.setattr(fixtures, "glyphs", functools.partial(fixtures.glyphs, count=50))
     monkeypatch.setattr(fixtures, "training_glyphs", lambda lab, count: fixtures.glyphs(lab).images)
     monkeypatch.setattr(fixtures, "glyph_model", functools.partial(fixtures.glyph_model, dim=8, width=8, steps=2))

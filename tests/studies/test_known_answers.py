@@ -5,7 +5,6 @@ import torch
 from torch.nn import functional
 
 import partwhole
-from partwhole import pictures
 from partwhole.data import DataSet, Split, make_figure_scenes, make_figures
 from partwhole.data.synthetic import digits
 from partwhole.models.abilities import Classification
@@ -44,7 +43,8 @@ def nearest_neighbour(data, options):
 @pytest.fixture
 def tables(made_up_mnist, tmp_path, monkeypatch):
     """Runs an experiment in which `make_model(data, options)` stands in for each training."""
-    monkeypatch.setattr(pictures, "image_rows", lambda rows: b"")
+    for study in ("overlap", "robustness", "scrambled"):
+        monkeypatch.setattr(f"partwhole.studies.{study}.image_rows", lambda rows: b"")
 
     def run(experiment, make_model, effort=0.001):
         def trained(lab, name, data, **options):

@@ -7,7 +7,7 @@ from helpers import TINY, first_seed
 import partwhole
 from partwhole.studies import run_study
 from partwhole.studies.runner import Study
-from partwhole.training import session
+from partwhole.training import checkpoint_manager
 
 
 def test_a_study_gives_the_spread_over_seeds_and_resumes(tmp_path):
@@ -26,7 +26,7 @@ def test_a_study_gives_the_spread_over_seeds_and_resumes(tmp_path):
 
 
 def test_studies_share_a_model_only_if_its_data_options_and_seed_are_the_same(bars, tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
+    monkeypatch.setattr(checkpoint_manager, "draw_run", lambda *arguments: None)
     read = []
 
     @torch.no_grad()  # as experiments that only measure do; training must still work

@@ -13,8 +13,8 @@ import torch
 
 from partwhole import InputError
 from partwhole.runtime.devices import choose_device
+from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
-from partwhole.runtime.team import Team
 
 
 @pytest.fixture
@@ -38,14 +38,14 @@ def test_auto_takes_only_cuda_and_any_accelerator_can_be_named(machine, kind, au
 @pytest.mark.parametrize("rank", [0, 1])
 def test_each_process_gets_a_device_or_all_refuse_alike(machine, rank):
     machine("mps")
-    assert Team(rank, 2).device("auto").type == "cpu"
+    assert DistributedContext(rank, 2).device("auto").type == "cpu"
     with pytest.raises(InputError, match="cannot train together on mps"):
-        Team(rank, 2).device("mps")
+        DistributedContext(rank, 2).device("mps")
     machine("cuda")
     with pytest.raises(InputError, match="2 processes need a cuda device each, and this machine has 1"):
-        Team(rank, 2).device("auto")
+        DistributedContext(rank, 2).device("auto")
     machine("cuda", 2)
-    assert Team(rank, 2).device("auto") == torch.device("cuda", rank)
+    assert DistributedContext(rank, 2).device("auto") == torch.device("cuda", rank)
 
 
 @pytest.mark.parametrize("device", ["mps", "cuda", "cuda:1", "xpu:1"])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import partwhole
-from partwhole.storage import onnx_export
+from partwhole.exporting import onnx as onnx_export
 
 OUTPUTS = {"glom": ["states"], "transforming-autoencoder": ["transformed"]}
 OUTPUTS |= {name: ["scores"] for name in ("cnn", "stn", "glimpse")}

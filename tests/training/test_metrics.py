@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from partwhole.evaluation.metrics import mistakes, report
+from partwhole.tasks.classify.metrics import mistakes, report
 
 SCORES = torch.tensor([[0.95, 0.1, 0.0], [0.65, 0.3, 0.0], [0.25, 0.65, 0.0], [0.92, 0.2, 0.0], [0.1, 0.95, 0.0]])
 LABELS = torch.tensor([0, 0, 0, 1, 1])

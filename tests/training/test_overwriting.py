@@ -15,8 +15,9 @@ import torch
 from helpers import TINY, noisy_bar, same_weights, write_class_folders
 
 import partwhole
-from partwhole.storage import files, run_folder
-from partwhole.training import session
+from partwhole.runtime import files
+from partwhole.storage import run_folder
+from partwhole.training import checkpoint_manager
 from partwhole.training.illustration import draw_run
 
 
@@ -39,10 +40,10 @@ def test_a_users_files_survive_in_a_run_folder(train, tmp_path, monkeypatch, ske
     noisy_bar(0, 0).save(data / "curves.png")
     (data / "tensorboard/events.out.tfevents.1.host").write_bytes(b"mine")
     mine, options = contents(data), {"out": data, "epochs": 1, "overwrite": True, "include": "[0-9].png"}
-    monkeypatch.setattr(session, "draw_run", draw_run)
+    monkeypatch.setattr(checkpoint_manager, "draw_run", draw_run)
     with pytest.warns(UserWarning, match=r"curves\.png was not drawn by partwhole"):
         first = train(data, tensorboard=True, **options)
-    monkeypatch.setattr(session, "draw_run", lambda *arguments: None)
+    monkeypatch.setattr(checkpoint_manager, "draw_run", lambda *arguments: None)
     second = train(data, backbone=backbone, **options | {"model_options": {"backbone_side": 32}})
     assert first.model.classes == second.model.classes == ("backbone", "tensorboard")
     partwhole.save(first.model, data, overwrite=True)

@@ -15,7 +15,7 @@ from helpers import TINY, same_weights, write_class_folders, write_idx
 import partwhole
 from partwhole.storage import run_folder
 from partwhole.training.checkpoint import Checkpoint
-from partwhole.training.stepper import Stepper
+from partwhole.training.train_step import TrainStep
 
 
 def without_times(history):
@@ -57,7 +57,7 @@ def test_a_death_before_any_change_to_the_folder_resumes(train, tmp_path, monkey
 
 
 def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(train, tmp_path, monkeypatch):
-    options, original, fsync = {"epochs": 1, "checkpoint_every": 1e-9}, Stepper.__call__, os.fsync
+    options, original, fsync = {"epochs": 1, "checkpoint_every": 1e-9}, TrainStep.__call__, os.fsync
     unbroken = train(out=tmp_path / "unbroken", **options)
 
     def full(descriptor):
@@ -67,12 +67,12 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(train, tmp_p
         monkeypatch.setattr(os, "fsync", full if step >= 4 else fsync)
         return original(self, split, batch, step, progress)
 
-    monkeypatch.setattr(Stepper, "__call__", filling)
+    monkeypatch.setattr(TrainStep, "__call__", filling)
     with pytest.warns(UserWarning, match="checkpoint stays"), pytest.raises(partwhole.InputError, match="No space"):
         train(**options)
     assert Checkpoint.read(tmp_path / "run").at.step == 4
     partwhole.load(tmp_path / "run")
-    monkeypatch.setattr(Stepper, "__call__", original)
+    monkeypatch.setattr(TrainStep, "__call__", original)
     monkeypatch.setattr(os, "fsync", fsync)
     assert same_weights(train(resume=True).model, unbroken.model)
 
@@ -132,14 +132,14 @@ def test_a_finished_run_is_left_as_it_is_and_a_saved_model_is_not_resumed(train,
 
 
 def test_minutes_count_only_what_is_left(train, stopped, monkeypatch):
-    now, original = [0.0], Stepper.__call__
+    now, original = [0.0], TrainStep.__call__
 
     def slow(*arguments):
         now[0] += 2
         return original(*arguments)
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(Stepper, "__call__", slow)
+    monkeypatch.setattr(TrainStep, "__call__", slow)
     stopped(14, minutes=1)
     now[0] += 1000
     train(resume=True)
@@ -159,7 +159,7 @@ def test_a_second_writer_is_refused_and_sigterm_leaves_a_checkpoint(bars, train,
             process.terminate()
         assert "--resume" in process.stderr.read() and process.wait() == -signal.SIGTERM
     assert Checkpoint.read(tmp_path / "run").at.step >= 2
-    with run_folder.claimed(tmp_path / "run"):
+    with run_folder.locked(tmp_path / "run"):
         pass
 
 

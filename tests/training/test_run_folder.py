@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import partwhole
-from partwhole.storage import files
+from partwhole.runtime import files
 
 
 @pytest.fixture

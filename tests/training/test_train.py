@@ -84,16 +84,16 @@ def test_the_schedule_fits_the_minutes(train, monkeypatch):
 
 def fail_at(monkeypatch, step, fault):
     """Applies `fault` to the loss terms of one training step. Returns each step's weights, as they come."""
-    weights, steps, original = [], itertools.count(), CapsuleClassifier.examine
+    weights, steps, original = [], itertools.count(), CapsuleClassifier.training_step
 
-    def examine(self, *arguments):
+    def training_step(self, *arguments):
         terms, scores = original(self, *arguments)
         if not self.training:
             return terms, scores
         weights.append(self.routed.weight.detach().clone())
         return fault(terms) if next(steps) == step else terms, scores
 
-    monkeypatch.setattr(CapsuleClassifier, "examine", examine)
+    monkeypatch.setattr(CapsuleClassifier, "training_step", training_step)
     return weights
 
 

@@ -1,14 +1,17 @@
 """The `partwhole` command. Each verb imports PyTorch only when it runs, so that `--help` answers at once."""
 
+import importlib
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import partwhole
-from partwhole.cli import evaluate, explore, export, images, machine, study, train, transform
-from partwhole.cli.printing import configure_streams, tell, warn
+from partwhole import tasks
+from partwhole.cli import evaluate, explore, export, machine, study, train
+from partwhole.console.printing import configure_streams, tell, warn
 
 app = typer.Typer(
     add_completion=False,
@@ -17,18 +20,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     train.train,
     evaluate.evaluate,
-    images.predict,
-    images.parse,
-    transform.transform,
+    *(importlib.import_module(f"{tasks.__name__}.{name}.command").COMMAND for name in tasks.BUILT_IN),
     explore.explore,
     export.export,
     study.study,
     machine.bench,
     machine.doctor,
-):
+)
+for _command in _COMMANDS:
     app.command()(_command)
 
 
@@ -53,7 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = warn
             warnings.simplefilter("default", UserWarning)  # part of the output, whatever PYTHONWARNINGS says
-            app(arguments, prog_name="partwhole", windows_expand_args=False)  # cli/paths.py expands paths alone
+            app(arguments, prog_name="partwhole", windows_expand_args=False)  # see console/arguments.py
     except (partwhole.InputError, OSError) as error:
         tell(error)
         sys.exit(2)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from partwhole.cli.paths import expand_paths
-from partwhole.cli.printing import DeviceOption, tell
+from partwhole.console.arguments import DeviceOption, expand_paths
+from partwhole.console.printing import tell
 
 
 def explore(

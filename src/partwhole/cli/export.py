@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import partwhole
-from partwhole.cli.printing import JsonFlag, RunArgument, print_fields, print_json
+from partwhole.console.arguments import JsonFlag, RunArgument
+from partwhole.console.printing import print_fields, print_json
 
 
 def export(

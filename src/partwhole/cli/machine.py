@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from partwhole.cli.printing import JsonFlag, print_fields, print_json
+from partwhole.console.arguments import JsonFlag
+from partwhole.console.printing import print_fields, print_json
 
 _NAMES = "training, inference, routing, rules, matrix, attention, memory, error, batch-1 and scaling; or gpu."
 

@@ -7,7 +7,8 @@ import typer
 
 import partwhole
 from partwhole.cli.machine import keep_freed_memory
-from partwhole.cli.printing import DeviceOption, tell
+from partwhole.console.arguments import DeviceOption
+from partwhole.console.printing import tell
 
 
 def study(

@@ -11,8 +11,7 @@ import typer
 
 import partwhole
 from partwhole.cli.machine import keep_freed_memory
-from partwhole.cli.paths import expand_path
-from partwhole.cli.printing import DATA_HELP, IncludeOption
+from partwhole.console.arguments import DATA_HELP, IncludeOption, expand_path
 
 
 def _chosen(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -56,7 +55,7 @@ def train(
         bool | None, typer.Option("--augment/--no-augment", help="Change each training image a little, or not.")
     ] = None,
     augmentation: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set one change, such as mirror=false.")
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set one change, such as hflip=false.")
     ] = None,
     model_options: Annotated[
         list[str] | None,
@@ -81,7 +80,7 @@ def train(
 ) -> None:
     """Train a model, and leave a run folder."""
     given = {name: value for name, value in locals().items() if name not in ("data", "config") and value is not None}
-    from partwhole.training.options import key_name, with_config_file
+    from partwhole.options import key_name, with_config_file
 
     for name, flag in (("augmentation", "--augmentation"), ("model_options", "--set")):
         settings = [

@@ -4,32 +4,30 @@ import functools
 import math
 import tempfile
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample, unlabelled
-from partwhole.data.readers.labels import named
 from partwhole.data.sources import needs_download
 from partwhole.errors import InputError
-from partwhole.evaluation.classes import score
-from partwhole.evaluation.metrics import mistakes
-from partwhole.evaluation.splits import default_split
-from partwhole.models.abilities import Classifies, decisions
 from partwhole.runtime.display import Display
 from partwhole.storage import run_folder
+from partwhole.tasks import task_of
+from partwhole.tasks.base import Review
+from partwhole.tasks.common.splits import EvaluationRequest
 
 PAGE = 18
-_MOST_IMAGES, _MOST_ENCODED, _MOST_PIXELS = 10_000, 200, 20_000_000
+_MAX_IMAGES, _MAX_ENCODED, _MAX_PIXELS = 10_000, 200, 20_000_000
 
 
 class _Gallery(NamedTuple):
     split: Split | None
     note: str
-    scores: Tensor | None = None
+    review: Review | None = None
 
 
 class Exhibit:
@@ -39,52 +37,51 @@ class Exhibit:
 
     def page(self, first: int, only_mistakes: bool) -> dict[str, Any]:
         with self._lock:
-            split, note, scores = self._gallery
-        order, classes = torch.arange(len(split or ())), self.model.classes
-        if split and scores is not None and only_mistakes:
-            order = mistakes(scores, split.labels)
-            note = f"{len(order):,} mistakes, the surest first, among {note}"
+            split, note, review = self._gallery
+        order = torch.arange(len(split or ()))
+        if review and only_mistakes:
+            order, note = review.mistakes, f"{len(review.mistakes):,} mistakes, the surest first, among {note}"
         items = []
-        for index in order[first : first + PAGE].split(1) if split and len(order) > first else ():
+        for index in order[first : first + PAGE].tolist():
             assert split is not None
-            name = Path(split.names[int(index)]).name if split.names else f"Image {int(index)}"
-            if scores is not None:
-                true, said = split.labels[index][0], decisions(scores[index], self.model.multi_label)[0]
-                name += f": {named(true, classes)}" + (
-                    "" if torch.equal(true, said) else f", taken for {named(said, classes)}"
-                )
-            items.append({"picture": split.batch(index)[0][0], "name": name})
-        return {"items": items, "total": len(order), "note": note, "scored": scores is not None}
+            name = Path(split.names[index]).name if split.names else f"Image {index}"
+            picture = split.batch(slice(index, index + 1))[0][0]
+            items.append({"picture": picture, "name": f"{name}: {review.caption(index)}" if review else name})
+        return {"items": items, "total": len(order), "note": note, "scored": review is not None}
 
     def read(self, content: bytes) -> dict[str, Any]:
         """An uploaded file, as `predict` would read it."""
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "upload")).write_bytes(content)
             try:
-                picture, oddity = self.model.read_stranger(path)
+                picture, warning = self.model.preprocess(path)
             except InputError as error:
                 raise InputError(
                     str(error).replace(str(path), "The file").partition(" (")[0].rstrip(".") + "."
                 ) from None
-        return {"picture": picture, "note": oddity and f"The image {oddity}."}
+        return {"picture": picture, "note": warning and f"The image {warning}."}
 
     @functools.cached_property
     def _gallery(self) -> _Gallery:
-        model, training = self.model, run_folder.read_config(self.run).training
-        most = min(_MOST_IMAGES, _MOST_PIXELS // math.prod(model.config.image_shape[1:]) + 1)
+        """A sample of the split that `evaluate` would score, or else the run's example image."""
+        model, task, config = self.model, task_of(self.model), run_folder.read_config(self.run)
+        count = min(_MAX_IMAGES, _MAX_PIXELS // math.prod(model.config.image_shape[1:]) + 1)
+        count = count if model.trainable_module is model else _MAX_ENCODED
         try:
-            if not training or not training.data:
+            if not (source := config.training and config.training.data):
                 raise InputError("The run does not record its data.")
-            if needs_download(training.data):
-                raise InputError(f"{training.data} is not on this machine; partwhole evaluate {self.run} fetches it.")
+            if needs_download(source):
+                raise InputError(f"{source} is not on this machine; partwhole evaluate {self.run} fetches it.")
             with Display(quiet=True) as display:
-                name, split = default_split(self.run, model, most if model.learner is model else _MOST_ENCODED, display)
+                chosen = task.choose_split(model, EvaluationRequest(config, self.run), display)
+                split = chosen.split.take(indices := even_sample(chosen.split, count).sort().values)
+                split = replace(split, names=split.names or [f"Image {index}" for index in indices.tolist()])
+                split = task.prepare(model, split, chosen.name, display)
         except InputError as error:
-            example = run_folder.locate(self.run) / "example.png"
+            example = run_folder.resolve_run(self.run) / "example.png"
             found = [model.preprocessing.read(example, model.config.image_shape)] if example.is_file() else []
             return _Gallery(
                 unlabelled(torch.stack(found)) if found else None, f"{error} Draw an image, or drop one in."
             )
         split = split.take(even_sample(split, len(split)))
-        scores = score(model, split)[0] if isinstance(model, Classifies) else None
-        return _Gallery(split, f"{len(split):,} {name} images", scores)
+        return _Gallery(split, f"{len(split):,} {chosen.name} images", task.review(model, split))

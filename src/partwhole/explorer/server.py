@@ -23,8 +23,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from partwhole.errors import InputError
 from partwhole.explorer import views
 from partwhole.explorer.exhibit import PAGE, Exhibit
-from partwhole.explorer.messages import Question, packed
 from partwhole.storage import run_folder
+from partwhole.tasks.common.messages import Question, packed
 
 HOST = "127.0.0.1"
 MOST_BYTES = 64 * 2**20

@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from partwhole.aliases import with_current_names
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.fields import validated
-from partwhole.models.abilities import VERBS
+from partwhole.models.abilities import Settles
 from partwhole.models.base import Model, ModelConfig
 from partwhole.models.capsnet import CapsNet
 from partwhole.models.cnn import Cnn, Stn
@@ -20,25 +22,75 @@ from partwhole.models.glom import Glom
 from partwhole.models.matrix import Matrix
 from partwhole.models.pretrained import Pretrained
 from partwhole.models.transforming import TransformingAutoencoder
+from partwhole.runtime.display import warn
+from partwhole.runtime.randomness import seeded
 
 MODELS: dict[str, type[Model]] = {
     model.name: model
     for model in (Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, Cnn, Stn, Glimpse)
 }
+_BUILT_IN = dict(MODELS)
+BACKBONE_MODEL: type[Model] = Pretrained  # what `--backbone` trains, unless another model is named
 MAX_PARAMETERS = 2_000_000_000
+
+M = TypeVar("M", bound=type[Model])
+
+
+def register_model(model: M) -> M:
+    """Make a subclass of `Model` available by its `name` to `train`, `create_model` and `load`. Also a decorator."""
+    if not (isinstance(model, type) and issubclass(model, Model)):
+        raise TypeError(f"Expected a subclass of partwhole.Model, but received a {type(model).__name__}.")
+    if not isinstance(vars(model).get("name"), str):
+        raise ValueError(f'{model.__name__} needs a name of its own, as in name = "{model.__name__.lower()}".')
+    if _BUILT_IN.get(model.name, model) is not model:
+        raise ValueError(f"The model {model.name!r} is built in; choose another name.")
+    MODELS[model.name] = model
+    return model
+
+
+def register_instance(model: Model) -> None:
+    """Before a model is stored: register its class if that has a name, and check that `load` could rebuild it."""
+    own = type(model)
+    if "name" in vars(own) or not hasattr(own, "name"):
+        register_model(own)
+    advice = "subclass it with a name of its own, and make the change in the constructor"
+    if model.trainable_module is model:  # a frozen backbone would have to be read again
+        with torch.device("meta"), seeded(0):
+            rebuilt = model_from(model.name, dataclasses.asdict(model.config), f"the {model.name} model")
+        if difference := shape_difference(model, rebuilt):
+            raise InputError(
+                f"This model's config does not describe it ({difference}), so it would not load; {advice}."
+            )
+    if (loaded := model_class(model.name)) is not own:
+        warn(f"{own.__name__} has no name of its own, so the run will load as a plain {loaded.__name__}; give it one.")
 
 
 def model_class(name: str) -> type[Model]:
+    """A run stores only a model's name. Loading imports nothing for it but an installed package's entry point."""
     if name not in MODELS:
-        raise InputError(f"There is no model {name!r}; choose one of {', '.join(MODELS)}.")
+        for entry_point in metadata.entry_points(group="partwhole.models", name=name):
+            register_model(entry_point.load())
+    if name not in MODELS:
+        raise InputError(f"There is no model {name!r}; choose one of {', '.join(MODELS)}, or register yours first.")
     return MODELS[name]
 
 
-def require(model: Model, ability: type) -> None:
-    """Refuse a model that lacks an ability, and name those that have it."""
-    if not isinstance(model, ability):
-        able = ", ".join(name for name, kind in MODELS.items() if issubclass(kind, ability))
-        raise InputError(f"The {model.name} model does not {VERBS[ability]}; use a run of one that does: {able}.")
+def require_steps(model: Model, steps: int | None) -> None:
+    """Refuse a number of settling steps for a model that does not settle."""
+    if steps is not None and not isinstance(model, Settles):
+        able = ", ".join(name for name, other in MODELS.items() if issubclass(other, Settles))
+        raise InputError(f"The {model.name} model does not settle; use a run of one that does: {able}.")
+
+
+def shape_difference(first: Model, second: Model) -> str | None:
+    """A description of a trainable tensor that the models do not both have in one shape, if there is one."""
+    both = [
+        {name: tuple(t.shape) for name, t in each.trainable_module.state_dict().items()} for each in (first, second)
+    ]
+    for name in sorted(both[0].keys() | both[1].keys()):
+        if (one := both[0].get(name, "absent")) != (other := both[1].get(name, "absent")):
+            return f"{name} is {one}, against {other}"
+    return None
 
 
 def create_model(
@@ -57,24 +109,26 @@ def build_model(
     config = validated(ModelConfig, fixed, f"the {name} model")
     for _ in range(2):
         config = validated(
-            chosen.config_class, fixed | chosen.suited(config, profile) | dict(options), f"the {name} model"
+            chosen.config_class,
+            fixed | chosen.default_config(config, profile) | with_current_names(chosen.config_class, options),
+            f"the {name} model",
         )
     return model_from(name, dataclasses.asdict(config), f"the {name} model")
 
 
 def model_from(name: str, fields: Mapping[str, Any], owner: str, folder: Path | None = None) -> Model:
-    """New weights for a whole config, with what is frozen from a run's `folder`. It is sized before it is allocated."""
+    """A model with new weights from a complete config, and with any frozen part from the run in `folder`."""
     kind = model_class(name)
     config = validated(kind.config_class, fields, owner)
 
     def built() -> Model:
-        return kind(config) if folder is None else kind.restored(config, folder)
+        return kind(config) if folder is None else kind.from_folder(config, folder)
 
-    with torch.device("meta"):
-        sketch = built()
-    if (size := sum(parameter.numel() for parameter in sketch.learner.parameters())) > MAX_PARAMETERS:
+    with torch.device("meta"):  # to refuse a huge model before it is allocated
+        skeleton = built()
+    if (size := sum(parameter.numel() for parameter in skeleton.trainable_module.parameters())) > MAX_PARAMETERS:
         raise InputError(
             f"By {owner} there would be {size:,} parameters, over the limit of {MAX_PARAMETERS:,}; "
             "use smaller images, or fewer classes or capsules."
         )
-    return sketch if torch.get_default_device().type == "meta" else built()
+    return skeleton if torch.get_default_device().type == "meta" else built()

@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
+from partwhole.data.dataset import Source
 from partwhole.data.transforms.motions import Pairs
 from partwhole.parsing import ParseTree
 
@@ -15,7 +16,7 @@ class Classification(NamedTuple):
     capsules: Tensor | None = None  # (batch, classes, dim); a baseline has none
 
 
-class Inspection(NamedTuple):
+class ActivationStats(NamedTuple):
     presences: list[Tensor]  # of each layer's capsules, (batch, count), from the lowest layer to the classes
     iterations: Tensor | None = None  # (batch,): routing iterations of the class layer, if the rule stops early
 
@@ -55,14 +56,14 @@ class Classifies(Protocol):
 
 
 @runtime_checkable
-class Appraises(Protocol):
-    def appraise(self, images: Tensor) -> tuple[Tensor, Tensor]:
+class ReportsReconstructionError(Protocol):
+    def classify_with_error(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """As `classify`, and also the mean squared error (batch,) of each image's reconstruction."""
 
 
 @runtime_checkable
-class Inspects(Protocol):
-    def inspect(self, images: Tensor) -> Inspection:
+class ReportsActivations(Protocol):
+    def activation_stats(self, images: Tensor) -> ActivationStats:
         """Each layer's capsule activations, in evaluation mode and without gradients."""
 
 
@@ -71,19 +72,19 @@ class Routes(Protocol):
     def routing(self, image: Tensor) -> Routing:
         """Each iteration of the last layer's routing, for one image (channels, height, width)."""
 
-    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+    def saliency(self, image: Tensor, parts: Tensor) -> Tensor:
         """Saliency maps (parts, height, width) for the parts with these indices, each with a peak of 1."""
 
 
 @runtime_checkable
 class Parses(Protocol):
-    def parse(self, image: Tensor) -> ParseTree:
-        """The parts and wholes of one image, (channels, height, width)."""
+    def parse(self, image: Source) -> ParseTree:
+        """The parts and wholes of one image: a tensor (channels, height, width), or what `Model.read` takes."""
 
 
 @runtime_checkable
 class Settles(Parses, Protocol):
-    def parse(self, image: Tensor, *, steps: int | None = None) -> ParseTree:
+    def parse(self, image: Source, *, steps: int | None = None) -> ParseTree:
         """The islands of one image."""
 
     def settle(
@@ -97,7 +98,7 @@ class Settles(Parses, Protocol):
     def fill(self, images: Tensor, hidden: Tensor, *, steps: int | None = None) -> Tensor:
         """The images with their `hidden` pixels inpainted."""
 
-    def describe(self, settling: Settling) -> Tensor:
+    def probe_features(self, settling: Settling) -> Tensor:
         """Features (batch, count) for a linear probe."""
 
 
@@ -126,6 +127,3 @@ class Reconstructs(Protocol):
 
     def decode(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
         """Images decoded from the chosen capsules, by default the longest."""
-
-
-VERBS: dict[type, str] = {Classifies: "classify", Parses: "parse", Settles: "settle", Transforms: "transform"}

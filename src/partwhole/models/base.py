@@ -1,9 +1,9 @@
-"""What every model has: a name, a checked config and a training recipe."""
+"""The base class of all models."""
 
 import contextlib
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -12,16 +12,20 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
+from partwhole.aliases import Aliased
 from partwhole.data import Split
 from partwhole.data.dataset import Source
 from partwhole.data.profile import Profile
-from partwhole.data.readers.images import glance, name_of
+from partwhole.data.readers.images import name_of, read_header
+from partwhole.data.scan import ImageStats
 from partwhole.data.transforms.preprocessing import Preprocessing
-from partwhole.fields import Side, Size
-from partwhole.models.recipes import Recipe
+from partwhole.fields import MAX_SIDE, Side, Size
+from partwhole.models.recipes import Recipe, default_recipe
 
 FROZEN = "backbone"  # the folder in a run that holds what training does not change
-MOST_KEPT_PIXELS = 128 * 128
+MAX_NATIVE_PIXELS = 128 * 128  # the largest image that a model that takes any size reads without resizing
+_MAX_NATIVE_SIDE = 64  # training images of one size up to this keep it
+_MIN_SIDE = 8
 _RANGE_SLACK = 0.25  # resampling and added noise leave values a little outside [0, 1]
 
 
@@ -33,24 +37,24 @@ class ModelConfig:
     num_classes: Annotated[int, pydantic.Field(ge=0, le=65_536)]  # 0 where the images had no labels
 
 
-@dataclass(frozen=True, kw_only=True)
-class Familiar:
-    """The bounds within which images like the training ones stay."""
+class Model(Aliased, nn.Module):
+    """An `nn.Module` that `train` can fit and a run folder can store.
 
-    least_score: float
-    most_error: float | None = None  # of the reconstruction, where there is one
+    A subclass sets `name` and `tasks`, takes its config in the constructor, and defines `forward` and `loss`.
+    """
 
-    def excludes(self, score: float, error: float | None) -> bool:
-        return score < self.least_score or (error or 0) > (self.most_error or math.inf)
-
-
-class Model(nn.Module):
     name: ClassVar[str]
-    config_class: ClassVar[type[ModelConfig]]
-    needs_labels: ClassVar[bool] = False
-    takes_any_size: ClassVar[bool] = False
-    augments: ClassVar[bool] = True
-    mixes_on_cpu: ClassVar[bool] = False  # whether `loss` works on its images there, and would fetch them back
+    config_class: ClassVar[type[ModelConfig]] = ModelConfig
+    tasks: ClassVar[tuple[str, ...]] = ()  # the names of those that it serves; it is trained for the first
+    takes_any_size: ClassVar[bool] = False  # whether `forward` accepts other heights and widths than the config's
+    corrects_inputs: ClassVar[bool] = True  # whether to invert and centre images that are unlike the training ones
+    supports_augmentation: ClassVar[bool] = True
+    loss_takes_cpu_images: ClassVar[bool] = False  # for a loss that edits images on the CPU, and moves them itself
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "tasks" not in vars(cls) and hasattr(cls, "parse") and "parse" not in cls.tasks:
+            cls.tasks = (*cls.tasks, "parse")
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -58,40 +62,59 @@ class Model(nn.Module):
         self.classes = tuple(str(index) for index in range(config.num_classes))
         self.multi_label = False
         self.preprocessing = Preprocessing()
-        self.familiar: Familiar | None = None
+        self.task_state: dict[str, Any] = {}  # JSON values that are stored with the run, such as thresholds
 
     @staticmethod
-    def most_pixels(images: int) -> int:
-        """The area to which larger images are shrunk by default, when there are so many to train on."""
+    def max_input_pixels(images: int) -> int:
+        """The area to which `default_size` shrinks larger images, given the number of training images."""
         return 64 * 64
 
     @classmethod
-    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-        """Fields of the config that suit images of this shape, and all the better if their profile is known.
+    def default_size(cls, stats: ImageStats, images: int) -> tuple[int, int]:
+        """The input's height and width, unless the user sets them. `stats.sizes` counts the training images' sizes."""
+        (height, width), *others = stats.sizes
+        if others or max(height, width) > _MAX_NATIVE_SIDE:
+            size = stats.size_within(cls.max_input_pixels(images))
+            height, width = (min(max(side, _MIN_SIDE), MAX_SIDE) for side in size)
+        return height, width
 
-        It is asked again with the whole config as `base`, so that one field can follow another that the user set.
+    @classmethod
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+        """Defaults for the config's fields, from the image shape and, in training, the data's profile.
+
+        It is called again with the whole config as `base`, so a default can depend on a field that the user set.
         """
         return {}
 
+    def stale_fields(self, profile: Profile) -> set[str]:
+        """The config fields that describe the training data. Fine-tuning resets them to the new data's defaults."""
+        return set()
+
     def recipe(self, profile: Profile) -> Recipe:
-        """How it trains on such images unless told otherwise."""
-        raise NotImplementedError
+        """The default training settings for such images."""
+        return default_recipe(profile)
+
+    def setup(self, train: Split, warn: Callable[[str], object]) -> None:
+        """Called before the first step of each training, new or resumed, with the preprocessed training split.
+
+        It may cache what `get_batch` needs, set `task_state`, or replace `config` without changing any weight's shape.
+        """
 
     def hidden_weights(self) -> list[Tensor]:
-        """Those that Muon trains, if the recipe gives it a rate: by default the filters after the first."""
+        """The weights that Muon optimises, if the recipe uses it: by default every convolution's but the first."""
         return [layer.weight for layer in self.modules() if isinstance(layer, nn.Conv2d)][1:]
 
     @classmethod
-    def restored(cls, config: Any, folder: Path) -> "Model":
-        """As the constructor, with whatever `store_frozen` left in a run's folder."""
+    def from_folder(cls, config: Any, folder: Path) -> "Model":
+        """Like the constructor, but with the frozen part that `save_frozen` wrote to a run folder."""
         return cls(config)
 
-    def store_frozen(self, folder: Path) -> None:
-        """Keep in a run's folder whatever lies outside `learner`."""
+    def save_frozen(self, folder: Path) -> None:
+        """Write whatever lies outside `trainable_module` to a run folder."""
 
     @property
-    def learner(self) -> "Model":
-        """The part that training changes. Where that is not the whole, it takes what `encode` gives."""
+    def trainable_module(self) -> "Model":
+        """The part that training changes. If that is not the whole model, its input is the output of `encode`."""
         return self
 
     def encode(self, images: Tensor) -> Tensor:
@@ -103,36 +126,43 @@ class Model(nn.Module):
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of its weights, and so of the images that it takes."""
-        return next(self.learner.parameters()).dtype
+        """The dtype of its weights, and so of the images that it takes."""
+        return next(self.trainable_module.parameters()).dtype
 
     def loss(self, images: Tensor, targets: Any = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         """Named scalars whose sum is to be minimised. `progress`, from 0 to 1, drives any schedule."""
         raise NotImplementedError
 
-    def lesson(self, split: Split, indices: Tensor) -> tuple[Tensor, Any]:
-        """The images and targets that it trains on, from the chosen ones of a split."""
+    def get_batch(self, split: Split, indices: Tensor) -> tuple[Tensor, Any]:
+        """The images and targets of a step, on the CPU. Targets are a tensor, or a tuple or dict of them.
+
+        PyTorch's global generator is seeded for each step, so drawing from it keeps a resumed run exact.
+        """
         return split.batch(indices)
 
-    def examine(self, images: Tensor, targets: Any, progress: float) -> tuple[dict[str, Tensor], Tensor | None]:
-        """`loss`, and the scores from the same pass if the model classifies."""
+    def training_step(self, images: Tensor, targets: Any, progress: float) -> tuple[dict[str, Tensor], Any]:
+        """The terms of `loss`, and any outputs of the same pass that the task's `batch_metrics` needs."""
         return self.loss(images, targets, progress=progress), None
 
     def read(self, image: Source) -> Tensor:
-        """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), ready for it."""
-        pixels, oddity = self.read_stranger(image)
-        if oddity:
-            warnings.warn(f"{name_of(image)} {oddity}.", stacklevel=2)
+        """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), on its device."""
+        pixels, warning = self.preprocess(image)
+        if warning:
+            warnings.warn(f"{name_of(image)} {warning}.", stacklevel=2)
         return pixels
 
-    def read_stranger(self, image: Source) -> tuple[Tensor, str | None]:
-        """`read`, and in place of its warning what is odd about the image."""
-        shape = self.shape_for(size := glance(image)[0]) if self.takes_any_size else self.config.image_shape
-        pixels, oddity = self.preprocessing.read_stranger(image, shape)
+    def as_input(self, image: Source) -> Tensor:
+        """A tensor as it is, and any other image through `read`."""
+        return image if isinstance(image, Tensor) else self.read(image)
+
+    def preprocess(self, image: Source) -> tuple[Tensor, str | None]:
+        """Like `read`, but returns the warning, which is phrased to follow the image's name."""
+        shape = self.shape_for(size := read_header(image)[0]) if self.takes_any_size else self.config.image_shape
+        pixels, _, warning = self.preprocessing.preprocess(image, shape)
         if self.takes_any_size and self.preprocessing.unscaled and shape[1:] != size:
             shrunk = "is too large to keep its size, and was shrunk to {}×{}".format(*shape[1:])
-            oddity = f"{shrunk}; it {oddity}" if oddity else shrunk
-        return pixels.to(self.device, self.dtype), oddity
+            warning = f"{shrunk}; it {warning}" if warning else shrunk
+        return pixels.to(self.device, self.dtype), warning
 
     def check_images(self, images: Tensor) -> None:
         if not isinstance(images, Tensor):
@@ -145,8 +175,8 @@ class Model(nn.Module):
             raise TypeError(f"Expected floating-point images in [0, 1], but received {images.dtype}.")
 
     def shape_for(self, size: Sequence[int]) -> tuple[int, int, int]:
-        """The input for an image of this size: its own, if the model allows that and learned without resizing."""
-        is_kept = self.takes_any_size and self.preprocessing.unscaled and math.prod(size) <= MOST_KEPT_PIXELS
+        """The input shape for an image. It keeps its size if the model takes any and was trained without resizing."""
+        is_kept = self.takes_any_size and self.preprocessing.unscaled and math.prod(size) <= MAX_NATIVE_PIXELS
         return (self.config.image_shape[0], size[0], size[1]) if is_kept else self.config.image_shape
 
     def check_image(self, image: Tensor) -> None:
@@ -157,7 +187,7 @@ class Model(nn.Module):
         self.check_values(image)
 
     def check_values(self, images: Tensor) -> None:
-        """Warns of NaN, and of values far outside [0, 1]. It waits for the device, so training steps do without it."""
+        """Warns of NaN, and of values far outside [0, 1]. It synchronises the device, so training skips it."""
         if torch.compiler.is_compiling() or not isinstance(images, Tensor) or not images.is_floating_point():
             return
         try:

@@ -35,11 +35,11 @@ class CapsNet(CapsuleClassifier):
         super().__init__(config, stem, primary, stem.output_size(height, width))
 
     @staticmethod
-    def most_pixels(images: int) -> int:
+    def max_input_pixels(images: int) -> int:
         return 40 * 40
 
     @classmethod
-    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         """The paper's settings for line drawings such as digits. Other images are normalised and decoded smaller."""
         if profile is None or profile.drawings:
             return {}

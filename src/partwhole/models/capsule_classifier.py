@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole import ops
+from partwhole.data.dataset import Source
 from partwhole.data.profile import Profile
 from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.fields import Iterations, Positive, Share, ShareBelowOne, Size, Weight, Widths
-from partwhole.models.abilities import Classification, Inspection, Routing, decisions
+from partwhole.models.abilities import ActivationStats, Classification, Routing, decisions
 from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_parse import gradient_saliency, parse_capsules
 from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, cross_entropy
@@ -76,6 +77,11 @@ def decoder_defaults(base: ModelConfig, profile: Profile | None, weight: float =
     return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}"), "apart": apart}
 
 
+def stale_capsule_fields(config: CapsuleConfig, profile: Profile) -> set[str]:
+    """The scale of the initial routing weights depends on the number of classes."""
+    return {"apart"} if len(profile.counts) == config.num_classes else {"apart", "weight_scale"}
+
+
 class CapsuleClassifier(Classifier):
     tasks = ("classify", "parse")
 
@@ -112,6 +118,9 @@ class CapsuleClassifier(Classifier):
         self.config = replace(config, weight_scale=self.routed.weight_scale)
         decoded = (config.image_shape[0], *(config.decoder_size or config.image_shape[1:]))
         self.decoder = MaskedDecoder(config.num_classes, config.class_dim, decoded, config.decoder_widths)
+
+    def stale_fields(self, profile: Profile) -> set[str]:
+        return super().stale_fields(profile) | stale_capsule_fields(self.config, profile)
 
     def init_decoder(self) -> None:
         """Initialise the decoder with large input weights, and its output at the mean pixel value.
@@ -154,7 +163,7 @@ class CapsuleClassifier(Classifier):
         capsules, class_couplings = self.routed(layers[-1], return_couplings=return_couplings)
         return _classification(capsules), [*couplings, class_couplings]
 
-    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+    def training_step(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         scores, capsules = self(images)
         error = self._squared_errors(capsules, images, targets).sum() / max(images.shape[0], 1)
         upper, lower, absent_weight = self.config.upper_margin, self.config.lower_margin, self.config.absent_weight
@@ -169,18 +178,18 @@ class CapsuleClassifier(Classifier):
             terms["cross_entropy"] = self.config.cross_entropy_weight * cross_entropy(scale * scores.float(), targets)
         return terms, scores
 
-    def appraise(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def classify_with_error(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """As `classify`, and also the mean squared error (batch,) of each image's reconstruction."""
         with self.evaluating(), torch.no_grad():
             scores, capsules = self(images)
             errors = self._squared_errors(capsules, images, decisions(scores, self.multi_label))
         return scores, errors.mean((1, 2, 3))
 
-    def inspect(self, images: Tensor) -> Inspection:
+    def activation_stats(self, images: Tensor) -> ActivationStats:
         with self.evaluating(), torch.no_grad():
             layers, _ = self._layers(images)
             classes, _, iterations = self.routed.route(layers[-1], return_couplings=True)
-        return Inspection([capsules.norm(dim=2) for capsules in (*layers, classes)], iterations)
+        return ActivationStats([capsules.norm(dim=2) for capsules in (*layers, classes)], iterations)
 
     def decode(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
         """Images decoded from the chosen class capsules, by default the longest."""
@@ -192,13 +201,13 @@ class CapsuleClassifier(Classifier):
         scores, capsules = self(images)
         return self.decode(capsules, decisions(scores, self.multi_label))
 
-    def parse(self, image: Tensor, *, threshold: float = 0.5, max_parts: int = 12) -> ParseTree:
+    def parse(self, image: Source, *, threshold: float = 0.5, max_parts: int = 12) -> ParseTree:
         """The class capsules that are present in one image, and the capsules just below that couple to them.
 
         The longest class capsule is always present, and any other that is longer than `threshold`. Each
         gets at most `max_parts` parts: those that add most to its length.
         """
-        self.check_image(image)
+        self.check_image(image := self.as_input(image))
         if max_parts < 1:
             raise ValueError(f"Expected max_parts to be at least 1, but received {max_parts}.")
         with self.evaluating(), torch.inference_mode(False), torch.no_grad():
@@ -220,7 +229,7 @@ class CapsuleClassifier(Classifier):
         names = list(map(self._part_name, range(len(votes))))
         return Routing(names, children[0].norm(dim=1), votes, couplings, wholes, wholes.norm(dim=2))
 
-    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+    def saliency(self, image: Tensor, parts: Tensor) -> Tensor:
         with self.evaluating(), torch.no_grad():
             return self._saliency(image, parts, self.parts(image[None])[0, parts])
 

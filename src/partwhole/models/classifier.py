@@ -1,15 +1,18 @@
-"""What all models that learn from labels share."""
+"""The base class of classifiers."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import asdict, dataclass
+from typing import ClassVar, Literal
 
 import pydantic
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole.aliases import Aliased
+from partwhole.data.profile import Profile
 from partwhole.errors import InputError
-from partwhole.fields import Positive, Size
+from partwhole.fields import Positive, Size, validated
 from partwhole.models.base import Model, ModelConfig
 from partwhole.ops.capsules import class_mask
 from partwhole.runtime.transfer import beside
@@ -35,17 +38,49 @@ class ClassifierConfig(ModelConfig):
         return functional.layer_norm(images, images.shape[1:], eps=1e-4) if self.normalisation == "image" else images
 
 
-class Classifier(Model):
-    """Its forward pass gives a `Classification`, and `examine` its loss."""
+@dataclass(frozen=True, kw_only=True)
+class OodThresholds(Aliased):
+    """Beyond these an image counts as out of distribution. A classifier keeps them in its `task_state`."""
 
-    needs_labels = True
+    KEY: ClassVar[str] = "ood_thresholds"
+
+    min_score: float
+    max_error: float | None = None  # of the reconstruction, if the model has a decoder
+
+    @classmethod
+    def of(cls, model: Model) -> "OodThresholds | None":
+        stored = model.task_state.get(cls.KEY)
+        return None if stored is None else validated(cls, stored, "the run's task_state")
+
+    def excludes(self, score: float, error: float | None) -> bool:
+        return score < self.min_score or (error or 0) > (self.max_error or math.inf)
+
+
+class Classifier(Model):
+    """A subclass's `forward` returns a `Classification`, and its `training_step` the loss terms and the scores."""
+
+    config_class: ClassVar[type[ModelConfig]] = ClassifierConfig
+    tasks: ClassVar[tuple[str, ...]] = ("classify",)
+
+    @property
+    def ood_thresholds(self) -> OodThresholds | None:
+        return OodThresholds.of(self)
+
+    @ood_thresholds.setter
+    def ood_thresholds(self, thresholds: OodThresholds | None) -> None:
+        self.task_state[OodThresholds.KEY] = thresholds and asdict(thresholds)
+
+    def stale_fields(self, profile: Profile) -> set[str]:
+        # A backbone's mean and std are its own, whatever the data's channels.
+        is_renormalised = profile.image_shape[0] != self.config.image_shape[0] and self.trainable_module is self
+        return {"mean", "std"} if is_renormalised else set()
 
     def loss(self, images: Tensor, targets: Tensor | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         if targets is None:
             raise ValueError(f"The {self.name} model's loss needs targets: one class index for each image.")
-        return self.examine(images, targets, progress)[0]
+        return self.training_step(images, targets, progress)[0]
 
-    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+    def training_step(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         raise NotImplementedError
 
     def classify(self, images: Tensor) -> Tensor:

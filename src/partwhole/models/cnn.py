@@ -16,7 +16,7 @@ from partwhole.models import recipes
 from partwhole.models.abilities import Classification
 from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import Classifier, cross_entropy
-from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_defaults, stem_recipe
+from partwhole.models.stem import Stem, StemConfig, max_input_pixels, primary_types, stem_defaults, stem_recipe
 from partwhole.nn.convolution import ChannelNorm, FastConv2d
 from partwhole.ops.capsules import class_mask
 
@@ -39,7 +39,7 @@ class Cnn(Classifier):
 
     name = "cnn"
     config_class = CnnConfig
-    most_pixels = staticmethod(most_pixels)
+    max_input_pixels = staticmethod(max_input_pixels)
 
     def __init__(self, config: CnnConfig) -> None:
         super().__init__(config)
@@ -48,7 +48,7 @@ class Cnn(Classifier):
         self.classifier = nn.Linear(_PAPER_WIDTHS[-1] if config.size == "paper" else config.width, config.num_classes)
 
     @classmethod
-    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         sizes = {"channels": 8 * primary_types(base, profile), "width": min(16 * base.num_classes, 4096)}
         is_paper = getattr(base, "size", None) == "paper"
         return stem_defaults(base, profile) | sizes | ({"dense_dropout": 0.5} if is_paper else {})
@@ -67,7 +67,7 @@ class Cnn(Classifier):
         """Scores are softmax probabilities, or sigmoids for a multi-label model."""
         return Classification(self._scores(self.logits(images)))
 
-    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+    def training_step(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         logits = self.logits(images)
         if not self.multi_label:
             return {"cross_entropy": cross_entropy(logits, targets)}, self._scores(logits)

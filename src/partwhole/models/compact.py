@@ -11,7 +11,7 @@ from partwhole.fields import Size, Widths
 from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, decoder_defaults
 from partwhole.models.recipes import Recipe
-from partwhole.models.stem import Stem, StemConfig, most_pixels, primary_types, stem_defaults, stem_recipe
+from partwhole.models.stem import Stem, StemConfig, max_input_pixels, primary_types, stem_defaults, stem_recipe
 from partwhole.nn import ConvCapsules, PrimaryCapsules
 
 
@@ -25,7 +25,7 @@ class CompactConfig(StemConfig, CapsuleConfig):
 class Compact(CapsuleClassifier):
     name = "compact"
     config_class = CompactConfig
-    most_pixels = staticmethod(most_pixels)
+    max_input_pixels = staticmethod(max_input_pixels)
 
     def __init__(self, config: CompactConfig) -> None:
         stem, shape, rule = Stem(config), (config.primary_types, config.primary_dim), config.routing
@@ -41,7 +41,7 @@ class Compact(CapsuleClassifier):
         self._cost += 10 * math.prod(self.grid) * sum(p.numel() for p in self.stack.parameters())
 
     @classmethod
-    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         fields = decoder_defaults(base, profile) | stem_defaults(base, profile)
         fields["primary_types"] = primary_types(base, profile)
         return fields if profile is None or profile.drawings else fields | {"cross_entropy_weight": 1.0}

@@ -62,12 +62,15 @@ class Glimpse(Classifier):
         self.classifier = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, config.num_classes))
 
     @classmethod
-    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         return {"objects": min(profile.most_labels, 32)} if profile else {}
+
+    def stale_fields(self, profile: Profile) -> set[str]:
+        return super().stale_fields(profile) | {"objects"}
 
     def recipe(self, profile: Profile) -> Recipe:
         recipe = stem_recipe(profile, _GLIMPSE_COST * self.config.objects * self.config.glimpses)
-        return replace(recipe, learning_rate=5e-3, muon_rate=0.02)
+        return replace(recipe, learning_rate=5e-3, muon_learning_rate=0.02)
 
     def hidden_weights(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.ndim > 1 and min(weight.shape[:2]) >= 32]
@@ -92,7 +95,7 @@ class Glimpse(Classifier):
             predictions.append(self.classifier(lower[0]).softmax(1))
         return Classification(1 - torch.stack([1 - prediction for prediction in predictions]).prod(0))
 
-    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+    def training_step(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         """Unlike the paper's loss, this one does not depend on the order in which the objects are predicted."""
         scores = self(images).scores
         present = class_mask(targets, *scores.shape)

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from partwhole import ops
+from partwhole.data.dataset import Source
 from partwhole.data.profile import Profile
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.errors import InputError
 from partwhole.fields import Iterations, Share, Size
 from partwhole.models import recipes
-from partwhole.models.abilities import Classification, Inspection, Routing
+from partwhole.models.abilities import ActivationStats, Classification, Routing
 from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_parse import gradient_saliency
 from partwhole.models.classifier import Classifier
@@ -65,7 +66,7 @@ class Matrix(Classifier):
         )
 
     @staticmethod
-    def most_pixels(images: int) -> int:
+    def max_input_pixels(images: int) -> int:
         return 32 * 32
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
@@ -91,21 +92,21 @@ class Matrix(Classifier):
         output = Classification(classes.activations.flatten(1), classes.poses.flatten(1, 3).flatten(2))
         return (output, assignments) if return_assignments else output
 
-    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+    def training_step(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
         initial, final = self.config.initial_margin, self.config.final_margin
         scores, margin = self(images).scores, initial + (final - initial) * min(2 * progress, 1)
         return {"spread": ops.spread_loss(scores, targets, margin)}, scores
 
-    def inspect(self, images: Tensor) -> Inspection:
+    def activation_stats(self, images: Tensor) -> ActivationStats:
         with self.evaluating(), torch.no_grad():
-            return Inspection([grid.activations.flatten(1) for grid in self._grids(images)[0]])
+            return ActivationStats([grid.activations.flatten(1) for grid in self._grids(images)[0]])
 
-    def parse(self, image: Tensor, *, threshold: float = 0.5, max_parts: int = 24) -> ParseTree:
+    def parse(self, image: Source, *, threshold: float = 0.5, max_parts: int = 24) -> ParseTree:
         """The strongest class capsule, in a multi-label task any other over `threshold`, and what was assigned to them.
 
         The tree runs through every layer, down to `max_parts` primary capsules.
         """
-        self.check_image(image)
+        self.check_image(image := self.as_input(image))
         with self.evaluating(), torch.no_grad():
             grids, assignments = self._grids(image[None], return_assignments=True)
         layers = [Layer(grid.activations[0].float().cpu(), grid.poses[0].flatten(3).float().cpu()) for grid in grids]
@@ -131,7 +132,7 @@ class Matrix(Classifier):
         couplings = torch.cat(assignments)[:, 0]
         return Routing(names, children.activations.flatten(), votes, couplings, poses.flatten(2), scores)
 
-    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+    def saliency(self, image: Tensor, parts: Tensor) -> Tensor:
         def activations(images: Tensor) -> Tensor:
             return self._grids(images)[0][-2].activations.flatten(1)[..., None]
 

@@ -11,16 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from partwhole.data.dataset import Source
 from partwhole.data.profile import Profile
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.data.transforms.resampling import average_pool, max_pool
 from partwhole.errors import InputError
 from partwhole.fields import Positive, Side, Size, Weight, Widths
 from partwhole.models import recipes
-from partwhole.models.abilities import Classification, Inspection, Routing
+from partwhole.models.abilities import ActivationStats, Classification, Routing
 from partwhole.models.backbone import Backbone, pixel_statistics
 from partwhole.models.base import FROZEN, Model
-from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig
+from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, stale_capsule_fields
 from partwhole.models.classifier import Classifier
 from partwhole.models.image_processor import ChannelOrder, PixelStatistics, measure_processor
 from partwhole.nn import PrimaryCapsules
@@ -55,7 +56,7 @@ class PretrainedConfig(CapsuleConfig):
 class Pretrained(Classifier):
     name = "pretrained"
     config_class = PretrainedConfig
-    augments = False  # each image's features are computed once and cached
+    supports_augmentation = False  # each image's features are computed once and cached
 
     def __init__(self, config: PretrainedConfig, stored: Path | None = None) -> None:
         """`stored` is a run's copy of the backbone. It is not checked again, so that the run's outputs never change."""
@@ -75,8 +76,11 @@ class Pretrained(Classifier):
         self.config = replace(config, weight_scale=self.head.config.weight_scale)
 
     @staticmethod
-    def most_pixels(images: int) -> int:
+    def max_input_pixels(images: int) -> int:
         return PretrainedConfig.backbone_side**2
+
+    def stale_fields(self, profile: Profile) -> set[str]:
+        return super().stale_fields(profile) | stale_capsule_fields(self.config, profile)
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
         profile = replace(profile, image_shape=self.head.config.image_shape)
@@ -91,16 +95,16 @@ class Pretrained(Classifier):
         )
 
     @classmethod
-    def restored(cls, config: Any, folder: Path) -> "Pretrained":
+    def from_folder(cls, config: Any, folder: Path) -> "Pretrained":
         if not (folder / FROZEN).is_dir():
             raise InputError(f"{folder} is missing its subfolder {FROZEN}; restore it from a copy.")
         return cls(config, folder / FROZEN)
 
-    def store_frozen(self, folder: Path) -> None:
+    def save_frozen(self, folder: Path) -> None:
         self.backbone.save(folder / FROZEN)
 
     @property
-    def learner(self) -> Model:
+    def trainable_module(self) -> Model:
         return self.head
 
     @torch.no_grad()
@@ -122,20 +126,20 @@ class Pretrained(Classifier):
     ) -> Classification | tuple[Classification, list[Tensor]]:
         return self.head(self.encode(images), return_couplings=return_couplings)
 
-    def examine(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
-        return self.head.examine(self.encode(images), targets, progress)
+    def training_step(self, images: Tensor, targets: Tensor, progress: float) -> tuple[dict[str, Tensor], Tensor]:
+        return self.head.training_step(self.encode(images), targets, progress)
 
-    def appraise(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def classify_with_error(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The reconstruction error is that of the pooled features, which the decoder predicts instead of pixels."""
         self.head.multi_label = self.multi_label
-        return self.head.appraise(self.encode(images))
+        return self.head.classify_with_error(self.encode(images))
 
-    def inspect(self, images: Tensor) -> Inspection:
-        return self.head.inspect(self.encode(images))
+    def activation_stats(self, images: Tensor) -> ActivationStats:
+        return self.head.activation_stats(self.encode(images))
 
-    def parse(self, image: Tensor, *, threshold: float = 0.5, max_parts: int = 12) -> ParseTree:
+    def parse(self, image: Source, *, threshold: float = 0.5, max_parts: int = 12) -> ParseTree:
         """Each part's region is the grid cell of its primary capsule."""
-        self.check_image(image)
+        self.check_image(image := self.as_input(image))
         self.head.classes = self.classes
         tree = self.head.parse(self.encode(image[None])[0], threshold=threshold, max_parts=max_parts)
         return replace(tree, image=image.detach().cpu())
@@ -143,7 +147,7 @@ class Pretrained(Classifier):
     def routing(self, image: Tensor) -> Routing:
         return self.head.routing(self.encode(image[None])[0])
 
-    def evidence(self, image: Tensor, parts: Tensor) -> Tensor:
+    def saliency(self, image: Tensor, parts: Tensor) -> Tensor:
         return self.head._saliency(image, parts, parts)
 
 

@@ -1,4 +1,4 @@
-"""How a model trains, and the rules by which that follows from the data."""
+"""A model's training settings, and their defaults for a data set."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,16 +6,17 @@ from typing import Literal
 
 import pydantic
 
+from partwhole.aliases import Aliased
 from partwhole.data.profile import Profile
 from partwhole.data.transforms.augment import Augmentation
 
-_MOST_EPOCHS = 100
-_LEAST_EPOCHS = 5
+_MAX_EPOCHS = 100
+_MIN_EPOCHS = 5
 MANY_IMAGES = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Aliased):
     __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
 
     epochs: int
@@ -24,8 +25,23 @@ class Recipe:
     schedule: Literal["exponential", "triangular"]
     augmentation: Augmentation
     weight_decay: float = 0.0
-    muon_rate: float = 0.0  # above zero, Muon in place of Adam trains the model's hidden weights
-    balance: float = 0.0  # from 0, which draws every image equally often, to 1, which draws every class so
+    muon_learning_rate: float = 0.0  # if above zero, Muon replaces AdamW for the model's `hidden_weights`
+    balance: float = 0.0  # 0 samples every image equally often, and 1 every class
+    steps_per_epoch: int | None = None  # if set, images repeat or are left out to fill that many full batches
+
+    def epoch_size(self, images: int) -> int:
+        """How many images an epoch draws from a training split of this many."""
+        return self.steps_per_epoch * self.batch_size if self.steps_per_epoch else images
+
+
+def default_recipe(profile: Profile) -> Recipe:
+    return Recipe(
+        epochs=epochs_for(profile, views=15 * profile.images),
+        batch_size=batch_size_for(profile),
+        learning_rate=3e-3,
+        schedule="triangular",
+        augmentation=Augmentation(),
+    )
 
 
 def sabour_recipe(profile: Profile) -> Recipe:
@@ -41,17 +57,17 @@ def sabour_recipe(profile: Profile) -> Recipe:
 
 
 def batch_size_for(profile: Profile) -> int:
-    """Small sets need the steps of small batches, and large images the memory."""
+    """Smaller for a small set, to give more steps, and for large images, to fit in memory."""
     by_count = 32 if profile.images < 2_000 else 64 if profile.images < 10_000 else 128
     by_memory = 2 ** int(math.log2(max(2**21 / math.prod(profile.image_shape[1:]), 8)))
     return min(by_count, by_memory)
 
 
 def epochs_for(profile: Profile, views: float, least_steps: int = 300) -> int:
-    """About `views` images in all, but not so many passes over a small set, nor so few steps."""
+    """Epochs that show about `views` images in all, within bounds, and that take at least `least_steps` steps."""
     steps = math.ceil(profile.images / batch_size_for(profile))
-    least = max(_LEAST_EPOCHS, math.ceil(least_steps / steps))
-    return max(least, min(round(views / profile.images), _MOST_EPOCHS))
+    least = max(_MIN_EPOCHS, math.ceil(least_steps / steps))
+    return max(least, min(round(views / profile.images), _MAX_EPOCHS))
 
 
 def balance_for(profile: Profile) -> float:
@@ -66,11 +82,13 @@ def augmentation_for(profile: Profile) -> Augmentation:
     if profile.drawings:
         return Augmentation(shift=shift, rotation=15, scale=0.15, shear=0.15)
     if profile.images >= MANY_IMAGES:
-        # A few passes over many images leave no time to learn changes that they do not have.
+        # A large set gets few epochs, too few to profit from strong augmentation.
         return Augmentation(shift=math.ceil(shift / 2)) if profile.aligned else replace(mirrors, shift=shift)
     # Lighting may be what tells classes apart, so it changes little more than it does within one.
     brightness, contrast = min(0.1, max(profile.std), 3 * profile.lighting[0]), min(0.3, 3 * profile.lighting[1])
-    lit = replace(mirrors, shift=shift, sharp=0.3, brightness=round(brightness, 3), contrast=round(contrast, 3))
+    lit = replace(
+        mirrors, shift=shift, skip_affine_prob=0.3, brightness=round(brightness, 3), contrast=round(contrast, 3)
+    )
     if profile.aligned:
         return replace(lit, rotation=10, zoom=0.12, scale=0.05)
     return replace(lit, zoom=0.2, fill="reflection")

@@ -72,7 +72,7 @@ class Stem(nn.Sequential):
         self.kernel, self.padding = (1, (0, 0)) if config.pooled else (3, (int(height < 5), int(width < 5)))
 
 
-def most_pixels(images: int) -> int:
+def max_input_pixels(images: int) -> int:
     """The largest default image area. A small data set leaves time for more resolution, which small defects need."""
     return min(max(20_000_000 // images, 128 * 128), 192 * 192)
 
@@ -112,7 +112,7 @@ def stem_recipe(profile: Profile, cost: int) -> recipes.Recipe:
         batch_size=recipes.batch_size_for(profile),
         learning_rate=1e-2,
         weight_decay=0.02,
-        muon_rate=0.04,
+        muon_learning_rate=0.04,
         schedule="triangular",
         augmentation=recipes.augmentation_for(profile),
         balance=recipes.balance_for(profile),

@@ -40,7 +40,8 @@ class TransformingConfig(ModelConfig):
 class TransformingAutoencoder(Model):
     name = "transforming-autoencoder"
     config_class = TransformingConfig
-    augments = False  # it moves its images itself
+    tasks = ("transform",)
+    supports_augmentation = False  # it moves its images itself
 
     def __init__(self, config: TransformingConfig) -> None:
         super().__init__(config)
@@ -52,11 +53,11 @@ class TransformingAutoencoder(Model):
         self.upper = TransformingCapsules(below, config.upper_capsules, *units) if config.upper_capsules else None
 
     @staticmethod
-    def most_pixels(images: int) -> int:
+    def max_input_pixels(images: int) -> int:
         return 40 * 40
 
     @classmethod
-    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         motion = getattr(base, "motion", "viewpoint" if profile and profile.has_views else "affine")
         fields = {"motion": motion, **dict(zip(("capsules", "recognition", "generation"), _SIZES[motion], strict=True))}
         return fields | ({"mean": round(sum(profile.mean) / len(profile.mean), 3)} if profile else {})
@@ -95,7 +96,7 @@ class TransformingAutoencoder(Model):
         """(capsules, generation, channels, height, width): what each generation unit adds to the image's logits."""
         return self.capsules.fields.weight.detach().T.reshape(self.config.capsules, -1, *self.config.image_shape)
 
-    def lesson(self, split: Split, indices: Tensor) -> tuple[Tensor, Pairs]:
+    def get_batch(self, split: Split, indices: Tensor) -> tuple[Tensor, Pairs]:
         if self.config.motion != "viewpoint":
             return flat_pairs(split.batch(indices)[0], affine=self.config.motion == "affine")
         if split.views is None:

@@ -1,9 +1,13 @@
 """Which parts make which wholes in one image."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
+
+from partwhole.errors import InputError
+from partwhole.runtime.files import write_file
 
 
 class Region(NamedTuple):
@@ -50,6 +54,7 @@ class ParseTree:
     levels: tuple[Level, ...]
     warning: str | None = None  # why it should not be trusted
     image: Tensor | None = field(default=None, repr=False)  # that was parsed
+    path: str | None = None  # of that image, if `partwhole.parse` read it from a file
 
     @property
     def roots(self) -> list[Node]:
@@ -68,10 +73,19 @@ class ParseTree:
             "warning": self.warning,
         }
 
-    def _repr_png_(self) -> bytes | None:
-        from partwhole import pictures
+    def save(self, path: str | Path) -> None:
+        """Draw the tree on its image, as `partwhole parse --out` does, and write that to a PNG file."""
+        if (path := Path(path).expanduser()).suffix.lower() != ".png":
+            raise InputError(f"{path} would be a PNG file; give a name that ends in .png.")
+        if (picture := self._repr_png_()) is None:
+            raise InputError("This tree has no image to draw on; take one from a model's parse.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_file(path, picture)
 
-        return None if self.image is None else pictures.parse_tree(self.image, self)
+    def _repr_png_(self) -> bytes | None:
+        from partwhole.parsing.tree_picture import parse_tree  # Matplotlib is slow to import
+
+        return None if self.image is None else parse_tree(self.image, self)
 
     def __str__(self) -> str:
         return "\n".join(line for root in self.roots for line in self._outline(root))

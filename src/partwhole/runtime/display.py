@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import Any
 
@@ -42,7 +42,6 @@ class Display:
         )
         self.task = self.bar.add_task("", total=1)
         self.first, self.latest = 0.0, ""
-        self.shows_balanced_accuracy = False  # for uneven classes, where plain accuracy flatters
 
     def __enter__(self) -> "Display":
         self.start = self.logged = time.monotonic()
@@ -66,7 +65,7 @@ class Display:
 
     @contextlib.contextmanager
     def counting(self, doing: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Gives a function that is told how many more of `total` are done."""
+        """Yields a function to call with the number of items newly done."""
         done = 0
 
         def advance(count: int) -> None:
@@ -76,11 +75,12 @@ class Display:
 
         yield advance
 
-    def begin(self, progress: float) -> None:
-        self.start, self.first = time.monotonic(), progress
+    def begin(self, progress: float, format_metrics: Callable[[Mapping[str, float]], str]) -> None:
+        """Start the clock for the estimate of the time left. A resumed run begins at a `progress` above 0."""
+        self.start, self.first, self.format_metrics = time.monotonic(), progress, format_metrics
 
-    def scores(self, loss: float, accuracy: float | None) -> None:
-        self.latest = _scores(loss, accuracy)
+    def set_metrics(self, metrics: Mapping[str, float]) -> None:
+        self.latest = self.format_metrics(metrics)
 
     def step(self, epoch: int, progress: float) -> None:
         left = (time.monotonic() - self.start) * (1 - progress) / max(progress - self.first, 1e-9)
@@ -91,15 +91,11 @@ class Display:
         if metrics["seconds"] < self.reported + _EPOCH_SECONDS and not is_last:
             return
         self.reported = metrics["seconds"]
-        scores = [
-            f"{split} {_scores(metrics[f'{split}_loss'], metrics.get(f'{split}_accuracy'))}"
+        rows = {
+            split: {key.removeprefix(f"{split}_"): value for key, value in metrics.items() if key.startswith(split)}
             for split in ("train", "validation")
-            if f"{split}_loss" in metrics
-        ]
-        if self.shows_balanced_accuracy and "validation_balanced_accuracy" in metrics:
-            scores[-1] += f", balanced accuracy {metrics['validation_balanced_accuracy']:.2%}"
-        islands = [f"{count:.1f} {key.split('_')[1]}" for key, count in metrics.items() if key.endswith("_islands")]
-        scores += [f"{', '.join(islands)} an image"] if islands else []
+        }
+        scores = [f"{split} {self.format_metrics(row)}" for split, row in rows.items() if row]
         self.say(f"Epoch {metrics['epoch']:g}: {'; '.join(scores)}")
 
     def _show(self, progress: float, text: str) -> None:
@@ -107,7 +103,3 @@ class Display:
         if not self.live and time.monotonic() - self.logged >= _LOG_SECONDS:
             self.logged = time.monotonic()
             self.say(text)
-
-
-def _scores(loss: float, accuracy: float | None = None) -> str:
-    return f"loss {loss:.4f}" + ("" if accuracy is None else f", accuracy {accuracy:.2%}")

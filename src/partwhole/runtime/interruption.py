@@ -19,7 +19,7 @@ class Interruption:
 
 
 @contextlib.contextmanager
-def held_back() -> Iterator[Interruption]:
+def deferred_signals() -> Iterator[Interruption]:
     """A signal within the block takes effect when it ends. A second one does at once."""
     pending = Interruption()
 

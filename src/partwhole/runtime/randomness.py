@@ -27,6 +27,6 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
-def derived(*numbers: int) -> int:
+def derive_seed(*numbers: int) -> int:
     """A seed of its own for each step or epoch, so that a resumed run needs no generator's state."""
     return int(np.random.SeedSequence([*numbers, len(numbers)]).generate_state(1, np.uint64)[0])

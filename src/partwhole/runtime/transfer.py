@@ -1,6 +1,7 @@
 """Moving numbers to a device without waiting for it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,18 @@ def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None)
     if device.type == "cuda" and not torch.compiler.is_compiling():
         tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, dtype, non_blocking=device.type != "mps")  # MPS may read it after it is freed
+
+
+def sent_all(value: Any, device: torch.device) -> Any:
+    """`sent` for every tensor in nested tuples, lists and dicts."""
+    if isinstance(value, Tensor):
+        return sent(value, device)
+    if isinstance(value, dict):
+        return {key: sent_all(item, device) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        items = (sent_all(item, device) for item in value)
+        return getattr(value, "_make", type(value))(items)  # a named tuple's constructor takes no iterable
+    return value
 
 
 def beside(values: Tensor | Sequence[float], other: Tensor) -> Tensor:

@@ -1,6 +1,1 @@
-"""Models on disk: the run folder, the Hub and ONNX."""
-
-from partwhole.storage.onnx_export import export
-from partwhole.storage.run_folder import load, save
-
-__all__ = ["export", "load", "save"]
+"""Models on disk: the run folder and the Hub."""

@@ -11,10 +11,13 @@ from partwhole.aliases import with_current_names
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.errors import InputError
 from partwhole.models import MODELS
+from partwhole.models.classifier import OodThresholds
 
 
 def _to_version_2(config: dict[str, Any]) -> None:
     """Fields have standard names. Validation renames those of dataclasses, which leaves the free-form tables."""
+    if thresholds := config.pop("familiar", None):
+        config["task_state"] = {OodThresholds.KEY: with_current_names(OodThresholds, thresholds)}
     options = (config.get("training") or {}).get("options", {})
     if model := MODELS.get(config["model"]):  # an unknown model is reported when it is built
         config["model_config"] = with_current_names(model.config_class, config["model_config"])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from partwhole.data.readers.own_outputs import is_drawn
 from partwhole.errors import InputError
-from partwhole.storage.files import make_folder, write_file
+from partwhole.runtime.files import make_folder, write_file
 
 _MAX_NAME_BYTES = 255  # on ext4; APFS and NTFS allow at least as much
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from partwhole.errors import InputError
 from partwhole.runtime.display import warn
-from partwhole.storage.files import partial_path, replace_path, retried
-from partwhole.storage.run_files import CARD, CONFIG, PICTURES, own_files
+from partwhole.runtime.files import partial_path, replace_path, retried
+from partwhole.storage.run_files import CARD, CONFIG, own_files
 
 PREVIOUS = ".previous"
 _STAGING, _TRASH = ".staging", ".trash"
@@ -82,8 +82,8 @@ def remove_run(folder: Path) -> None:
 
 
 def require_no_collision(folder: Path, names: Iterable[str]) -> None:
-    """A run can do without its card and its pictures, and without no other of `names`."""
-    if taken := sorted(_foreign(folder, names) - {CARD, *PICTURES}):
+    """Refuse to replace a user's file. The card and the pictures are optional, so those are just left out."""
+    if taken := sorted(name for name in _foreign(folder, names) - {CARD} if not name.endswith((".png", ".gif"))):
         raise InputError(
             f"{folder / taken[0]} is not part of a run, and would be lost; move it, or choose another folder."
         )

@@ -8,25 +8,26 @@ from typing import Any
 
 import pydantic
 
+from partwhole.aliases import Aliased
 from partwhole.data.dataset import Split, divided, hold_out
 from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.errors import InputError
 from partwhole.fields import validated
-from partwhole.models.base import Familiar, Model
+from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
 from partwhole.storage.migration import FORMAT_VERSION, migrated
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training:
+class Training(Aliased):
     data: str  # empty for data from Python
     images: int | None = None  # in its training split, before any was held out
     digest: str = ""  # of the pixels and labels that were used
     validation_digest: str = ""  # likewise. Empty in runs of the first release
     validation: float  # the share of training images that was held out
     held_out: tuple[int, ...] | None = None  # their indices, where the share and the seed do not decide them
-    rations: dict[str, float] = field(default_factory=dict)  # the shares of the images that there was time for
-    even_rations: bool = False  # whether those left out images of the commonest classes first
+    subsample_fractions: dict[str, float] = field(default_factory=dict)  # that `--minutes` allowed, by stage
+    balanced_subsample: bool = False  # whether those left out images of the commonest classes first
     options: dict[str, Any]  # those that decide the result
     recipe: Recipe
     finished: bool = False
@@ -52,10 +53,10 @@ class RunConfig:
     classes: tuple[str, ...]
     multi_label: bool = False
     preprocessing: Preprocessing = Preprocessing()  # noqa: RUF009
-    familiar: Familiar | None = None
+    task_state: dict[str, Any] = field(default_factory=dict)
     seed: int | None = None
     training: Training | None = None
-    marks_files: bool = False  # whether its pictures and event files say that they are partwhole's
+    pictures: tuple[str, ...] | None = None  # the files that its tasks may draw into its folder
 
     @classmethod
     def of(cls, model: Model, **fields: Any) -> "RunConfig":
@@ -65,8 +66,7 @@ class RunConfig:
             classes=tuple(map(str, model.classes)),
             multi_label=model.multi_label,
             preprocessing=model.preprocessing,
-            familiar=model.familiar,
-            marks_files=True,
+            task_state=model.task_state,
             **fields,
         )
 

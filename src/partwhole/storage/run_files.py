@@ -2,18 +2,20 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from partwhole.data.readers.files import is_drawn
 from partwhole.models.base import FROZEN
-from partwhole.storage.model_card import may_replace
 
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
 FINGERPRINTS, RESUME, CARD, BOARD = "fingerprints.safetensors", "resume.pt", "README.md", "tensorboard"
 BOARD_SUFFIX = ".partwhole"  # of our TensorBoard event files
 STATE = (RESUME, CONFIG, WEIGHTS, METRICS, FINGERPRINTS)
-PICTURES = (
+CARD_MARK = "<!-- partwhole rewrites this card for as long as this line is here. -->"
+# A run lists its pictures in its config. One of format version 1 does not, and may have any of these.
+VERSION_1_PICTURES = (
     "confusion.png",
     "fields.png",
     "islands.png",
@@ -43,9 +45,9 @@ def own_files(folder: Path) -> set[str]:
         return set()
     config = _raw_config(folder)
     paths = [folder / name for name in (*STATE, *own_pictures(folder))]
-    if may_replace(folder / CARD):
+    if may_replace_card(folder / CARD):
         paths.append(folder / CARD)
-    if any(b'"model": "pretrained"' in _head(folder / name) for name in (CONFIG, RESUME)):
+    if any(re.search(rb'"backbone": "', _head(folder / name)) for name in (CONFIG, RESUME)):
         paths += [path for pattern in _BACKBONE_FILES for path in (folder / FROZEN).glob(pattern)]
     paths += (folder / BOARD).glob(f"events.out.tfevents.*{'' if _is_unmarked(config) else BOARD_SUFFIX}")
     inside = (path for path in paths if path.parent == folder or not path.parent.is_symlink())
@@ -53,11 +55,18 @@ def own_files(folder: Path) -> set[str]:
 
 
 def own_pictures(folder: Path) -> set[str]:
-    present = {name for name in PICTURES if (folder / name).is_file()}
+    config = _raw_config(folder)
+    names = config["pictures"] if isinstance(config.get("pictures"), list) else VERSION_1_PICTURES
+    present = {path.name for path in folder.glob("*") if path.name in names and path.is_file()}
     marked = {name for name in present if is_drawn(folder / name)}
     # The first release left no mark. Whenever it drew a run's pictures, one of these was among them.
     has_old_pictures = (present - marked) & {"curves.png", "mistakes.png", "islands.png", "poses.png"}
-    return present if has_old_pictures and _is_unmarked(_raw_config(folder)) else marked
+    return present if has_old_pictures and _is_unmarked(config) else marked
+
+
+def may_replace_card(path: Path) -> bool:
+    """A README without the mark is the user's."""
+    return not path.exists() or (path.is_file() and CARD_MARK.encode() in path.read_bytes())
 
 
 def _head(path: Path) -> bytes:
@@ -67,7 +76,8 @@ def _head(path: Path) -> bytes:
 
 
 def _is_unmarked(config: dict[str, Any]) -> bool:
-    return "model_config" in config and not config.get("marks_files")
+    """Whether the run is of format version 1, whose pictures and event files carry no mark."""
+    return "model_config" in config and config.get("pictures") is None
 
 
 def _raw_config(folder: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +14,28 @@ import filelock
 import safetensors.torch
 import torch
 
+from partwhole.aliases import with_current_names
 from partwhole.data.fingerprints import History
 from partwhole.errors import InputError
-from partwhole.models import model_from
+from partwhole.models import model_from, shape_difference
 from partwhole.models.base import FROZEN, Model
 from partwhole.runtime.devices import choose_device
 from partwhole.runtime.display import warn
+from partwhole.runtime.files import make_folder, write_file
 from partwhole.runtime.randomness import seeded
 from partwhole.storage import hub, replacement
-from partwhole.storage.files import make_folder, write_file
-from partwhole.storage.model_card import may_replace, model_card
 from partwhole.storage.run_config import RunConfig
 from partwhole.storage.run_files import (
     BOARD,
-    CARD,
     FINGERPRINTS,
     STATE,
+    VERSION_1_PICTURES,
     WEIGHTS,
     holds_run,
     own_pictures,
 )
 from partwhole.storage.run_files import CONFIG as CONFIG
 from partwhole.storage.run_files import METRICS as METRICS
-from partwhole.storage.run_files import PICTURES as PICTURES
 from partwhole.storage.run_files import RESUME as RESUME
 
 RunName = str | os.PathLike[str]  # a folder, a `Run`, shipped weights, or hf://OWNER/NAME
@@ -44,23 +43,6 @@ RunName = str | os.PathLike[str]  # a folder, a `Run`, shipped weights, or hf://
 SHIPPED = Path(__file__).parents[1] / "weights"
 PENDING = ".pending"  # inside a run: the run that is training to overwrite it
 _LOCK = ".lock"
-
-
-def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
-    """Store a model from `create_model` as a run folder, which `load` and the commands open."""
-    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
-    if not isinstance(model, Model):
-        raise TypeError(f"Expected a model from create_model, but received a {type(model).__name__}.")
-    config, folder = RunConfig.of(model), Path(folder).expanduser()
-    config.check_classes(model.config.num_classes, "The model")
-    if spoiled := [name for name, tensor in model.learner.state_dict().items() if not tensor.isfinite().all()]:
-        raise InputError(f"{spoiled[0]} in the model is not finite, so nothing is saved; save earlier weights.")
-    with claimed(folder):
-        require_free(folder, overwrite)
-        with replacement.staging(folder) as staged:
-            write_constants(staged, model, None)
-            write_run(staged, config, model, [])
-            replace_run(staged, folder)
 
 
 def replace_run(new: Path, folder: Path) -> None:
@@ -77,8 +59,8 @@ def replace_run(new: Path, folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """One process writes to a run. The system frees the lock however that ends. Folders made in vain go again."""
+def locked(folder: Path) -> Iterator[None]:
+    """Lock a run folder against other writers, creating it if need be. New folders that stay empty are removed."""
     made = list(itertools.takewhile(lambda each: not each.exists(), (folder, *folder.parents)))
     make_folder(folder)
     lock = filelock.FileLock(folder / _LOCK, timeout=0)
@@ -99,40 +81,33 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def write_constants(folder: Path, model: Model, history: History | None) -> None:
-    """What stays the same throughout a run."""
-    model.store_frozen(folder)
+    """Write the files that do not change during training."""
+    model.save_frozen(folder)
     if history is not None:
         write_file(folder / FINGERPRINTS, safetensors.torch.save(vars(history)))
 
 
 def read_history(run: RunName) -> History:
-    """A run loads without one, and may lack it."""
+    """The fingerprints of the images that a run trained on; empty if it has none."""
     with contextlib.suppress(OSError, safetensors.SafetensorError):
-        stored = safetensors.torch.load((locate(run) / FINGERPRINTS).read_bytes())
+        stored = safetensors.torch.load((resolve_run(run) / FINGERPRINTS).read_bytes())
         return History(**{key.name: stored[key.name] for key in dataclasses.fields(History) if key.name in stored})
     return History()
 
 
-def read_fingerprints(run: RunName) -> torch.Tensor:
-    """Those of the images that it, or a run that it was fine-tuned from, trained on."""
-    return read_history(run).train
-
-
-def write_run(folder: Path, config: RunConfig, model: Model, history: list[dict[str, Any]]) -> None:
-    """Pictures that are there show other weights, and are removed."""
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.learner.state_dict().items()}
+def write_model(folder: Path, config: RunConfig, model: Model, history: list[dict[str, Any]]) -> None:
+    """Write the weights, metrics and config. The run's pictures show earlier weights, so they are removed."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.trainable_module.state_dict().items()}
     for name in own_pictures(folder):  # before the config, which says how they are recognised
         with contextlib.suppress(OSError):  # Windows keeps a picture that a viewer has open
             (folder / name).unlink()
     write_file(folder / WEIGHTS, safetensors.torch.save(tensors, {"crc32": _checksum(tensors)}))
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in history).encode())
     write_file(folder / CONFIG, config.to_json().encode())
-    if may_replace(folder / CARD):
-        write_file(folder / CARD, model_card(config, model, history).encode(errors="replace"))
 
 
 def write_pictures(folder: Path, pictures: dict[str, bytes]) -> list[Path]:
-    """Into a run's own folder, where a user's file of the same name is kept. Gives those that were written."""
+    """Write pictures into a run folder, except over a user's files, and return the paths written."""
     own, written = own_pictures(folder), []
     for name, content in pictures.items():
         if os.path.lexists(folder / name) and name not in own:
@@ -144,7 +119,7 @@ def write_pictures(folder: Path, pictures: dict[str, bytes]) -> list[Path]:
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
-    taken = [name for name in (*STATE, FROZEN, BOARD, *PICTURES) if (folder / name).exists()]
+    taken = [name for name in (*STATE, FROZEN, BOARD, *VERSION_1_PICTURES) if (folder / name).exists()]
     if taken and not overwrite:
         verbs = "resume or overwrite" if RESUME in taken or (folder / PENDING).exists() else "overwrite"
         raise InputError(f"{folder} already holds {taken[0]}; choose another folder, or ask to {verbs} it.")
@@ -155,7 +130,7 @@ def shipped_names() -> list[str]:
     return sorted(folder.name for folder in SHIPPED.glob("*/"))
 
 
-def locate(run: RunName) -> Path:
+def resolve_run(run: RunName) -> Path:
     """A run's folder. A name such as `mnist` means the shipped weights, unless a run of that name is here."""
     if isinstance(run, str) and run.startswith(hub.PREFIX):
         read_config(hub.fetched(run, (CONFIG,)))  # before any weights are fetched
@@ -171,25 +146,26 @@ def locate(run: RunName) -> Path:
     )
 
 
-def is_borrowed(run: RunName) -> bool:
-    """Whether its folder is the package's or the Hub's, and not one to write in."""
-    return str(run).startswith(hub.PREFIX) or locate(run).parent == SHIPPED
+def is_read_only(run: RunName) -> bool:
+    """Whether the run is shipped with the package or lies in the Hub's cache."""
+    return str(run).startswith(hub.PREFIX) or resolve_run(run).parent == SHIPPED
 
 
 def read_config(run: RunName) -> RunConfig:
-    path = locate(run) / CONFIG
+    path = resolve_run(run) / CONFIG
     try:
         return RunConfig.from_json(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); restore it from a copy.") from error
 
 
-def load(run: RunName, *, device: str | torch.device = "cpu") -> Model:
+def load(run: RunName, *, device: str | torch.device = "cpu", **overrides: Any) -> Model:
     """The model of a run folder, in evaluation mode, with its class names in `classes`.
 
+    `overrides` replace fields of its config on which no weight's shape depends, as in `iterations=1`.
     Warns if its training diverged or has not finished.
     """
-    model, training = read_model(run, device), read_config(run).training
+    model, training = read_model(run, device, overrides), read_config(run).training
     if training and training.diverged:
         warn(
             f"{os.fspath(run)} diverged and is unfinished, so its answers may be no better than chance; "
@@ -204,16 +180,18 @@ def load(run: RunName, *, device: str | torch.device = "cpu") -> Model:
 
 
 @torch.inference_mode(False)  # parsing takes gradients through the weights
-def read_model(run: RunName, device: str | torch.device = "cpu") -> Model:
+def read_model(run: RunName, device: str | torch.device = "cpu", overrides: Mapping[str, Any] | None = None) -> Model:
     """`load` without its warning."""
-    config, folder = read_config(run), locate(run)
+    config, folder = read_config(run), resolve_run(run)
     with torch.device("meta"):  # allocates nothing, whatever the config asks for, and draws no random numbers
         try:
             model = model_from(config.model, config.model_config, CONFIG, folder)
         except InputError as error:
             raise InputError(f"The model in {folder / CONFIG} cannot be built. {error}") from error
+        if overrides:
+            model = _with_overrides(model, overrides, folder)
     config.check_classes(model.config.num_classes, folder / CONFIG)
-    stored, expected = _read_weights(folder / WEIGHTS), model.learner.state_dict()
+    stored, expected = _read_weights(folder / WEIGHTS), model.trainable_module.state_dict()
     for name in sorted(stored.keys() | expected.keys()):
         shapes = [tuple(tensors[name].shape) if name in tensors else "absent" for tensors in (stored, expected)]
         if shapes[0] != shapes[1]:
@@ -221,13 +199,24 @@ def read_model(run: RunName, device: str | torch.device = "cpu") -> Model:
                 f"{name} is {shapes[0]} in {folder / WEIGHTS} and {shapes[1]} by {CONFIG}; "
                 "restore both files from the same run."
             )
-    model.learner.load_state_dict({name: stored[name].to(expected[name].dtype) for name in stored}, assign=True)
+    model.trainable_module.load_state_dict(
+        {name: stored[name].to(expected[name].dtype) for name in stored}, assign=True
+    )
     if spoiled := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
         raise InputError(f"{spoiled[0]} in {folder / WEIGHTS} is not finite; restore the file from a copy.")
     model.classes = config.classes
-    model.multi_label = model.learner.multi_label = config.multi_label
-    model.preprocessing, model.familiar = config.preprocessing, config.familiar
+    model.multi_label = model.trainable_module.multi_label = config.multi_label
+    model.preprocessing, model.task_state = config.preprocessing, config.task_state
     return model.to(choose_device(device)).eval()
+
+
+def _with_overrides(model: Model, overrides: Mapping[str, Any], folder: Path) -> Model:
+    fields = dataclasses.asdict(model.config) | with_current_names(model.config_class, overrides)
+    changed = model_from(model.name, fields, f"the {model.name} model", folder)
+    if difference := shape_difference(model, changed):
+        given = ", ".join(f"{name}={value!r}" for name, value in overrides.items())
+        raise InputError(f"With {given} the stored weights would not fit ({difference}); train a new run with it.")
+    return changed
 
 
 def _read_weights(path: Path) -> dict[str, torch.Tensor]:

@@ -11,9 +11,9 @@ from partwhole.data import DataSet, Split, hold_out, open_data
 from partwhole.data.dataset import sample
 from partwhole.data.synthetic import digits
 from partwhole.errors import InputError
-from partwhole.evaluation.batches import batches
 from partwhole.models.classifier import Classifier
 from partwhole.studies.runner import Lab
+from partwhole.tasks.common.batches import batches
 
 Options = dict[str, Any]  # keyword arguments of `train`
 
@@ -36,7 +36,9 @@ def classifier(lab: Lab, name: str, data: Callable[[], object], **options: Any) 
     """A trained model, and table columns for its parameter count and the training images it saw."""
     model, last = lab.trained(name, data, **options)
     assert isinstance(model, Classifier)
-    weights = sum(weight.numel() for key, weight in model.learner.named_parameters() if not key.startswith("decoder"))
+    weights = sum(
+        weight.numel() for key, weight in model.trainable_module.named_parameters() if not key.startswith("decoder")
+    )
     return model, {"weights": weights, "images seen": last["images"]}
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.dataset import sample
-from partwhole.evaluation.batches import encoded
 from partwhole.models.classifier import Classifier
 from partwhole.studies.comparison import (
     CAPSULES,
@@ -27,6 +26,7 @@ from partwhole.studies.comparison import (
 )
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
+from partwhole.tasks.common.batches import encoded
 
 BACKBONE = "facebook/dinov2-small"
 _EPOCHS = 4
@@ -57,7 +57,7 @@ def backbone(lab: Lab) -> dict[str, Table]:
         epochs = lab.scaled(20, 1)
         model, cost = classifier(lab, lab.named("cifar10"), data, **chosen, epochs=epochs, model_options=fields)
         features = features or encoded(model, preprocess(model, test))
-        scores = cast(Classifier, model.learner).classify(features.batch(slice(None))[0].to(lab.device))
+        scores = cast(Classifier, model.trainable_module).classify(features.batch(slice(None))[0].to(lab.device))
         table[name] = {"accuracy, %": percent(scores.argmax(1).cpu() == test.labels), **cost}
     assert features is not None
     linear = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))

@@ -5,9 +5,9 @@ import functools
 import torch
 from torch import Tensor
 
-from partwhole import pictures
 from partwhole.data import Split
 from partwhole.data.synthetic import digits
+from partwhole.drawing.sheets import image_rows
 from partwhole.models.abilities import Reconstructs
 from partwhole.studies.comparison import (
     CAPSULES,
@@ -48,7 +48,7 @@ def naming(lab: Lab) -> dict[str, Table]:
             separation[name] = _separation(decoded, layers)
             if name == CAPSULES:
                 rows = {"input": mixed[:_PICTURE_IMAGES], "true": _coloured(layers), "decoded": _coloured(decoded)}
-                lab.keep("apart.png", pictures.image_rows(rows))
+                lab.keep("apart.png", image_rows(rows))
     separation["Control: the input for both"] = _separation(mixed.expand_as(layers), layers)
     return {"Naming two digits": accuracies, "Drawing each digit from its own capsule": separation}
 

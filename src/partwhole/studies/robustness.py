@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole import pictures
 from partwhole.data.transforms.resampling import average_pool
-from partwhole.models.abilities import Appraises
+from partwhole.drawing.sheets import image_rows
+from partwhole.models.abilities import ReportsReconstructionError
 from partwhole.models.classifier import Classifier
 from partwhole.runtime.randomness import seeded
 from partwhole.studies.comparison import COMPARED_MODELS, auroc, digit_model, mnist_test_sample, percent
@@ -90,12 +90,12 @@ def changes(lab: Lab) -> dict[str, Table]:
         detection[f"{name}: low score"] = {
             kind: auroc(scores["clean"].amax(1), scores[kind].amax(1)) for kind in changed
         }
-        if isinstance(model, Appraises):
-            clean_errors = model.appraise(clean)[1]
+        if isinstance(model, ReportsReconstructionError):
+            clean_errors = model.classify_with_error(clean)[1]
             detection[f"{name}: reconstruction"] = {
-                kind: auroc(model.appraise(images)[1], clean_errors) for kind, images in changed.items()
+                kind: auroc(model.classify_with_error(images)[1], clean_errors) for kind, images in changed.items()
             }
-    lab.keep("examples.png", pictures.image_rows({kind: images[:10].cpu() for kind, images in changed.items()}))
+    lab.keep("examples.png", image_rows({kind: images[:10].cpu() for kind, images in changed.items()}))
     return {"Accuracy in %": accuracies, "AUROC of telling changed images from clean ones": detection}
 
 

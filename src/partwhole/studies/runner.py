@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from partwhole import pictures
+from partwhole.drawing.charts import charts
 from partwhole.errors import InputError
 from partwhole.models.base import Model
 from partwhole.runtime.devices import choose_device
 from partwhole.runtime.display import Display
+from partwhole.runtime.files import make_folder, write_file
 from partwhole.runtime.randomness import seeded
-from partwhole.storage import load, run_folder
-from partwhole.storage.files import make_folder, write_file
+from partwhole.storage.run_folder import load, run_folder
 from partwhole.studies.tables import SeedTable, Table, markdown, merge_tables
 from partwhole.training import train
 
@@ -105,7 +105,7 @@ def run_study(
                     results.setdefault(name, []).append(_run_or_load(lab, name, experiment))
 
     for name, by_seed in results.items():
-        write_file(folder / f"{name}.png", pictures.charts(merge_tables(by_seed)))
+        write_file(folder / f"{name}.png", charts(merge_tables(by_seed)))
     tables: dict[str, SeedTable] = merge_tables([each for by_seed in results.values() for each in by_seed])
     text = "\n".join(f"## {title}\n\n{markdown(table)}\n" for title, table in tables.items())
     counts = sorted({len(by_seed) for by_seed in results.values()})

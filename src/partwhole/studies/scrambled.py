@@ -1,8 +1,8 @@
 """The right parts in the wrong places: the example with which capsules are usually explained."""
 
-from partwhole import pictures
 from partwhole.data import FIGURE_CLASSES, DataSet, Split, make_figures
-from partwhole.models.abilities import Appraises
+from partwhole.drawing.sheets import image_rows
+from partwhole.models.abilities import ReportsReconstructionError
 from partwhole.studies.comparison import COMPARED_MODELS, auroc, classifier, percent, predict_scores, training_set
 from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
@@ -26,7 +26,7 @@ def rejection(lab: Lab) -> dict[str, Table]:
     labels, tables = generated["Intact"].labels, {title: Table() for title in _MISPLACED}
     is_face = labels == FIGURE_CLASSES.index("face")
     shown = {title.split()[0]: figures.images[is_face][:10] / 255 for title, figures in generated.items()}
-    lab.keep("faces.png", pictures.image_rows(shown))
+    lab.keep("faces.png", image_rows(shown))
     for name, options in COMPARED_MODELS.items():
         model, cost = classifier(lab, "figures", data, epochs=1, validation=0, **options)
         true_scores = {
@@ -39,8 +39,11 @@ def rejection(lab: Lab) -> dict[str, Table]:
                 "still over 0.5, %": percent(true_scores[title] > 0.5),
                 **cost,
             }
-            if isinstance(model, Appraises):
-                errors = (model.appraise(generated[each].images.to(lab.device) / 255)[1] for each in (title, "Intact"))
+            if isinstance(model, ReportsReconstructionError):
+                errors = (
+                    model.classify_with_error(generated[each].images.to(lab.device) / 255)[1]
+                    for each in (title, "Intact")
+                )
                 table[name]["AUROC, by reconstruction"] = auroc(*errors)
     return tables
 

@@ -1,4 +1,4 @@
-"""Training. `session` goes from data to a run folder, and `loop` is the loop."""
+"""Training. Start at `session.train`."""
 
 from partwhole.training.session import Run, train
 

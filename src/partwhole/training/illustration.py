@@ -6,24 +6,24 @@ from typing import Any
 import torch
 
 from partwhole.data import Split
-from partwhole.evaluation.parses import parse_pictures
-from partwhole.evaluation.tasks import task_of
-from partwhole.models.abilities import Parses
+from partwhole.exporting.saving import CURVES, EXAMPLE
 from partwhole.models.base import Model
 from partwhole.storage.run_folder import write_pictures
+from partwhole.tasks import task_of, tasks_of
 
 _EXAMPLES = 10
 
 
 @torch.no_grad()
 def draw_run(folder: Path, model: Model, split: Split, history: list[dict[str, Any]]) -> None:
-    from partwhole import pictures  # Matplotlib is slow to import, and predicting does without it
+    from partwhole.drawing.curves import curves  # Matplotlib is slow to import
+    from partwhole.drawing.sheets import plain
 
-    strata = split.strata()
+    strata, primary = split.strata(), task_of(model)
     examples = torch.stack([(strata == label).int().argmax() for label in strata.unique()[:_EXAMPLES]])
-    image = split.batch(examples[:1])[0][0].to(model.device)
-    drawn = {"curves.png": pictures.curves(history), "example.png": pictures.plain(image)}
-    drawn |= task_of(model).illustrate(model, split, examples)
-    if isinstance(model, Parses):
-        drawn |= parse_pictures(model, image, model.parse(image))
-    write_pictures(folder, drawn)
+    image = split.batch(examples[:1])[0][0].to(model.device, model.dtype)
+    pictures = {CURVES: curves(history, *primary.curves(history)), EXAMPLE: plain(image)}
+    pictures |= primary.illustrate(model, split, examples)
+    for task in tasks_of(model):
+        pictures |= task.illustrate_image(model, image)
+    write_pictures(folder, pictures)

@@ -13,19 +13,19 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from partwhole.data import Split
 from partwhole.errors import InputError
+from partwhole.options import Options
 from partwhole.runtime.randomness import seeded
-from partwhole.training.options import Options
-from partwhole.training.stepper import Stepper
+from partwhole.training.train_step import TrainStep
 
 # PyTorch raises a plain RuntimeError for the CPU's allocator, MPS, cuBLAS and cuDNN.
 _ALLOCATION_FAILED = re.compile(
     "out of memory|DefaultCPUAllocator|bad[_ ]alloc|ALLOC(ATION)?_FAILED|Invalid buffer size", re.IGNORECASE
 )
-_LEAST_CHECKED_PIXELS = 2**22  # in a batch. Below this, the trial passes would cost more than they are worth
+_MIN_CHECKED_PIXELS = 2**22  # in a batch. Below this, the trial passes would cost more than they are worth
 
 
 class OutOfMemoryError(InputError, torch.OutOfMemoryError, MemoryError):
-    """Also of the types that it stands for, which callers catch to try a smaller batch."""
+    """Derives from the errors that it replaces, so that code that catches those to retry with a smaller batch works."""
 
 
 @contextlib.contextmanager
@@ -47,18 +47,18 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def require_room(stepper: Stepper, train: Split) -> None:
+def require_room(train_step: TrainStep, train: Split) -> None:
     """Linux grants more memory than it has, and kills the process that uses it, so there is no error to catch."""
-    batch = min(stepper.recipe.batch_size, len(train))
-    at_once = math.ceil(batch / (stepper.options.accumulate * stepper.team.size))
-    pixels = at_once * math.prod(stepper.model.config.image_shape[1:])
-    if stepper.model.device.type != "cpu" or at_once < 3 or pixels < _LEAST_CHECKED_PIXELS:
+    batch = min(train_step.recipe.batch_size, train_step.recipe.epoch_size(len(train)))
+    at_once = math.ceil(batch / (train_step.options.accumulate * train_step.context.world_size))
+    pixels = at_once * math.prod(train_step.model.config.image_shape[1:])
+    if train_step.model.device.type != "cpu" or at_once < 3 or pixels < _MIN_CHECKED_PIXELS:
         return
-    one, two = (_saved_bytes(stepper, train, count) for count in (1, 2))
+    one, two = (_saved_bytes(train_step, train, count) for count in (1, 2))
     if (needed := one + (two - one) * (at_once - 1)) > (limit := memory_limit()):
         raise OutOfMemoryError(
             f"Training would run out of memory, since {at_once} images at once need over {needed / 2**30:.1f} GiB and "
-            f"{limit / 2**30:.1f} GiB is available; {_advice(stepper.options, math.ceil(2 * needed / limit))}."
+            f"{limit / 2**30:.1f} GiB is available; {_advice(train_step.options, math.ceil(2 * needed / limit))}."
         )
 
 
@@ -74,8 +74,8 @@ def memory_limit() -> float:
     return min(limits)
 
 
-def _saved_bytes(stepper: Stepper, train: Split, images: int) -> int:
-    """What autograd would keep for the backward pass. Here it keeps nothing, and the model stays as it is."""
+def _saved_bytes(train_step: TrainStep, train: Split, images: int) -> int:
+    """The bytes that autograd would save for the backward pass, measured without saving them or changing the model."""
     total, counted = 0, WeakIdKeyDictionary()
 
     def count(tensor: Tensor) -> None:
@@ -84,8 +84,8 @@ def _saved_bytes(stepper: Stepper, train: Split, images: int) -> int:
             counted[storage] = True
             total += storage.nbytes()
 
-    with seeded(0), stepper.model.evaluating(), torch.autograd.graph.saved_tensors_hooks(count, torch.empty):
-        stepper.model.examine(*stepper.model.lesson(train, torch.arange(images)), 0.0)
+    with seeded(0), train_step.model.evaluating(), torch.autograd.graph.saved_tensors_hooks(count, torch.empty):
+        train_step.model.training_step(*train_step.model.get_batch(train, torch.arange(images) % len(train)), 0.0)
     return total
 
 

@@ -20,10 +20,10 @@ def rate_factor(recipe: Recipe, step: int, progress: float) -> float:
 
 
 def create_optimizers(model: Model, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    hidden = model.hidden_weights() if recipe.muon_rate else []
+    hidden = model.hidden_weights() if recipe.muon_learning_rate else []
     others = [parameter for parameter in model.parameters() if all(parameter is not other for other in hidden)]
     adam = torch.optim.AdamW(others, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
-    return [adam, Muon(hidden, recipe.muon_rate)] if hidden else [adam]
+    return [adam, Muon(hidden, recipe.muon_learning_rate)] if hidden else [adam]
 
 
 class Muon(torch.optim.Optimizer):

@@ -15,11 +15,12 @@ def balanced_repeats(split: Split, balance: float) -> Tensor:
     return weights / weights.mean()
 
 
-def shuffled_batches(repeats: Tensor, batch_size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
-    """Each image its `repeats`, rounded up or down, in batches of nearly one size: a small last one would be noisy."""
-    count = len(repeats)
-    order = torch.randperm(count, generator=generator)
-    if not (repeats == 1).all():
+def shuffled_batches(repeats: Tensor, count: int, batch_size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
+    """An epoch of `count` indices in proportion to `repeats`, in batches of nearly one size, so that none is tiny."""
+    order = torch.randperm(len(repeats), generator=generator)
+    if count != len(repeats) or not (repeats == 1).all():
+        # Systematic sampling: evenly spaced marks on the cumulative sum draw each image its share, rounded up or down.
+        repeats = repeats * (count / len(repeats))
         marks = torch.randperm(count, generator=generator) + torch.rand((), generator=generator, dtype=torch.float64)
-        order = order[torch.searchsorted(repeats[order].cumsum(0), marks).clamp(max=count - 1)]
+        order = order[torch.searchsorted(repeats[order].cumsum(0), marks).clamp(max=len(repeats) - 1)]
     return order.tensor_split(math.ceil(count / batch_size))

@@ -2,42 +2,34 @@
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from partwhole.data import Split
-from partwhole.errors import DivergedError, InputError
-from partwhole.evaluation.batches import encoded
-from partwhole.evaluation.familiarity import familiar_bounds
-from partwhole.evaluation.tasks import task_of
 from partwhole.fields import validated
-from partwhole.models import model_class
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
+from partwhole.options import Options
 from partwhole.runtime.devices import check_precision
 from partwhole.runtime.display import Display
-from partwhole.runtime.interruption import held_back
+from partwhole.runtime.distributed import DistributedContext
+from partwhole.runtime.interruption import deferred_signals
 from partwhole.runtime.randomness import seeded
-from partwhole.runtime.team import Team
-from partwhole.storage import run_folder
-from partwhole.storage.files import retried, unused_name
 from partwhole.storage.run_config import RunConfig, Training
-from partwhole.storage.run_files import holds_run
 from partwhole.storage.run_folder import RunName
-from partwhole.training import fine_tuning, memory, planning, summary
+from partwhole.tasks import task_of
+from partwhole.training import building, fine_tuning, memory, resuming, summary
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
-from partwhole.training.checkpoint import Checkpoint, Position
-from partwhole.training.illustration import draw_run
-from partwhole.training.intake import Intake, take_in
-from partwhole.training.keeper import Keeper, summary_writer
+from partwhole.training.checkpoint import TrainerState
+from partwhole.training.checkpoint_manager import CheckpointManager, summary_writer
+from partwhole.training.destination import open_destination
 from partwhole.training.loop import fit
-from partwhole.training.options import Options
-from partwhole.training.rations import Rations
-from partwhole.training.stepper import Stepper
+from partwhole.training.preparation import PreparedData, cache_features, prepare_data
+from partwhole.training.subsampling import Subsampler
+from partwhole.training.train_step import TrainStep
 
 
 @dataclass(frozen=True)
@@ -47,14 +39,14 @@ class Run:
     history: list[dict[str, Any]] = field(repr=False)  # the rows of metrics.jsonl
 
     def __fspath__(self) -> str:
-        """It stands for its folder, as in `evaluate(run)`."""
+        """A run can be passed in place of its folder, as in `evaluate(run)`."""
         return str(self.folder)
 
 
 def train(
     data: object,
     *,
-    model: str | None = None,
+    model: str | Model | type[Model] | None = None,
     out: str | Path | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
@@ -87,170 +79,87 @@ def train(
     """Train a model, and leave a run folder. The test split is only checked for copies of training images.
 
     `data` is a name, a path, a pair of images and labels, a `torch.utils.data.Dataset`, or a dict of those by
-    split. The options are those of `partwhole train`, and what is left as None has its default, is chosen
-    from the data, or with `resume` is as the run began. Under `torchrun`, every process makes the same call.
+    split. `model` is a name, a subclass of `Model`, or an instance, which is trained in place. The options are those
+    of `partwhole train`, and what is left as None has its default, is chosen from the data, or with `resume` is as the
+    run began. Under `torchrun`, every process makes the same call.
     """
     given = {name: value for name, value in locals().items() if name != "data" and value is not None}
-    started, team = time.monotonic(), Team.join()
+    started, context = time.monotonic(), DistributedContext.from_environment()
+    instance, given = building.resolve_model_argument(given)
     options = validated(Options, given, "the training options")
     if options.tensorboard:
-        summary_writer()
+        summary_writer()  # fails now if TensorBoard is not installed
 
     with contextlib.ExitStack() as stack:
-        display = stack.enter_context(Display(options.quiet, silent=not team.is_writer))
-        out_folder, folder, stored = team.by_writer(lambda: _opened(data, options, stack))
-        if stored:
-            options = planning.resumed_options(options, given, stored.config, out_folder)
+        # 1. Open the run folder, and settle the options.
+        display = stack.enter_context(Display(options.quiet, silent=not context.is_main))
+        destination, resumed = context.run_on_main(lambda: open_destination(data, options, stack))
+        if resumed:
+            options = resuming.resumed_options(options, given, resumed.config, destination.out)
+            resuming.check_same_model(instance, resumed.config, destination.out)
         elif options.start_from:
-            options = validated(
-                Options, fine_tuning.inherited_options(options.start_from, given), "the training options"
-            )
-        with memory.explained(options):
-            return _session(data, options, out_folder, folder, stored, started, team, display)
+            options = fine_tuning.inherited_options(options.start_from, given)
+        stack.enter_context(memory.explained(options))
+        target = context.device(options.device)
+        check_precision(options.precision, target)
+        model_class = building.chosen_class(options)
+        task, subsampler = task_of(model_class), Subsampler.create(resumed, context, display)
+
+        with seeded(options.seed):
+            # 2. Open and prepare the data.
+            dataset = task.open_training_data(data, options.include)
+            prepared = prepare_data(dataset, options, model_class, resumed, subsampler, display)
+            resuming.check_same_data(prepared, resumed, destination.out, context)
+            if resumed and resumed.is_finished:
+                display.say(f"{destination.out} is finished, so there is nothing to resume.")
+                network = resuming.finished_model(destination.out, instance, context)
+                return Run(destination.out, network.to(target), resumed.state.history)
+
+            # 3. Build the model and its recipe.
+            network, recipe = building.build(options, prepared, instance, resumed, destination.folder, display)
+        display.say(summary.of_choices(network.to(target), recipe, options.minutes))
+        train_split, held_out = cache_features(network, prepared, options.minutes, subsampler, display)
+        config = RunConfig.of(network, seed=options.seed, training=_record(prepared, options, recipe, subsampler))
+
+        # 4. Fit. Ctrl-C takes effect once a checkpoint is written.
+        train_step = TrainStep(network.trainable_module, task, recipe, options, context)
+        state = resuming.restore(train_step, resumed, display) if options.resume else TrainerState()
+        memory.require_room(train_step, train_split)
+        budget = _budget(train_step, train_split, held_out, state, started)
+        with deferred_signals() as interruption:
+            checkpoints = CheckpointManager(destination, config, network, train_step, interruption, display)
+            with checkpoints.training(state, prepared.history):
+                fit(train_step, train_split, held_out, budget, state, checkpoints, display)
+
+            # 5. Calibrate, and save.
+            network.eval().task_state |= task.finish(train_step.model, train_split, held_out)
+            context.run_on_main(lambda: checkpoints.finish(state, prepared.validation or prepared.train))
+        display.say(f"Saved the run in {destination.out}")
+        if warning := task.failure_warning(train_step.model, train_split, held_out, state.history[-1], options.minutes):
+            display.warn(warning)
+        return Run(destination.out, network, state.history)
 
 
-def _opened(data: object, options: Options, stack: contextlib.ExitStack) -> tuple[Path, Path, Checkpoint | None]:
-    """The run's folder, which is this process's until `stack` closes, where it trains, and what there is to resume.
-
-    A run that overwrites another trains in a subfolder, and the old one stays whole until it has finished.
-    """
-    folder = _default_folder(data, options) if options.out is None else options.out.expanduser()
-    stack.enter_context(run_folder.claimed(folder))
-    pending = folder / run_folder.PENDING
-    for each in (pending, folder) if options.resume else ():
-        if stored := Checkpoint.read(each):
-            return folder, each, stored
-    if options.start_from and run_folder.locate(options.start_from).resolve() == folder.resolve():
-        raise InputError(
-            f"{folder} is the run to start from, and would be lost; choose another folder for the new one."
-        )
-    run_folder.require_free(folder, options.overwrite)
-    return folder, pending if holds_run(folder) or pending.exists() else folder, None
-
-
-def _session(
-    data: object,
-    options: Options,
-    out: Path,
-    folder: Path,
-    stored: Checkpoint | None,
-    started: float,
-    team: Team,
-    display: Display,
-) -> Run:
-    device, began = team.device(options.device), stored and stored.config.training
-    check_precision(options.precision, device)
-    rations = Rations(dict(began.rations) if began else {}, not began or began.even_rations, team, display)
-    has_weights = stored is not None and (stored.state is None or stored.at.step > 0)
-    source = fine_tuning.Source.read(options.start_from) if options.start_from and not has_weights else None
-    with seeded(options.seed):
-        kind = model_class(planning.model_and_fields(options)[0])
-        intake = take_in(data, options, kind, rations, display, source, stored.config if stored else None)
-        if len(set(team.gathered((intake.digest, intake.validation_digest)))) > 1:
-            raise InputError("The processes have read different images; give each machine the same data.")
-        if stored:
-            team.by_writer(lambda: planning.check_same_data(stored.config, intake, out))
-            if stored.state is None:
-                display.say(f"{folder} is finished, so there is nothing to resume.")
-                return Run(folder, team.by_writer(lambda: run_folder.load(folder)).to(device), stored.at.history)
-        model, recipe = planning.planned(options, intake, stored, folder, display)
-    display.say(summary.of_choices(model.to(device), recipe, options.minutes))
-    rest, held = _for_learner(model, intake, options, rations, display)
-    training = Training(
-        data=intake.found.source,
-        images=len(intake.found.train or ()),
-        digest=intake.digest,
-        validation_digest=intake.validation_digest,
-        validation=intake.held_share,
-        held_out=intake.held_out,
-        rations=rations.shares,
-        even_rations=rations.is_even,
-        options=options.decisive(),
+def _record(prepared: PreparedData, options: Options, recipe: Recipe, subsampler: Subsampler) -> Training:
+    return Training(
+        data=prepared.dataset.source,
+        images=len(prepared.dataset.train or ()),
+        digest=prepared.digest,
+        validation_digest=prepared.validation_digest,
+        validation=prepared.validation_fraction,
+        held_out=prepared.held_out,
+        subsample_fractions=subsampler.fractions,
+        balanced_subsample=subsampler.is_balanced,
+        options=options.persistent(),
         recipe=recipe,
     )
-    config = RunConfig.of(model, seed=options.seed, training=training)
-
-    stepper, at = Stepper(model.learner, recipe, options, team), stored.at if stored else Position()
-    if stored and stored.state and at.step:
-        stepper.load_state_dict(stored.state)
-    memory.require_room(stepper, rest)
-    if options.resume:
-        display.say(
-            f"Resuming at step {at.step:,}, {at.progress:.0%} of the way." if at.step else "Starting at step 0."
-        )
-    budget = _budget(model, recipe, rest, held, at, options.minutes, started)
-    display.shows_balanced_accuracy = any(summary.is_uneven(split) for split in (intake.found.train, held) if split)
-
-    with held_back() as interruption:
-        own = folder if team.is_writer else None
-        keeper = Keeper(own, out, config, model, options.checkpoint_every, interruption, display)
-        team.by_writer(lambda: keeper.begin(stepper, at, intake.history))
-        display.begin(at.progress)
-        try:
-            with keeper.on_tensorboard(at) if options.tensorboard and own else contextlib.nullcontext():
-                fit(stepper, rest, held, budget, at, keeper, display)
-        except DivergedError as error:
-            diverged = replace(config, training=replace(training, diverged=True))
-            team.by_writer(lambda: run_folder.write_run(folder, diverged, model, at.history))
-            if folder != out:
-                raise DivergedError(f"{error} Those are in {folder}, and {out} keeps the older run.") from None
-            raise
-        except Exception as error:
-            if not at.step and memory.is_out_of_memory(error):
-                keeper.abandon()
-            raise
-        model.familiar = familiar_bounds(model.learner.eval(), rest, held)
-        config = replace(config, familiar=model.familiar, training=replace(training, finished=True))
-        team.by_writer(lambda: _finish(out, folder, config, model.eval(), intake, at.history))
-    display.say(f"Saved the run in {out}")
-    if model.needs_labels and (doubt := summary.of_failure(model.learner, rest, held, at.history[-1], options.minutes)):
-        display.warn(doubt)
-    return Run(out, model.eval(), at.history)
-
-
-def _for_learner(
-    model: Model, intake: Intake, options: Options, rations: Rations, display: Display
-) -> tuple[Split, Split | None]:
-    if model.learner is model:
-        return intake.train, intake.validation
-    splits = {"train": intake.train} | ({"validation": intake.validation} if intake.validation else {})
-    if options.minutes:
-        splits = rations.affordable(splits, lambda few: encoded(model, few), 40 * options.minutes, "Encoding")
-    with display.counting("Caching the backbone's features", sum(map(len, splits.values()))) as advance:
-        splits = {name: encoded(model, split, advance) for name, split in splits.items()}
-    return splits["train"], splits.get("validation")
 
 
 def _budget(
-    model: Model, recipe: Recipe, train: Split, held: Split | None, at: Position, minutes: float | None, started: float
+    train_step: TrainStep, train: Split, validation: Split | None, state: TrainerState, started: float
 ) -> Budget:
+    recipe, minutes = train_step.recipe, train_step.options.minutes
     if not minutes:
-        return StepBudget(recipe.epochs * math.ceil(len(train) / recipe.batch_size))
-    closing_batches = task_of(model).closing_passes(train, held) / recipe.batch_size
-    return TimeBudget(started, 60 * minutes, closing_batches, at.step, at.progress)
-
-
-def _finish(
-    out: Path, folder: Path, config: RunConfig, model: Model, intake: Intake, history: list[dict[str, Any]]
-) -> None:
-    """The checkpoint goes last, so a run that is killed here still resumes."""
-    run_folder.write_run(folder, config, model, history)
-    draw_run(folder, model, intake.validation or intake.train, history)
-    if folder == out:
-        retried((folder / run_folder.RESUME).unlink)
-    else:
-        run_folder.replace_run(folder, out)
-
-
-def _default_folder(data: object, options: Options) -> Path:
-    """The first of the numbered names that is free, or to resume, the last that is taken."""
-    label, source = Path(data).resolve().name if isinstance(data, str | os.PathLike) else "data", options.start_from
-    name = f"{label}-{run_folder.read_config(source).model if source else planning.model_and_fields(options)[0]}"
-    taken = []
-
-    def is_taken(candidate: str) -> bool:
-        taken.append(candidate)
-        return Path("runs", candidate).exists()
-
-    free = unused_name(name, is_taken)
-    return Path("runs", taken[-2] if options.resume and len(taken) > 1 else free)
+        return StepBudget(recipe.epochs * math.ceil(recipe.epoch_size(len(train)) / recipe.batch_size))
+    closing_batches = train_step.task.closing_passes(train, validation) / recipe.batch_size
+    return TimeBudget(started, 60 * minutes, closing_batches, state.step, state.progress)

@@ -1,4 +1,4 @@
-"""What `train` says: what it found and chose, and whether the result is worth anything."""
+"""The summaries that `train` prints: the data that it found, and the settings that it chose."""
 
 import dataclasses
 import json
@@ -7,45 +7,39 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from partwhole.data import DataSet, Split
-from partwhole.data.scan import Survey
-from partwhole.evaluation.classes import baseline_accuracy, score
-from partwhole.evaluation.metrics import accuracies
+from partwhole.data.scan import ImageStats
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
 
-_MOST_NAMED = 40
-_MOST_EVEN_RATIO = 1.25  # of the largest class to the smallest
-_TRAINING_SAMPLE = 256
-_GLUE = "\N{NO-BREAK SPACE}"
+_MAX_NAMED = 40
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 _KINDS = {1: "grey", 3: "colour"}
 
 
-def of_data(found: DataSet, splits: Mapping[str, Split], seen: Survey) -> str:
-    sizes = [f"{height}×{width}" for height, width in sorted(seen.sizes, key=lambda size: size[0] * size[1])]
+def of_data(dataset: DataSet, splits: Mapping[str, Split], stats: ImageStats) -> str:
+    sizes = [f"{height}×{width}" for height, width in sorted(stats.sizes, key=lambda size: size[0] * size[1])]
     size = sizes[0] if len(sizes) == 1 else f"{len(sizes):,} sizes from {sizes[0]} to {sizes[-1]}"
-    depth = f", with white at {seen.white:,}" if seen.white else ""
-    depth += f" and black at {seen.range.black:,}" if seen.range and seen.range.black else ""
+    depth = f", with white at {stats.max_value:,}" if stats.max_value else ""
+    depth += f" and black at {stats.range.min_value:,}" if stats.range and stats.range.min_value else ""
     parts = [
-        f"{len(splits[name]):,} {name}{'' if name in found.splits else ' (held out)'}"
+        f"{len(splits[name]):,} {name}{'' if name in dataset.splits else ' (held out)'}"
         for name in ("train", "validation", "test")
         if name in splits
     ]
     rows = {
         "splits": ", ".join(parts),
-        **(_of_classes(found.classes, splits["train"]) if splits["train"].has_labels else {"classes": "none"}),
-        "images": f"{size} (height×width), {_KINDS.get(seen.channels, f'{seen.channels} channels')}{depth}",
+        **(_of_classes(dataset.classes, splits["train"]) if splits["train"].has_labels else {"classes": "none"}),
+        "images": f"{size} (height×width), {_KINDS.get(stats.channels, f'{stats.channels} channels')}{depth}",
     }
-    return _table(f"Found in {found.source or 'the data'} ({found.layout}):", rows)
+    return _table(f"Found in {dataset.source or 'the data'} ({dataset.layout}):", rows)
 
 
 def _of_classes(classes: tuple[str, ...], train: Split) -> dict[str, str]:
     counts = dict(zip(classes, train.counts(len(classes)).tolist(), strict=True))
-    named = [f"{name}{_GLUE}({count:,})" for name, count in list(counts.items())[:_MOST_NAMED]]
-    if len(counts) > _MOST_NAMED:
-        named.append(f"and {len(counts) - _MOST_NAMED:,} more")
+    named = [f"{name}{_NO_BREAK}({count:,})" for name, count in list(counts.items())[:_MAX_NAMED]]
+    if len(counts) > _MAX_NAMED:
+        named.append(f"and {len(counts) - _MAX_NAMED:,} more")
     most, least = max(counts, key=counts.__getitem__), min(counts, key=counts.__getitem__)
     imbalance = f"{counts[most] / max(counts[least], 1):.1f} to 1, of {most} to {least}"
     return {
@@ -70,34 +64,6 @@ def of_choices(model: Model, recipe: Recipe, minutes: float | None) -> str:
     return _table(f"Chose for {model.name}, with {size:,} parameters to train on {model.device}:", rows)
 
 
-def is_uneven(split: Split) -> bool:
-    """Whether plain accuracy would hide how the rarer classes fare."""
-    counts = split.labels.unique(dim=0, return_counts=True)[1]
-    return split.is_multi_label or bool(counts.max() > _MOST_EVEN_RATIO * counts.min())
-
-
-def of_failure(
-    model: Model, train: Split, validation: Split | None, last: Mapping[str, Any], minutes: float | None
-) -> str | None:
-    """A warning if a classifier is no better than a constant answer. `last` holds its last epoch's metrics."""
-    if validation:
-        name, split, accuracy = "validation", validation, last["validation_accuracy"]
-        balanced = last["validation_balanced_accuracy"]
-    elif minutes:  # the clock may have ended it at any point
-        order = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))
-        name, split = "training", train.take(order[:_TRAINING_SAMPLE])
-        accuracy, balanced = accuracies(score(model, split)[0], split.labels).values()
-    else:
-        return None
-    if accuracy > (baseline := baseline_accuracy(split)) + 1e-9 or accuracy == 1:
-        return None
-    return (
-        f"After {last['step']:,} steps the {name} accuracy is {accuracy:.1%} (balanced accuracy {balanced:.1%}), no "
-        f"better than the {baseline:.1%} of always naming the commonest class; "
-        + ("allow more --minutes, or give a smaller --size." if minutes else "train for longer, or check the labels.")
-    )
-
-
 def _settings(fields: Mapping[str, Any]) -> str:
     def spelled(value: object) -> str:
         if isinstance(value, str | float):
@@ -119,4 +85,4 @@ def _table(title: str, rows: Mapping[str, str]) -> str:
         )
         for name, text in rows.items()
     ]
-    return "\n".join([title, *lines]).replace(_GLUE, " ")
+    return "\n".join([title, *lines]).replace(_NO_BREAK, " ")

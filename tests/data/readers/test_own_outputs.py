@@ -5,8 +5,8 @@ from PIL import Image
 from partwhole.data import open_data
 from partwhole.data.readers import own_outputs
 from partwhole.data.readers.files import find_images, is_drawn
+from partwhole.drawing.encoding import encode_gif, encode_png
 from partwhole.errors import InputError
-from partwhole.pictures.encoding import encode_gif, encode_png
 
 IMAGE = Image.radial_gradient("L").convert("RGB")
 PNG, GIF = encode_png(IMAGE), encode_gif([IMAGE, IMAGE.point(lambda value: 255 - value)], [1, 1])

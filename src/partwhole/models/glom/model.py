@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from partwhole.data.dataset import Source
 from partwhole.data.profile import Profile
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.data.transforms.resampling import average_pool
@@ -26,7 +27,7 @@ from partwhole.parsing import ParseTree
 from partwhole.parsing.islands import island_tree
 
 _BATCH_SIZE, _TRAINING_STEPS, _MAX_EPOCHS = 16, 4000, 300
-_PROBE_CELLS = 3  # per side of the grid over which `describe` pools
+_PROBE_CELLS = 3  # per side of the grid over which `probe_features` pools
 
 
 class Glom(Model):
@@ -34,14 +35,14 @@ class Glom(Model):
     config_class = GlomConfig
     tasks = ("parse",)
     takes_any_size = True  # all columns share their weights
-    mixes_on_cpu = True
+    loss_takes_cpu_images = True
 
     def __init__(self, config: GlomConfig) -> None:
         super().__init__(config)
         self.network = Network(config)
 
     @classmethod
-    def suited(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         return default_fields(base, profile)
 
     def stale_fields(self, profile: Profile) -> set[str]:
@@ -53,7 +54,7 @@ class Glom(Model):
             epochs=min(max(round(_TRAINING_STEPS / math.ceil(profile.images / _BATCH_SIZE)), 1), _MAX_EPOCHS),
             batch_size=_BATCH_SIZE,
             learning_rate=6e-3,
-            muon_rate=0.02,
+            muon_learning_rate=0.02,
             schedule="triangular",
             augmentation=Augmentation(),
         )
@@ -165,17 +166,17 @@ class Glom(Model):
         patches = columns.unpack(self.network.predict(self.network.draw, parts).sigmoid()).permute(0, 3, 1, 2)
         return functional.pixel_shuffle(patches, self.config.patch)
 
-    def describe(self, settling: Settling) -> Tensor:
+    def probe_features(self, settling: Settling) -> Tensor:
         """Features (batch, count) for a probe: each level's mean vector in each cell of a coarse grid."""
         columns = self.network.columns(settling.mask)
         local = torch.cat(columns.local_states(settling.states), 1)
         return average_pool(columns.unpack(local).permute(0, 3, 1, 2), _PROBE_CELLS).flatten(1)
 
     def parse(
-        self, image: Tensor, *, steps: int | None = None, tolerance: float = 0.0, threshold: float | None = None
+        self, image: Source, *, steps: int | None = None, tolerance: float = 0.0, threshold: float | None = None
     ) -> ParseTree:
         """The tree of one image's (channels, height, width) islands: the regions of a level whose vectors agree."""
-        if image.ndim != 3:
+        if (image := self.as_input(image)).ndim != 3:
             raise ValueError(f"Expected one image (channels, height, width), but received {tuple(image.shape)}.")
         self.check_values(image)
         with torch.no_grad():

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from partwhole import pictures
 from partwhole.data import Scenes
 from partwhole.data.synthetic.glyphs import KINDS, PARTS, Placed, Vocabulary
 from partwhole.data.synthetic.scene_sets import bounding_boxes
 from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import rotary_phases, rotate
+from partwhole.parsing.island_pictures import island_sheet
 from partwhole.studies.glom import fixtures
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
@@ -55,7 +55,7 @@ def causes(lab: Lab) -> dict[str, Table]:
         }
         table |= {name: _scores(outcome, after, box) for name, outcome in outcomes.items()}
         rows = {"ground truth": after.parts.long()} | {name: outcome.parts for name, outcome in outcomes.items()}
-        sheet = pictures.island_sheet(images[:_PICTURE_IMAGES], {name: list(ids - 1) for name, ids in rows.items()})
+        sheet = island_sheet(images[:_PICTURE_IMAGES], {name: list(ids - 1) for name, ids in rows.items()})
         lab.keep(f"{edit}.png", sheet)
     return {"Parts in a hidden box, with one whole's vector clamped": table}
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole import pictures
 from partwhole.data.synthetic.glyphs import PARTS, Vocabulary
+from partwhole.drawing.charts import by_step
 from partwhole.models.glom import Glom
 from partwhole.studies.glom import baselines, fixtures
 from partwhole.studies.runner import Lab
@@ -77,7 +77,7 @@ def _ambiguity(lab: Lab, model: Glom) -> Table:
     names = [f"whole {letter}" for letter in "ABC"[:PARTS]]
     titles = ["Alone", *(f"Within {name}" for name in names)]
     lines = {title: dict(zip(names, cosines[:, k].T.tolist(), strict=True)) for k, title in enumerate(titles)}
-    lab.keep("ambiguity.png", pictures.by_step(lines, "Cosine"))
+    lab.keep("ambiguity.png", by_step(lines, "Cosine"))
     return {
         f"{title}, step {step}": {name: values[step - 1] for name, values in panel.items()}
         for title, panel in lines.items()

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from partwhole.data import Scenes, Split, make_figure_scenes, make_glyph_scenes
 from partwhole.data.synthetic.scene_sets import with_masks
-from partwhole.evaluation.islands import island_report
 from partwhole.models.glom import Glom
-from partwhole.storage import load
+from partwhole.storage.run_folder import load
 from partwhole.studies.runner import Lab
+from partwhole.tasks.parse.metrics import island_report
 
 TRAINING_SCENES, TEST_SCENES = 32_000, 300
 _TRAINING_SEED, _TEST_SEED = 1000, 2000

@@ -7,16 +7,16 @@ from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole import pictures
 from partwhole.data import Scenes
 from partwhole.data.synthetic.scene_sets import with_masks
-from partwhole.evaluation.islands import island_report
 from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import rotary_phases, rotate
+from partwhole.parsing.island_pictures import island_sheet
 from partwhole.studies.glom import baselines, fixtures
 from partwhole.studies.glom.slot_attention import train_slot_attention
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
+from partwhole.tasks.parse.metrics import island_report
 
 _PICTURE_IMAGES = 6
 
@@ -62,7 +62,7 @@ def _compare(
         for method, labels in found.items():
             table.setdefault(method, {})[f"ARI of {title}"] = baselines.mean_rand_index(labels, truths)
         rows = {"truth": list(truths.long() - 1), "GLOM": [model.parse(image).levels[level].labels for image in images]}
-        lab.keep(f"{title}-of-{name}.png", pictures.island_sheet(images, {**rows, **found}))
+        lab.keep(f"{title}-of-{name}.png", island_sheet(images, {**rows, **found}))
     return table
 
 

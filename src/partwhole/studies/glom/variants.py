@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from partwhole import pictures
 from partwhole.data.synthetic.scene_sets import with_hidden_part, with_masks
-from partwhole.evaluation.islands import island_report
+from partwhole.parsing.island_pictures import island_sheet
 from partwhole.studies.glom import fixtures
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
+from partwhole.tasks.parse.metrics import island_report
 
 _SCENES, _PICTURE_IMAGES = 8_000, 6
 _PAPER = {"grouping_weight": 0}  # leaves only the losses that Hinton proposes
@@ -58,5 +58,5 @@ def _compare(lab: Lab, name: str, variants: dict[str, dict[str, Any]]) -> Table:
             "exact fills": island_report(model, to_fill)["fill_exact"],
         }
         rows[title] = [model.parse(image).levels[1].labels for image in images[:_PICTURE_IMAGES]]
-    lab.keep(f"wholes-of-{name}.png", pictures.island_sheet(images[:_PICTURE_IMAGES], rows))
+    lab.keep(f"wholes-of-{name}.png", island_sheet(images[:_PICTURE_IMAGES], rows))
     return table

@@ -1,0 +1,1 @@
+"""Arguments and output that all commands share. Nothing here imports PyTorch."""

@@ -1,0 +1,73 @@
+"""A parse tree, drawn on its image."""
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import ConnectionPatch, Rectangle
+from numpy.typing import NDArray
+from torch import Tensor
+
+from partwhole.drawing.canvas import literal, png, rgb, show
+from partwhole.parsing.island_pictures import islands_and_tree
+from partwhole.parsing.tree import Node, ParseTree
+
+_MAX_WHOLES, _MAX_PARTS = 3, 8
+_LEGEND = "Each colours the pixels that\nit responds to most. A line's\nwidth is the part's coupling."
+_COLOURS = np.array([matplotlib.color_sequences["tab10"][index] for index in (0, 1, 2, 3, 4, 6, 8, 9)])
+
+
+def parse_tree(image: Tensor, tree: ParseTree) -> bytes:
+    """Of capsules, or of islands, which have positions."""
+    return (_capsule_tree if tree.nodes and tree.nodes[0].position is None else islands_and_tree)(image, tree)
+
+
+def _capsule_tree(image: Tensor, tree: ParseTree) -> bytes:
+    """For each of the strongest wholes: the input, the whole's pixels coloured by part, and its main parts."""
+    pixels, wholes = rgb(image), tree.roots[:_MAX_WHOLES]
+    figure = Figure(figsize=(10, 4.6 * len(wholes)))
+    for panel, whole in zip(figure.add_gridspec(len(wholes), 1, hspace=0.3), wholes, strict=True):  # type: ignore[call-overload]
+        grid = panel.subgridspec(2, _MAX_PARTS, height_ratios=(2, 1), hspace=0.5, wspace=0.1)
+        source, top = figure.add_subplot(grid[0, :2]), figure.add_subplot(grid[0, 3:5])
+        show(source, pixels)
+        source.set_title("input")
+
+        # The parts that hold most pixels, from left to right.
+        masks = {part.id: (tree.levels[part.level].labels == part.id).numpy() for part in tree.children(whole)}
+        parts = sorted(tree.children(whole), key=lambda part: -masks[part.id].sum())[:_MAX_PARTS]
+        parts.sort(key=lambda part: part.region.left + part.region.right)
+        coloured = _dimmed(pixels)
+        first = (_MAX_PARTS - len(parts)) // 2
+        for column, (part, colour) in enumerate(zip(parts, _COLOURS, strict=False), first):
+            coloured[masks[part.id]] = colour
+            axes = figure.add_subplot(grid[1, column])
+            _draw_part(axes, pixels, part, masks[part.id], colour)
+            width = 0.5 + 4 * (part.coupling or 0)
+            figure.add_artist(
+                ConnectionPatch((0.5, 1), (0.5, 0), axes.transAxes, top.transAxes, color=colour, linewidth=width)
+            )
+        show(top, coloured)
+        top.set_title(f"{literal(whole.name)}, presence {whole.presence:.2f}")
+        top.text(
+            1.5,
+            0.5,
+            f"{len(parts)} of its {len(masks)} strongest parts.\n{_LEGEND}",
+            transform=top.transAxes,
+            va="center",
+            color="0.35",
+        )
+    return png(figure)
+
+
+def _dimmed(pixels: NDArray[np.floating]) -> NDArray[np.floating]:
+    return 0.4 * pixels
+
+
+def _draw_part(
+    axes: Axes, pixels: NDArray[np.floating], part: Node, mask: NDArray[np.bool_], colour: NDArray[np.floating]
+) -> None:
+    show(axes, np.where(mask[..., None], colour, _dimmed(pixels)))
+    top, left, bottom, right = part.region
+    axes.add_patch(Rectangle((left - 0.5, top - 0.5), right - left, bottom - top, fill=False, color=colour))
+    coupling = "" if part.coupling is None else f"\ncoupling {part.coupling:.2f}"
+    axes.set_xlabel(f"{literal(part.name)}{coupling}", fontsize=8)

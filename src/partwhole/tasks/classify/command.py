@@ -1,0 +1,73 @@
+"""`partwhole predict`."""
+
+import csv
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from partwhole.console.arguments import DeviceOption, IncludeOption, JsonFlag, PathsArgument, RunArgument
+from partwhole.console.printing import csv_text, print_json, readable, shown
+from partwhole.errors import InputError
+
+if TYPE_CHECKING:
+    from partwhole.tasks.classify.prediction import Prediction
+
+
+def predict(
+    run: RunArgument,
+    paths: PathsArgument,
+    as_json: JsonFlag = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a column for each class's score.")] = False,
+    include: IncludeOption = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Name the class of each image, and flag those that are unlike the training images as unfamiliar."""
+    from partwhole.data.readers.files import find_images
+    from partwhole.storage.run_folder import load
+    from partwhole.tasks.classify.prediction import predict_each
+
+    if as_json and as_csv:
+        raise InputError("Both --json and --csv are set; give only one of them.")
+    model, files = load(run, device=device), find_images(paths, include or ())
+    predictions = readable(predict_each(model, files))
+    if as_json:
+        for prediction in predictions:
+            print_json({name: value for name, value in vars(prediction).items() if name != "error"})
+    elif as_csv:
+        _print_csv(predictions, model.classes)
+    else:
+        widths = [
+            max(len(shown(str(text))) for text in texts) for texts in (["path", *files], ["label", *model.classes])
+        ]
+        _print_table(predictions, *widths)
+
+
+def _print_table(predictions: Iterable["Prediction"], path_width: int, label_width: int) -> None:
+    """Aligned under a header on a terminal, and between tabs for other programs."""
+
+    def print_row(path: str, label: str, *rest: str) -> None:
+        aligned = "  ".join([path.ljust(path_width), label.ljust(label_width), *rest])
+        print(aligned if sys.stdout.isatty() else "\t".join([path, label, *rest]))
+
+    if sys.stdout.isatty():
+        print_row("path", "label", "score")
+    for each in predictions:
+        flag = ["unfamiliar"] if each.unfamiliar else []
+        print_row(shown(str(each.path)), shown(";".join(each.labels)), f"{max(each.scores.values()):.3f}", *flag)
+
+
+def _print_csv(predictions: Iterable["Prediction"], classes: Iterable[str]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    columns = ["path", "label", "score", "unfamiliar", "reconstruction_error"]
+    writer.writerow([*columns, *(f"score_{shown(name)}" for name in classes)])
+    for each in predictions:
+        scores = [f"{score:.4f}" for score in (max(each.scores.values()), *each.scores.values())]
+        flag = "" if each.unfamiliar is None else str(each.unfamiliar).lower()
+        texts = csv_text(str(each.path)), csv_text(";".join(each.labels))
+        error = "" if each.reconstruction_error is None else f"{each.reconstruction_error:.4g}"
+        writer.writerow([*texts, scores[0], flag, error, *scores[1:]])
+
+
+COMMAND = predict

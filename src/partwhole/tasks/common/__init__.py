@@ -1,0 +1,1 @@
+"""What the tasks share: reading and batching images, choosing a split, and the explorer's requests."""

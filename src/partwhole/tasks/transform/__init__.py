@@ -1,0 +1,1 @@
+"""Transformation: an image redrawn in a new pose."""
