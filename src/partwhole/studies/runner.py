@@ -16,7 +16,8 @@ from partwhole.runtime.devices import choose_device
 from partwhole.runtime.display import Display
 from partwhole.runtime.files import make_folder, write_file
 from partwhole.runtime.randomness import seeded
-from partwhole.storage.run_folder import load, run_folder
+from partwhole.storage import run_folder
+from partwhole.storage.run_folder import load
 from partwhole.studies.tables import SeedTable, Table, markdown, merge_tables
 from partwhole.training import train
 
