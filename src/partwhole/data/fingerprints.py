@@ -17,7 +17,7 @@ _TOLERANCE = 1.5 / 255  # root mean square over the pixels. Resizing rounds diff
 
 @dataclass(frozen=True)
 class History:
-    """The images that a model has met, in its own run or in those that it was fine-tuned from.
+    """The images that a model has seen, in its own run or in those that it was fine-tuned from.
 
     A hash finds an identical image. A sketch also finds one that differs by rounding. Runs of the first release have
     only hashes.
@@ -36,7 +36,7 @@ class History:
 
 
 def fingerprints(split: Split, dtype: torch.dtype | None = None) -> Tensor:
-    """int64 (count,), from the pixels of a prepared split, so that a file's name and format do not matter."""
+    """An int64 hash of each image's pixels in a prepared split, so that a file's name and format do not matter."""
     digests = bytearray()
     for chunk in _chunks(split, dtype):
         for image in chunk.contiguous().numpy():

@@ -56,11 +56,11 @@ def open_data(
     Unless `labelled`, the images need no labels, and the data set has no classes if they have none.
     Image files are only listed, unless `image_shape` gives the (channels, height, width) to fit every image into.
     """
-    found = _opened(source, splits, include, labelled)
-    return found if image_shape is None else _fitted(found, image_shape)
+    found = _open_source(source, splits, include, labelled)
+    return found if image_shape is None else _resize_splits(found, image_shape)
 
 
-def _fitted(found: DataSet, shape: Shape) -> DataSet:
+def _resize_splits(found: DataSet, shape: Shape) -> DataSet:
     if len(shape) != 3 or not 1 <= min(shape) <= max(shape) <= MAX_SIDE:
         raise InputError(f"image_shape is {shape}; give (channels, height, width), each from 1 to {MAX_SIDE:,}.")
     splits = found.splits | dict(found.others)
@@ -76,7 +76,7 @@ def _fitted(found: DataSet, shape: Shape) -> DataSet:
     return replace(found, **ready, others=others)
 
 
-def _opened(source: object, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:
+def _open_source(source: object, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:
     if not splits or not set(splits) <= set(SPLITS):
         raise InputError(f"The splits {splits!r} are not known; give a tuple of 'train', 'validation' or 'test'.")
     if not isinstance(source, str | os.PathLike):

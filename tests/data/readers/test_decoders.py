@@ -22,7 +22,7 @@ GREY = COLOUR[..., 0]
 
 def assert_reads_as(source, expected, atol=1e-3):
     expected = torch.from_numpy(np.atleast_3d(expected) / 255).float().movedim(2, 0)
-    image, oddity = Preprocessing().read_stranger(source, expected.shape)
+    image, oddity = Preprocessing().read_with_warning(source, expected.shape)
     torch.testing.assert_close(image, expected, atol=atol, rtol=0)
     assert oddity is None and images.read_header(source)[0] == expected.shape[1:]
 
@@ -40,6 +40,13 @@ def deep(pixels, white=65535):
         (deep(np.dstack([COLOUR, GREY]), 4095), {"photometric": "rgb", "extrasamples": ["unspecified"]}, COLOUR),
         (np.dstack([deep(COLOUR, 4095), deep(0 * GREY + 255)]), {"photometric": "rgb"}, COLOUR),
         ((COLOUR / 255).astype("f2"), {"photometric": "rgb", "bigtiff": True}, COLOUR),
+        (
+            deep(np.stack([*(255 - COLOUR).transpose(2, 0, 1), 0 * GREY])),
+            {"photometric": "separated", "planarconfig": "separate"},
+            COLOUR,
+        ),
+        (deep(np.dstack([0 * COLOUR, 255 - GREY])), {"photometric": "separated"}, np.dstack([GREY] * 3)),
+        (GREY.astype("u1"), {"compression": "png"}, GREY),
         (GREY / 255, {}, GREY),
         (65535 - deep(GREY), {"photometric": "miniswhite"}, GREY),
         ((255 - GREY).astype("u1"), {"photometric": "miniswhite"}, GREY),
@@ -50,6 +57,12 @@ def deep(pixels, white=65535):
 def test_tiffs(tmp_path, stored, options, expected):
     tifffile.imwrite(tmp_path / "a.tif", stored, **options)
     assert_reads_as(tmp_path / "a.tif", expected)
+
+
+@pytest.mark.parametrize(("white", "bits"), [(4095, 12), (4095, 16), (65535, 16)])
+def test_deep_colour_jpeg_2000(tmp_path, white, bits):
+    (tmp_path / "a.jp2").write_bytes(imagecodecs.jpeg2k_encode(deep(COLOUR, white), bitspersample=bits))
+    assert_reads_as(tmp_path / "a.jp2", COLOUR)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -70,7 +83,7 @@ def test_further_pages_get_a_warning_and_a_thumbnail_does_not(tmp_path, dtype):
         tiff.write(GREY.astype(dtype))
     assert_reads_as(tmp_path / "a.tif", GREY)
     tifffile.imwrite(tmp_path / "b.tif", np.stack([GREY] * 3).astype(dtype), photometric="minisblack")
-    assert "several pages" in Preprocessing().read_stranger(tmp_path / "b.tif", (1, 12, 16))[1]
+    assert "several pages" in Preprocessing().read_with_warning(tmp_path / "b.tif", (1, 12, 16))[1]
 
 
 @pytest.mark.parametrize(("white", "declared"), [(4095, 65535), (4095, 4095), (1023, 1023), (65535, 65535)])
@@ -114,7 +127,7 @@ def test_dicom(tmp_path):
     assert_reads_as(dicom(path, (255 - GREY).astype("u1"), "MONOCHROME1", 8), GREY)
     assert_reads_as(dicom(path, COLOUR.astype("u1"), "RGB", 8), COLOUR)
     assert_reads_as(dicom(path, (2 * GREY + 20).astype("u2"), RescaleSlope=0.5, RescaleIntercept=-10), GREY)
-    assert "frames" in Preprocessing().read_stranger(dicom(path, np.stack([twelve] * 2)), (1, 12, 16))[1]
+    assert "frames" in Preprocessing().read_with_warning(dicom(path, np.stack([twelve] * 2)), (1, 12, 16))[1]
 
 
 def test_ct_is_in_hounsfield_units_however_it_is_stored(tmp_path):

@@ -163,3 +163,9 @@ def test_a_bad_json_line_is_named(tmp_path, line):
     table.write_text(f"{table.read_text()}\n{line}\n")
     with pytest.raises(InputError, match="Line 4"):
         open_data(tmp_path)
+
+
+@pytest.mark.parametrize("folders", [("mon", "tue"), ("March", "April")])
+def test_folders_by_date_are_no_classes_whatever_the_labels_heading(tmp_path, folders):
+    write(tmp_path / "metadata.csv", {f"{folder}/{name}": PETS[name] for folder in folders for name in PETS}, "species")
+    assert open_data(tmp_path).classes == ("cat", "dog")

@@ -77,3 +77,15 @@ def test_a_signed_range_holds_for_a_frame_with_no_negative_value():
     run = scan_images(splits([(RAMP * 2000 - 1000).round(), tissue])[0]).preprocessing("pad")
     assert (run.min_value, run.max_value) == (-1024, 3071)
     assert np.allclose(read_every_way(run, tissue)[0], 1064 / 4095)
+
+
+@pytest.mark.parametrize(("max_value", "glint"), [(4095, 65535), (255, 4000), (1, 200)])
+def test_a_glint_in_one_image_does_not_darken_the_set(max_value, glint):
+    frames = [RAMP * max_value for _ in range(20)]
+    frames[7][:2, :2] = glint
+    for split in splits(frames):
+        assert scan_images(split).max_value == max_value
+    image, warning = read_every_way(scan_images(split).preprocessing("pad"), frames[7])
+    assert np.allclose(image[2:], RAMP[2:], atol=1e-3) and "clipped" in warning
+    frames[7][:4] = glint  # a quarter of the image is its subject
+    assert scan_images(splits(frames)[0]).max_value >= glint

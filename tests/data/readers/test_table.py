@@ -267,3 +267,16 @@ def test_signs_and_decimals_are_no_slips(table):
 def test_a_column_may_use_the_other_names_of_splits(table):
     data = open_data(table("path,label,split\nimg/a.png,cat,train\nimg/b.png,dog,dev\nimg/b.png,dog,eval\n"))
     assert list(data.splits) == ["train", "validation", "test"]
+
+
+@pytest.mark.parametrize(("second", "labels"), [("0,1,1", "dog"), ("1,1,2", "cat+dog")])
+def test_a_column_of_totals_is_no_class(table, second, labels):
+    data = open_data(table(f"path,cat,dog,Total\nimg/a.png,1,0,1\nimg/b.png,{second}\n"))
+    assert rows(data) == {"img/a.png": "cat", "img/b.png": labels} and "adds up" in data.notes[0]
+
+
+def test_a_spreadsheet_error_or_a_word_among_numbers_is_named(table):
+    with pytest.raises(InputError, match=r"Line 3 .* #REF!"):
+        open_data(table("path,label\nimg/a.png,cat\nimg/b.png,#REF!\n"))
+    data = open_data(table("path,label\nimg/a.png,1\nimg/b.png,2\nimg/c.png,1?\n", "img/a.png img/b.png img/c.png"))
+    assert "all other labels are numbers" in data.notes[0]

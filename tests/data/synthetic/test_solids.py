@@ -4,7 +4,7 @@ from helpers import assert_close
 
 from partwhole import InputError
 from partwhole.data import flat_motion, make_solids, view_motion
-from partwhole.data.synthetic.solids import _rendered, camera
+from partwhole.data.synthetic.solids import _render, camera
 from partwhole.data.transforms.motions import flat_pairs, moved, view_pairs
 
 
@@ -27,7 +27,7 @@ def test_solids_have_every_view_of_distinct_toys_in_frame(solids):
 def test_a_piece_is_drawn_where_the_camera_puts_it_and_lit_from_the_lights_side(is_box):
     centre, view = torch.tensor([0.5, 0.2, -0.3]), camera(torch.tensor(40), torch.tensor(30))
     piece = is_box, torch.eye(3) / 0.25, centre, 1.0
-    left, right = (_rendered([piece], view[None], torch.tensor([x, 0, 0.6]), 44)[0].float() for x in (-0.8, 0.8))
+    left, right = (_render([piece], view[None], torch.tensor([x, 0, 0.6]), 44)[0].float() for x in (-0.8, 0.8))
     x, y, _ = (view @ centre * 20).tolist()
     assert (left > 20).nonzero().float().mean(0).tolist() == pytest.approx([21.5 - y, 21.5 + x], abs=0.5)
     assert (left - right)[:, : round(22 + x)].sum() > 0 > (left - right)[:, round(22 + x) :].sum()
@@ -35,7 +35,7 @@ def test_a_piece_is_drawn_where_the_camera_puts_it_and_lit_from_the_lights_side(
 
 def test_near_things_lie_further_right_in_the_left_eye(monkeypatch):
     monkeypatch.setattr(
-        "partwhole.data.synthetic.solids._varied",
+        "partwhole.data.synthetic.solids._random_instance",
         lambda *_: [(False, torch.eye(3) / 0.2, torch.tensor([0, 0.4, 0.7]), 1)],
     )
     left, right = make_solids(size=16).images[0].float().sum(1)

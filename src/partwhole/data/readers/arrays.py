@@ -21,12 +21,13 @@ MAX_CHANNELS = 4
 MAX_DEFLATE_RATIO = 1032
 UINT8 = np.dtype(np.uint8)
 
+# Throughout the readers, `owner` is what an error message calls the data, such as a path or "The train data".
 Shape = tuple[int, ...]
 Labels = list[tuple[str, ...]]
 
 
 def entries(path: Path) -> list[Path]:
-    """What a folder directly holds, or the file itself. Nothing hidden."""
+    """A folder's entries that are not hidden, or the file itself."""
     try:
         found = sorted(path.iterdir()) if path.is_dir() else [path]
     except OSError as error:
@@ -51,7 +52,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 @contextmanager
 def unzipped(path: Path) -> Iterator[tuple[BufferedIOBase, int]]:
-    """The bytes of a file that may be gzipped, and the most that there can be."""
+    """A stream of a file that may be gzipped, and an upper bound on its decompressed size."""
     with reading(path, "gzip"), path.open("rb") as file:
         size = path.stat().st_size
         # Browsers unzip files without renaming them, so the suffix proves nothing.

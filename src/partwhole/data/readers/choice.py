@@ -13,10 +13,10 @@ from partwhole.data.readers.tables_in_folder import (
     all_tables,
     choose_tables,
     holds_classes,
-    noting_unread,
     read_metadata,
     read_tables,
     relative_names,
+    with_unread_note,
 )
 from partwhole.errors import InputError
 
@@ -46,7 +46,7 @@ def open_folder(path: Path, splits: tuple[SplitName, ...], include: Include, lab
     while True:
         tables = [Path(file) for file in folder.files if suffix(file) in table.SUFFIXES]
         if reader := _array_reader(folder, tables):
-            return noting_unread(tables, folder, _read_arrays(reader, folder.path, splits, include, labelled))
+            return with_unread_note(tables, folder, _read_arrays(reader, folder.path, splits, include, labelled))
         inside = [child for child in folder.folders if child.all_files]
         try:
             chosen = choose_tables(folder, tables)
@@ -68,13 +68,13 @@ def open_folder(path: Path, splits: tuple[SplitName, ...], include: Include, lab
             if not holds_classes(folder):
                 raise
             obstacles = all_tables(folder) if not tables or all(map(is_metadata, tables)) else tables
-            raise InputError(f"{str(error).removesuffix('.')}{_way_to_classes(folder, obstacles)}.") from error
+            raise InputError(f"{str(error).removesuffix('.')}{_class_folder_hint(folder, obstacles)}.") from error
         if len(inside) != 1:
             break
         folder = inside[0]
     if not root.images:
         raise _nothing_to_read(root)
-    return noting_unread(all_tables(folder), folder, read_images(root, splits, include))
+    return with_unread_note(all_tables(folder), folder, read_images(root, splits, include))
 
 
 def refuse_include(include: Include, owner: object) -> None:
@@ -92,10 +92,10 @@ def _array_reader(folder: Folder, tables: list[Path]) -> ModuleType | None:
         layouts.append(folders.LAYOUT)
     if len(layouts) > 1:
         files = [file for file in arrays.entries(folder.path) if any(reader.matches(file) for reader in readers)]
-        way_out = _way_to_classes(folder, files + tables) or ", or move each kind into a folder of its own"
+        hint = _class_folder_hint(folder, files + tables) or ", or move each kind into a folder of its own"
         raise InputError(
             f"{folder.path} holds more than one kind of data ({', '.join(layouts)}); give the path of the file that "
-            f"you mean{way_out}."
+            f"you mean{hint}."
         )
     return readers[0]
 
@@ -107,8 +107,8 @@ def _read_arrays(
     return npz.read(path, splits, labelled) if reader is npz else reader.read(path, splits)
 
 
-def _way_to_classes(folder: Folder, obstacles: list[Path]) -> str:
-    """The end of a message, for files that may only be in the way."""
+def _class_folder_hint(folder: Folder, obstacles: list[Path]) -> str:
+    """The end of an error message, which suggests moving `obstacles` if the folder also has class folders."""
     names = relative_names(obstacles, folder)
     return f", or move {names} out of {folder.path} to read its class folders" if holds_classes(folder) else ""
 

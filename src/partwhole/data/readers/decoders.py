@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from partwhole.errors import InputError, needs_extra
 
@@ -33,7 +33,7 @@ class Raster:
 
     size: tuple[int, int]  # height and width in the file, before any EXIF rotation or reduction
     is_deep: bool  # whether it has over 8 bits
-    load: Callable[[], Callable[[slice], np.ndarray]]  # gives a reader of rows, as (rows, width, bands)
+    load: Callable[[], Callable[[slice], np.ndarray]]  # decodes, and returns a function from a slice to those rows
     extra_band: str | None = None  # the last band, if it is no colour: "alpha" or "unspecified"
     orientation: int = 1  # as in EXIF
     has_more_frames: bool = False
@@ -64,7 +64,7 @@ def open_raster(path: Path, side: int | None, bands: bool) -> Iterator[Raster]:
             # Not registered as a plugin, which would change Pillow for the whole process.
             yield pillow_raster(pillow_heif.HeifImageFile(file), bands)
         else:
-            yield _ordinary(file, header, side, bands)
+            yield _other_format(file, header, side, bands)
 
 
 def pillow_raster(image: Image.Image, bands: bool, has_more_frames: bool = False) -> Raster:
@@ -80,7 +80,7 @@ def pillow_raster(image: Image.Image, bands: bool, has_more_frames: bool = False
         strip = image.crop((0, part.start, image.width, min(part.stop, image.height)))
         return np.atleast_3d(np.asarray(strip if strip.mode == mode else strip.convert(mode)))
 
-    # Pillow turns a TIFF itself, and would decode a whole PNG to look for EXIF that its header does not have.
+    # Pillow applies a TIFF's orientation itself, and would decode a whole PNG to look for EXIF after its header.
     has_exif = image.format != "TIFF" and any(key in image.info for key in ("exif", "xmp", "Raw profile type exif"))
     return Raster(
         size=(image.height, image.width),
@@ -98,7 +98,8 @@ def _open_with_pillow(file: BinaryIO) -> Image.Image:
         return Image.open(file, formats=[name for name in _PILLOW_FORMATS if name in Image.OPEN])
 
 
-def _ordinary(file: BinaryIO, header: bytes, side: int | None, bands: bool) -> Raster:
+def _other_format(file: BinaryIO, header: bytes, side: int | None, bands: bool) -> Raster:
+    """Any format that Pillow opens."""
     image: Any = _open_with_pillow(file)
     height, width = image.height, image.width
     if side and (draft := image.draft(None, (3 * side, 3 * side))):  # only JPEG has drafts
@@ -108,7 +109,7 @@ def _ordinary(file: BinaryIO, header: bytes, side: int | None, bands: bool) -> R
     is_animated = image.format in ("GIF", "PNG", "WEBP", "AVIF", "DCX") and getattr(image, "is_animated", False)
     raster = pillow_raster(image, bands, is_animated)
 
-    # Of 16-bit colour Pillow keeps only the upper byte, in which 12-bit data is nearly black.
+    # Pillow reads 16-bit colour as only the upper byte, in which 12-bit data is nearly black.
     def png() -> np.ndarray:
         import imagecodecs
 
@@ -123,8 +124,16 @@ def _ordinary(file: BinaryIO, header: bytes, side: int | None, bands: bool) -> R
         start = f"{'P5' if header[:2] == b'P6' else 'P2'} {3 * image.width} {image.height} {maximum}\n"
         return np.asarray(_open_with_pillow(io.BytesIO(start.encode() + file.read()))).reshape(*raster.size, 3)
 
+    def jpeg2000() -> np.ndarray:
+        import imagecodecs
+
+        file.seek(0)
+        return imagecodecs.jpeg2k_decode(file.read(), planar=False)
+
     if image.format == "PNG" and header[24] == 16 and not raster.is_deep:
         decode = png
+    elif image.format == "JPEG2000" and image.mode in ("RGB", "RGBA", "LA") and _jpeg2000_bits(file) > 8:
+        decode = jpeg2000
     elif header[:2] in (b"P3", b"P6") and image.tile[0][0] != "raw" and image.tile[0][3][1] > 255:
         decode = ppm
     else:
@@ -137,6 +146,13 @@ def _ordinary(file: BinaryIO, header: bytes, side: int | None, bands: bool) -> R
         orientation=raster.orientation,
         has_more_frames=is_animated,
     )
+
+
+def _jpeg2000_bits(file: BinaryIO) -> int:
+    """The first band's bit depth, which Pillow does not report. It is in the SIZ segment that starts the codestream."""
+    file.seek(0)
+    segment = file.read(2**20).partition(b"\xff\x4f\xff\x51")[2]
+    return (segment[38] & 0x7F) + 1 if len(segment) > 38 else 8
 
 
 def _tiff(file: BinaryIO, bands: bool) -> Raster:
@@ -153,8 +169,10 @@ def _tiff(file: BinaryIO, bands: bool) -> Raster:
 
     is_grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
     is_signed = page.sampleformat == SAMPLEFORMAT.INT
-    is_special = page.bitspersample > 8 or is_signed or (is_grey and page.samplesperpixel > 1)
-    if not is_special or not (is_grey or page.photometric == PHOTOMETRIC.RGB):
+    is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED and page.samplesperpixel == 4
+    needs_tifffile = page.bitspersample > 8 or is_signed or (is_grey and page.samplesperpixel > 1)
+    needs_tifffile |= page.compression not in TiffImagePlugin.COMPRESSION_INFO
+    if not needs_tifffile or not (is_grey or is_cmyk or page.photometric == PHOTOMETRIC.RGB):
         # Pillow also converts palettes and other colour spaces.
         image = _open_with_pillow(file)
         image.seek(page.index)
@@ -162,7 +180,7 @@ def _tiff(file: BinaryIO, bands: bool) -> Raster:
 
     if page.samplesperpixel > 4:
         raise ValueError(f"it has {page.samplesperpixel} bands, and the most is 4")
-    colours = 1 if is_grey else 3
+    colours = 1 if is_grey else 4 if is_cmyk else 3
     extra = page.extrasamples[0] if page.samplesperpixel == colours + 1 and page.extrasamples else None
     has_alpha = extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
     top = 1 if page.sampleformat == SAMPLEFORMAT.IEEEFP else 2**page.bitspersample - 1
@@ -174,6 +192,8 @@ def _tiff(file: BinaryIO, bands: bool) -> Raster:
             pixels = pixels.view(np.uint8) ^ np.uint8(128)  # adds 128
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels[..., 0] = (-1 if pixels.dtype.kind == "i" else top) - pixels[..., 0]
+        if is_cmyk and not bands:
+            pixels = ((top - pixels[..., :3]) * (1 - pixels[..., 3:] / np.float32(top))).astype(pixels.dtype)
         if extra == EXTRASAMPLE.ASSOCALPHA and not bands:
             alpha = pixels[..., -1:].astype(np.float32)
             pixels[..., :-1] = np.minimum(pixels[..., :-1] * (top / np.where(alpha > 0, alpha, top)), top)
@@ -183,7 +203,7 @@ def _tiff(file: BinaryIO, bands: bool) -> Raster:
         size=(page.imagelength, page.imagewidth),
         is_deep=page.bitspersample > 8,
         load=load,
-        extra_band="alpha" if has_alpha else "unspecified" if not is_grey and page.samplesperpixel == 4 else None,
+        extra_band="alpha" if has_alpha else "unspecified" if (colours, page.samplesperpixel) == (3, 4) else None,
         orientation=int(page.tags.valueof("Orientation", 1)),
         has_more_frames=has_more_frames,
     )

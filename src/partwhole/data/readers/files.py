@@ -17,7 +17,7 @@ from partwhole.errors import InputError
 
 Include = str | Sequence[str]  # one glob or several; with none, every image is taken
 
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "lost+found", "$recycle.bin"}
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "lost+found", "$recycle.bin"}
 _OTHER_PICTURES = re.compile(
     r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|raf|raw|rw2|rwl|sr[2fw]|x3f|3fr|iiq|erf|kdc|mrw"  # cameras
     r"|nii|nrrd|mh[ad]|svs|ndpi|mrxs|czi|nd2|lif|lsm|dm[34]|mrc"  # scanners and microscopes
@@ -66,14 +66,14 @@ def _images_in(folder: "Folder", is_filtered: bool) -> list[str]:
 
 class _Listing(NamedTuple):
     entries: list["str | Folder"]
-    is_run: bool  # and nothing more
+    is_run: bool  # whether it is a run folder, and not also a class or a split
     has_output: bool
 
 
 class Folder:
-    """What a folder holds, sorted, without hidden names, clutter, runs and the pictures that partwhole drew.
+    """What a folder holds, sorted, without hidden and system files, runs and the pictures that partwhole drew.
 
-    It is listed once, when first asked.
+    It is listed lazily, and only once.
     """
 
     def __init__(self, path: Path, above: tuple[Path, ...] = ()) -> None:
@@ -156,14 +156,14 @@ class Folder:
             above = (*self._above, self.path.resolve())
             with os.scandir(self.path) as listing:
                 by_name = {entry.name: entry for entry in listing}
-            shown = [by_name[name] for name in sorted(by_name) if name[0] != "." and name.lower() not in _CLUTTER]
+            shown = [by_name[name] for name in sorted(by_name) if name[0] != "." and name.lower() not in _SYSTEM_FILES]
             is_run = own_outputs.is_run(by_name)
             drawn = own_outputs.drawn_among(shown, is_run)
             entries = [
                 Folder(self.path / entry.name, above) if entry.is_dir() else entry.path
                 for entry in shown
                 if entry.name not in drawn
-                and not (entry.is_symlink() and entry.is_dir() and Path(entry).resolve() in above)  # A circle.
+                and not (entry.is_symlink() and entry.is_dir() and Path(entry).resolve() in above)  # a loop
             ]
         except OSError as error:
             raise _unsearchable(self.path, error) from error
@@ -172,17 +172,17 @@ class Folder:
 
 
 def suffix(path: str) -> str:
-    """In lower case, with its dot."""
+    """The file extension in lower case, with its dot."""
     return os.path.splitext(path)[1].lower()  # noqa: PTH122
 
 
 def is_image(path: str) -> bool:
-    """By its name alone."""
+    """Whether its suffix is that of a readable image format."""
     return path[path.rfind(".") :].lower() in image_suffixes()
 
 
 def has_usual_suffix(path: str) -> bool:
-    """Unlike IM0001, scan.001 and subject01.happy."""
+    """Whether it ends in what looks like a file extension, unlike IM0001, scan.001 and subject01.happy."""
     return bool(re.fullmatch(r"\.[a-z][a-z0-9]{0,3}", suffix(path)))
 
 
@@ -219,7 +219,7 @@ def require_match(paths: Sequence[str], include: Include, owner: Path) -> None:
 
 
 def few(names: Iterable[str]) -> str:
-    """The first names, for a message."""
+    """The first four names and a count of the rest, for a message."""
     names = list(names)
     return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
 

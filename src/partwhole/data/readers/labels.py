@@ -14,8 +14,10 @@ from partwhole.data.rows import DiskArray
 from partwhole.errors import InputError
 
 MAX_CLASSES = 10_000
-# What typing and pasting add to a name: stops, markup, invisible characters, and other ways to join words.
-_SLIPS = re.compile(r"\x1b\[[\d;]*m|<[^>]*>|[.!?:]+$|[*`'\"\0\u00ad\u200b-\u200f\ufeff]|(?<=[^\W\d])[-_\s]+(?=\w)")
+# What typing and pasting add to a name: final punctuation, markup, invisible characters and word separators.
+_TYPING_NOISE = re.compile(
+    r"\x1b\[[\d;]*m|<[^>]*>|[.!?:]+$|[*`'\"\0\u00ad\u200b-\u200f\ufeff]|(?<=[^\W\d])[-_\s]+(?=\w)"
+)
 
 
 class Labelled(NamedTuple):
@@ -35,29 +37,29 @@ def assemble(
     order: Sequence[str] = (),
     notes: Sequence[str] = (),
 ) -> DataSet:
-    """The classes are the labels that occur: as in `order`, or else sorted with numbers by value.
+    """Build a data set whose classes are the labels that occur: as in `order`, or else in natural sort order.
 
     The task is multi-label if any image has several labels, or none.
     """
     owner = source or "The data"
     found = {name: split for name, split in found.items() if len(split.labels)}
     uses = Counter(label for split in found.values() for labels in split.labels for label in labels)
-    usual: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for label, _ in uses.most_common():
-        usual.setdefault(class_key(label), label)
-    if len(usual) > MAX_CLASSES:
+        spellings.setdefault(class_key(label), label)
+    if len(spellings) > MAX_CLASSES:
         raise InputError(
-            f"{owner} has {len(usual):,} classes, over the limit of {MAX_CLASSES:,}; check that its labels name "
+            f"{owner} has {len(spellings):,} classes, over the limit of {MAX_CLASSES:,}; check that its labels name "
             "classes, and not single images or measurements."
         )
     respelled = [
-        f"The label {label!r} is read as {usual[class_key(label)]!r}, since they differ only in spelling."
+        f"The label {label!r} is read as {spellings[class_key(label)]!r}, since they differ only in spelling."
         for label in uses
-        if label != usual[class_key(label)]
+        if label != spellings[class_key(label)]
     ]
 
     given = {class_key(label): place for place, label in enumerate(order)}
-    keys = sorted(usual, key=lambda key: (given.get(key, len(given)), _natural(key)))
+    keys = sorted(spellings, key=lambda key: (given.get(key, len(given)), _natural(key)))
     places = {key: place for place, key in enumerate(keys)}
     index = {label: places[class_key(label)] for label in uses}
     combinations = {labels for split in found.values() for labels in split.labels}
@@ -66,7 +68,7 @@ def assemble(
         name: Split(split.images, _encoded(split.labels, index, len(keys), several), split.names, views=split.views)
         for name, split in found.items()
     }
-    classes = tuple(usual[key] for key in keys)
+    classes = tuple(spellings[key] for key in keys)
     train, validation, test = (splits.get(name) for name in ("train", "validation", "test"))
     return DataSet(
         source,
@@ -75,7 +77,7 @@ def assemble(
         validation=validation,
         test=test,
         layout=layout,
-        notes=(*notes, *respelled, *_near_twins(classes)),
+        notes=(*notes, *respelled, *_similar_names(classes)),
     )
 
 
@@ -94,11 +96,11 @@ def named(label: Tensor, classes: Sequence[str]) -> str:
     return " + ".join(names_of(label, classes)) or "nothing"
 
 
-def _near_twins(classes: Sequence[str]) -> Iterator[str]:
-    """They stay apart, since `cat.` or `big-dog` may be meant, but are more often slips."""
+def _similar_names(classes: Sequence[str]) -> Iterator[str]:
+    """Warnings for classes such as `cat` and `cat.`. They are not merged, since the difference may be intended."""
     seen: dict[str, str] = {}
     for name in classes:
-        key = class_key(_SLIPS.sub("", unicodedata.normalize("NFKC", name)))
+        key = class_key(_TYPING_NOISE.sub("", unicodedata.normalize("NFKC", name)))
         if key and (first := seen.setdefault(key, name)) != name:
             yield f"{first!r} and {name!r} are read as two classes; if they are one, spell them alike."
 

@@ -1,5 +1,6 @@
 """Which values stand for black and white. Files do not say how many of their bits are in use."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,8 @@ _SIGNED_RANGES = ((-128, 127), (-1024, 3071), (-32768, 32767))  # the second is 
 _INTEGER_SLACK, _FLOAT_SLACK = 0.02, 0.25
 _MAX_STANDARDISED = 32  # float or signed images within ±32 are taken to be z-scores, rather than very dark images
 _OUTLIER_FRACTION, _MIN_OUTLIERS = 0.001, 3  # an image may have this many outliers, whichever is more
+# In 1% of a set's images, a patch of up to 2% of the pixels, such as a glint, may exceed the set's range.
+_GLINT_IMAGES, _GLINT_PIXELS, _MIN_SET = 0.01, 0.02, 20
 _MAX_CLIPPED = 0.05  # an image with more of its pixels far outside the training range is read in its own range
 
 
@@ -26,6 +29,7 @@ class ValueStats(NamedTuple):
     inner_low: float  # without outliers
     inner_high: float
     is_integer: bool
+    quantile_high: float = math.inf  # without the brightest `_GLINT_PIXELS`
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,9 @@ def value_stats(images: Tensor, owner: str) -> list[ValueStats]:
         raise InputError(f"{owner} has values that are NaN or infinite; replace them with numbers.")
     inner_high = _highest_inlier(images) if high.max() > 1 else high
     inner_low = -_highest_inlier(-images) if low.min() < 0 else low
-    columns = (low, high, inner_low, inner_high, (flat == flat.round()).all(1))
+    sample = flat[:, :: flat.shape[1] // 10_000 | 1]
+    quantile_high = sample.topk(1 + int(_GLINT_PIXELS * sample.shape[1]), sorted=False).values.amin(1)
+    columns = (low, high, inner_low, inner_high, (flat == flat.round()).all(1), quantile_high)
     return [ValueStats(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
@@ -73,10 +79,10 @@ def range_of(chunks: Iterable[Tensor], owner: str) -> PixelRange:
 
 def common_range(images: list[ValueStats], owner: str) -> PixelRange:
     """The narrowest of the usual ranges that holds the images."""
-    lows, highs, inner_lows, inner_highs, are_integer = zip(*images, strict=True)
+    lows, highs, inner_lows, inner_highs, are_integer, _ = zip(*images, strict=True)
     fractional = any(not each.is_integer and each.inner_high > 1 + _FLOAT_SLACK for each in images)
     values = ValueStats(min(lows), max(highs), min(inner_lows), max(inner_highs), all(are_integer))
-    if (found := _narrowest(values)) is None:
+    if (found := _narrowest(_without_glints(values, images)) or _narrowest(values)) is None:
         raise InputError(
             f"{owner} has values from {values.low:g} to {values.high:g}; rescale them to lie between 0 and 1, and "
             "leave normalising to the model."
@@ -121,12 +127,26 @@ def range_for(
         return trained, None
     span = trained.max_value - trained.min_value
     is_far = (pixels > trained.max_value + span) | (pixels < trained.min_value - span * _INTEGER_SLACK)
-    if is_far.float().mean() <= _MAX_CLIPPED and (trained.max_value > 1 or own is None):
+    has_same_units = trained.max_value > 1 or own is None or (0 < values.quantile_high <= 1 and not values.is_integer)
+    if is_far.float().mean() <= _MAX_CLIPPED and has_same_units:
         return trained, f"has values outside the training images' range of {trained}, which are clipped"
     own = common_range([values], owner)
     if trained.max_value == 1:
         return own, None  # training images in [0, 1] do not tell which bit depth to expect
     return own, f"does not fit the training images' range of {trained}, so it is read as {own} and may look unlike them"
+
+
+def _without_glints(values: ValueStats, images: list[ValueStats]) -> ValueStats:
+    """A set's `values` without the brightest pixels of its few brightest images, which would darken all the others."""
+    if len(images) < _MIN_SET:
+        return values
+    count = math.ceil(_GLINT_IMAGES * len(images))
+    ranked = sorted(images, key=lambda each: each.high, reverse=True)
+    patches, rest = [each.quantile_high for each in ranked[:count]], ranked[count:]
+    if rest[0].high <= 1 < values.high and values.is_integer:  # the others are empty, so the patches are the subject
+        return values
+    inner_high = max(*patches, *(each.inner_high for each in rest))
+    return values._replace(high=max(*patches, rest[0].high), inner_high=inner_high)
 
 
 def _narrowest(values: ValueStats) -> PixelRange | None:

@@ -38,7 +38,7 @@ def mentioned_split(name: str) -> SplitName | None:
 
 
 def paired_splits(names: Iterable[str]) -> dict[str, SplitName]:
-    """Names that differ only in their split, such as `seg_train` and `seg_test`. These are surely no classes."""
+    """The splits of names that differ only in a split's word, such as `seg_train` and `seg_test`."""
     alike: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
         for word in _ANYWHERE.finditer(lower := name.lower()):
@@ -48,7 +48,7 @@ def paired_splits(names: Iterable[str]) -> dict[str, SplitName]:
 
 
 def splits_among(names: Iterable[str]) -> dict[str, SplitName]:
-    """Of the names in one folder, those that are splits, as in `TrainSet` and `test_images`. It takes two splits."""
+    """Which names in a folder are splits, such as `TrainSet` and `test_images`. One alone does not count."""
     names = set(names)
     paired = paired_splits(names)
     named = {name: split for name in names if (split := paired.get(name) or mentioned_split(name))}
@@ -76,7 +76,7 @@ def splits_in_paths(paths: Sequence[str]) -> list[SplitName | None]:
 
 
 def splits_in_file_names(paths: Sequence[str]) -> list[SplitName | None]:
-    """Such as `train_1.png` and `test_1.png`. All are None unless every name has one, for training or another split."""
+    """The splits of names like `train_1.png`. All are None unless each has one, and they include train and another."""
     splits: list[SplitName | None] = []
     for path in paths:
         if not (split := mentioned_split(path.replace("\\", "/").rpartition("/")[2])):

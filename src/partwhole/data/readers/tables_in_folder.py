@@ -14,13 +14,16 @@ from partwhole.data.readers.table.cells import NoLabelsError
 from partwhole.data.readers.table.metadata import Tables, is_metadata
 from partwhole.errors import InputError
 
+# The names of folders that group images by date or batch.
 _NOT_A_CLASS = re.compile(
-    r"\d|day$|^(day|batch|session|site|lot|part)[-_ ]?[a-z]?$", re.IGNORECASE
-)  # folders by day or batch
+    r"\d|day$|^((day|batch|session|site|lot|part)[-_ ]?[a-z]?|mon|tue|wed|thu|fri"
+    r"|(jan|febr?)(uary)?|apr(il)?|june?|july?|aug(ust)?|(sept?|nov|dec)(ember)?|oct(ober)?)$",
+    re.IGNORECASE,
+)
 
 
 def choose_tables(folder: Folder, tables: list[Path]) -> Tables:
-    """Of the tables directly in a folder. Empty where it has class folders, and they name no training split."""
+    """Which of a folder's own tables to read, with each one's split. Class folders win unless there is a train.csv."""
     paired = paired_splits(file.stem for file in tables)
     named = [(split, file) for file in tables if (split := paired.get(file.stem) or exact_split(file.stem))]
     by_split = dict(named)
@@ -42,20 +45,20 @@ def read_tables(
 ) -> DataSet:
     data = table.read(folder.path, listed, splits, include, folder, is_complete)
     data = replace(data, notes=(*data.notes, *(() if include else unread_files(folder)), *unread_containers(folder)))
-    return noting_unread([file for file in all_tables(folder) if file not in listed.tables], folder, data)
+    return with_unread_note([file for file in all_tables(folder) if file not in listed.tables], folder, data)
 
 
 def read_metadata(
     folder: Folder, tables: Tables, splits: tuple[SplitName, ...], include: Include, labelled: bool
 ) -> DataSet | None:
-    """Their labels come before any folders' names. None where the folders are to be read instead."""
+    """Read tables such as metadata.csv, whose labels override folder names. None if the folders should be read."""
     if not holds_classes(folder):
         return read_tables(folder, table.listing(tables), splits, include, is_complete=True)
     try:
         listed = table.listing(tables)
-        if _folders_say_more(listed):
+        if _prefers_folders(listed):
             return None
-        if not labelled:  # Then no image may be lost for want of a row.
+        if not labelled:  # Labels are optional, so a table that omits some images must not drop them.
             whole = table.read(folder.path, listed, SPLITS, include)
             if sum(map(len, whole.splits.values())) < len(matching(folder.images, include)):
                 return None
@@ -66,7 +69,7 @@ def read_metadata(
         raise
 
 
-def _folders_say_more(listed: table.Listing) -> bool:
+def _prefers_folders(listed: table.Listing) -> bool:
     """Whether the images' folders are named like classes, and the tables only number those or have no clear labels."""
     pairs = {
         (entry.labels, [file.parent.name, *entry.path.replace("\\", "/").split("/")][-2])
@@ -82,7 +85,7 @@ def _folders_say_more(listed: table.Listing) -> bool:
 
 
 def all_tables(folder: Folder) -> list[Path]:
-    """Those in it and in its split folders, and metadata at any depth."""
+    """The tables in a folder and in its split folders, and metadata tables at any depth."""
     splits = splits_among(child.name for child in folder.image_folders)
     near = {folder.path, *(folder.path / name for name in splits)}
     files = [Path(file) for file in folder.other_files if suffix(file) in (*table.SUFFIXES, ".jsonl", ".parquet")]
@@ -95,7 +98,7 @@ def relative_names(files: list[Path], folder: Folder) -> str:
     return few(file.relative_to(folder.path).as_posix() for file in files)
 
 
-def noting_unread(unread: list[Path], folder: Folder, data: DataSet) -> DataSet:
+def with_unread_note(unread: list[Path], folder: Folder, data: DataSet) -> DataSet:
     if not unread:
         return data
     note = f"{folder.path} is read as {data.layout}, without {relative_names(unread, folder)}"

@@ -129,8 +129,8 @@ def place_parts(labels: Tensor, whole_poses: Tensor, generator: torch.Generator)
 def _shuffles(labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """For each figure, the place (figures, parts) that each part takes.
 
-    Of many shuffles that put at least half of `count` parts where another kind was, those are used in which parts
-    cover each other least, so that all stay visible.
+    Candidates permute `count` parts, and move at least half of those to the place of another kind of part. The
+    candidates in which parts overlap least are used, so that all parts stay visible.
     """
     kinds, orders = torch.tensor(KINDS), torch.arange(len(PARTS)).repeat(_SHUFFLES, 1)
     chosen = torch.rand(orders.shape, generator=generator).argsort()[:, :count]

@@ -1,4 +1,4 @@
-"""Binary scenes of wholes that share their parts, and interleave so that neither nearness nor touch finds them."""
+"""Binary scenes of wholes made of shared glyphs. They interleave, so proximity and connectivity cannot group them."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ from scipy import ndimage
 from partwhole.data.synthetic.scenes import Scenes, check_scenes
 from partwhole.errors import InputError
 
-KINDS, PARTS = 6, 3  # of glyphs and of wholes; glyphs in a whole
-_INK = 5  # pixels of a glyph's 3×3 box
-_REACH = 4  # of a glyph's centre from its whole's
-_HUDDLE = 6  # of a whole from the first of its scene
+KINDS = 6  # the number of different glyphs, and also of different wholes
+PARTS = 3  # the glyphs in a whole
+_INK = 5  # how many pixels of a glyph's 3×3 box are set
+_MAX_PART_OFFSET = 4  # pixels between a glyph's centre and its whole's, along each axis
+_MAX_WHOLE_OFFSET = 6  # pixels between a whole and the first whole of its scene, along each axis
 _TRIES = 1000
 
 Placed = tuple[int, int, int]  # a whole's kind, row and column
@@ -34,7 +35,7 @@ class Vocabulary:
         glyphs = np.random.default_rng(seed).choice(shapes, KINDS, replace=False)
         random, wholes = np.random.default_rng([seed, arrangement]), list[np.ndarray]()
         while (kind := len(wholes)) < KINDS:
-            centres = random.integers(-_REACH, _REACH + 1, (PARTS, 2))
+            centres = random.integers(-_MAX_PART_OFFSET, _MAX_PART_OFFSET + 1, (PARTS, 2))
             if all(np.abs(a - b).max() > 3 for a, b in itertools.combinations(centres, 2)):
                 wholes.append(glyphs[(kind + np.array([0, 1, 3])) % KINDS] + centres[:, None])
         return cls(np.stack(wholes))
@@ -69,17 +70,20 @@ def make_glyph_scenes(
     vocabulary: Vocabulary | int = 0,
     alike: bool = False,
 ) -> Scenes:
-    """Wholes that may touch but never overlap. `vocabulary` is one, or its seed. If `alike`, a scene has one kind."""
-    check_scenes(count, wholes, size, least_size=2 * _REACH + 3)
+    """Draw scenes of wholes that may touch but never overlap.
+
+    `vocabulary` is a `Vocabulary` or the seed of one. With `alike`, all wholes of a scene are of one kind.
+    """
+    check_scenes(count, wholes, size, min_size=2 * _MAX_PART_OFFSET + 3)
     vocabulary = Vocabulary.random(vocabulary) if isinstance(vocabulary, int) else vocabulary
-    random, huddle = np.random.default_rng(seed), _HUDDLE * max(wholes / 4, 1)
+    random, spread = np.random.default_rng(seed), _MAX_WHOLE_OFFSET * max(wholes / 4, 1)
 
     def scene() -> list[Placed]:
         placed: list[Placed] = []
         for attempt in range(_TRIES * wholes):
             if attempt % (50 * wholes) == 0:  # a first whole in a corner may leave no room
                 placed = []
-            place = placed[0][1:] + random.uniform(-huddle, huddle, 2) if placed else random.uniform(0, size, 2)
+            place = placed[0][1:] + random.uniform(-spread, spread, 2) if placed else random.uniform(0, size, 2)
             kind = placed[0][0] if alike and placed else int(random.integers(KINDS))
             if vocabulary.fits(whole := (kind, round(place[0]), round(place[1])), placed, size):
                 placed.append(whole)

@@ -37,7 +37,7 @@ PART_KINDS = tuple(_DISTANCES)
 
 
 def draw_parts(kinds: Sequence[int], poses: Tensor, size: int) -> Tensor:
-    """The share of each pixel that each part covers, (count, parts, size, size).
+    """The fraction of each pixel that each part covers, (count, parts, size, size).
 
     `kinds` (parts,) index `PART_KINDS`, and `poses` is (count, parts, 2, 3).
     """

@@ -64,7 +64,7 @@ SCENE_SETS = {"glyph-scenes": _glyphs, "figure-scenes": _figures, "digit-pairs":
 
 
 def open_scenes(name: str, splits: tuple[SplitName, ...]) -> DataSet:
-    """Further splits come with the test split."""
+    """A named set of scenes. Its extra splits, such as `crowd`, are made whenever the test split is."""
     makers = SCENE_SETS[name]()
     train, validation, test = (makers.pop(split) for split in ("train", "validation", "test"))
     return DataSet(

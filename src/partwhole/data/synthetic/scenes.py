@@ -12,13 +12,13 @@ from partwhole.errors import InputError
 from partwhole.geometry import clockwise_rotation
 
 MAX_WHOLES = 30  # so that the ids of their parts fit a byte
-_FIGURE_SCALES = (0.7, 0.9)  # pixels to a canonical unit
+_FIGURE_SCALES = (0.7, 0.9)  # pixels per canonical unit
 _SCENES_PER_CHUNK = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Scenes:
-    """Ids count from 1 in each scene. A pixel has those of the foremost whole over it, or 0."""
+    """Images with instance masks. Ids start at 1 in each scene; a pixel has those of the frontmost whole, or 0."""
 
     images: Tensor  # uint8 (count, 1, size, size)
     parts: Tensor  # uint8 (count, size, size)
@@ -28,11 +28,11 @@ class Scenes:
     angles: Tensor  # float32 (count, wholes): clockwise, in degrees
 
 
-def check_scenes(count: int, wholes: int, size: int, least_size: int) -> None:
-    if count < 0 or not 1 <= wholes <= MAX_WHOLES or size < least_size:
+def check_scenes(count: int, wholes: int, size: int, min_size: int) -> None:
+    if count < 0 or not 1 <= wholes <= MAX_WHOLES or size < min_size:
         raise InputError(
             f"{count} scenes of {wholes} wholes in {size} pixels cannot be drawn; give 0 or more scenes, 1 to "
-            f"{MAX_WHOLES} wholes, and {least_size} pixels or more."
+            f"{MAX_WHOLES} wholes, and {min_size} pixels or more."
         )
 
 
@@ -40,7 +40,7 @@ def make_figure_scenes(
     count: int, *, wholes: int = 4, seed: int = 0, size: int = 48, rotations: tuple[float, float] = (0, 45)
 ) -> Scenes:
     """Figures laid over each other, each turned either way by a number of degrees within `rotations`."""
-    check_scenes(count, wholes, size, least_size=30)
+    check_scenes(count, wholes, size, min_size=30)
     generator, total = torch.Generator().manual_seed(seed), count * wholes
     kinds = torch.randint(len(FIGURE_CLASSES), (total,), generator=generator)
     angles = uniform(*rotations, (total,), generator) * uniform(-1, 1, (total,), generator).sign()
@@ -57,7 +57,7 @@ def make_figure_scenes(
 
 
 def layered(coverage: Tensor) -> Tensor:
-    """From each part's cover (count, wholes, parts, size, size) to the images, part ids and whole ids, stacked."""
+    """From each part's coverage (count, wholes, parts, size, size) to the images, part ids and whole ids, stacked."""
     most, part = coverage.max(2)
     is_inked, whole = (most > 0.5).max(1, keepdim=True)  # the first whole is in front
     parts = (whole * coverage.shape[2] + part.gather(1, whole) + 1) * is_inked

@@ -21,9 +21,9 @@ _LIGHTS = (
     (0, 1, 0.4),
     (-0.8, 0.1, 0.6),
     (0.8, 0.1, 0.6),
-)  # by the camera
+)  # directions, in the camera's axes
 _INSTANCES = {"train": range(30), "validation": range(30, 32), "test": range(32, 40)}
-_EYE_DEGREES = 4.0  # to either side
+_EYE_DEGREES = 4.0  # each eye's azimuth from the nominal view
 _HALF_FRAME = 1.1
 _SAMPLES = 1.5  # rays for each pixel, along a side
 _VIEWS_AT_ONCE = 27
@@ -55,9 +55,11 @@ def make_solids(instances: range = range(1), *, size: int = 32) -> Solids:
     cameras = (eyes @ camera(*views.T)[:, None]).flatten(0, 1)
     images = torch.empty(len(instances) * len(TOYS), len(cameras), size, size, dtype=torch.uint8)
     for drawn, (instance, label) in zip(images, facts[:: len(views), :2].tolist(), strict=True):
-        pieces = _varied(TOYS[SOLID_CLASSES[label]], torch.Generator().manual_seed(instance * len(TOYS) + label))
+        pieces = _random_instance(
+            TOYS[SOLID_CLASSES[label]], torch.Generator().manual_seed(instance * len(TOYS) + label)
+        )
         light = functional.normalize(torch.tensor(_LIGHTS[instance % len(_LIGHTS)]), dim=0)
-        drawn[:] = torch.cat([_rendered(pieces, few, light, size) for few in cameras.split(_VIEWS_AT_ONCE)])
+        drawn[:] = torch.cat([_render(pieces, few, light, size) for few in cameras.split(_VIEWS_AT_ONCE)])
     numbers, labels, azimuths, elevations = facts.T
     return Solids(images.view(-1, 2, size, size), labels, numbers, azimuths, elevations, numbers % len(_LIGHTS))
 
@@ -85,20 +87,20 @@ def turn(degrees: Tensor, start: int, end: int) -> Tensor:
 Placed = tuple[bool, Tensor, Tensor, float]  # whether a box, the map into its unit shape, its centre, and its shade
 
 
-def _varied(toy: tuple[Piece, ...], generator: torch.Generator) -> list[Placed]:
-    build, placed = uniform(0.85, 1.1, (3,), generator), []
+def _random_instance(toy: tuple[Piece, ...], generator: torch.Generator) -> list[Placed]:
+    proportions, placed = uniform(0.85, 1.1, (3,), generator), []
     for piece in toy:
         radii = torch.tensor(piece.radii) * uniform(0.8, 1.25, (3,), generator)
         centre = torch.tensor(piece.centre) + uniform(-0.04, 0.04, (3,), generator) * torch.tensor([1, 1, 0])
-        axes = build[:, None] * turn(piece.tilt + uniform(-8, 8, (), generator), 0, 1) * radii
+        axes = proportions[:, None] * turn(piece.tilt + uniform(-8, 8, (), generator), 0, 1) * radii
         shade = float(uniform(0.7, 1, (), generator))
         sides = (1, -1) if piece.paired else (1,)
-        placed += [(piece.is_box, axes.inverse(), build * centre * torch.tensor([1, 1, z]), shade) for z in sides]
+        placed += [(piece.is_box, axes.inverse(), proportions * centre * torch.tensor([1, 1, z]), shade) for z in sides]
     return placed
 
 
-def _rendered(pieces: list[Placed], cameras: Tensor, light: Tensor, size: int) -> Tensor:
-    """uint8 (views, size, size), by parallel rays and a diffuse light."""
+def _render(pieces: list[Placed], cameras: Tensor, light: Tensor, size: int) -> Tensor:
+    """Ray-cast orthographic views with diffuse shading, as uint8 (views, size, size)."""
     rays = round(_SAMPLES * size)
     steps = ((torch.arange(rays) + 0.5) / rays * 2 - 1) * _HALF_FRAME
     nearest, image = torch.full((len(cameras), rays, rays), -torch.inf), torch.zeros(len(cameras), rays, rays)
@@ -108,18 +110,21 @@ def _rendered(pieces: list[Placed], cameras: Tensor, light: Tensor, size: int) -
         across, up, direction = (maps[:, :, axis, None, None] for axis in range(3))
         start = (across * steps - (inverse @ centre).view(3, 1, 1)) - up * steps[:, None]
         if is_box:
-            slowness = 1 / direction.where(direction.abs() > 1e-6, 1e-6)
-            middles, faces = -start * slowness, functional.normalize(maps, dim=2) @ light * slowness[..., 0, 0].sign()
-            x, y, z = (middles + slowness.abs()).unbind(1)
+            inverse_direction = 1 / direction.where(direction.abs() > 1e-6, 1e-6)
+            middles, faces = (
+                -start * inverse_direction,
+                functional.normalize(maps, dim=2) @ light * inverse_direction[..., 0, 0].sign(),
+            )
+            x, y, z = (middles + inverse_direction.abs()).unbind(1)
             depth = x.minimum(y).minimum(z)
-            is_hit = depth > (middles - slowness.abs()).amax(1)
+            is_hit = depth > (middles - inverse_direction.abs()).amax(1)
             lit = torch.where(
                 depth == x, faces[:, :1, None], torch.where(depth == y, faces[:, 1:2, None], faces[:, 2:, None])
             )
         else:
-            speed, along = direction.square().sum(1), (start * direction).sum(1)
-            room = along.square() - speed * (start.square().sum(1) - 1)
-            is_hit, depth = room > 0, (room.clamp_min(0).sqrt() - along) / speed
+            squared_length, along = direction.square().sum(1), (start * direction).sum(1)
+            discriminant = along.square() - squared_length * (start.square().sum(1) - 1)
+            is_hit, depth = discriminant > 0, (discriminant.clamp_min(0).sqrt() - along) / squared_length
             normals = maps.mT @ start.addcmul(direction, depth[:, None]).flatten(2)
             lit = (light @ normals * normals.square().sum(1).rsqrt()).view_as(depth)
         is_front = is_hit & (depth > nearest)

@@ -7,12 +7,12 @@ from scipy import ndimage, spatial
 from skimage.filters import threshold_otsu
 
 _MIN_CONTRAST = 0.06
-_MIN_SHEET = 0.04  # of the image's area
-_WINDOW = 0.35  # of the image's shorter side: strokes are thinner than this, and shadows wider
-_MAX_INK = 0.45  # of the area
-_MAX_CLUTTER = 0.02  # the share of the paper that may be stained or textured
-_MAX_MARKS = 40
-_SPECK = 0.03  # of the largest mark's area
+_MIN_SHEET = 0.04  # the smallest sheet of paper, as a fraction of the image's area
+_WINDOW = 0.35  # the top-hat's size relative to the image's shorter side: wider than strokes, narrower than shadows
+_MAX_INK = 0.45  # the fraction of the paper that strokes may cover
+_MAX_CLUTTER = 0.02  # the fraction of the paper that may be stained or textured
+_MAX_MARKS = 40  # a mark is a connected component of the strokes
+_SPECK = 0.03  # a mark smaller than this fraction of the largest is noise
 
 
 class NoDrawingError(Exception):
@@ -26,7 +26,7 @@ class Drawing(NamedTuple):
 
 
 def find_drawing(grey: np.ndarray, find_sheet: bool = True) -> Drawing:
-    """Takes float32 (height, width) in [0, 1]. The result is smaller where a desk around the paper is cut off."""
+    """The drawing in float32 (height, width) in [0, 1]. With `find_sheet`, a desk around the paper is cropped off."""
     if min(grey.shape) >= 128:
         grey = ndimage.gaussian_filter(grey, 0.7)  # against sensor noise
     if find_sheet and (on_sheet := drawing_on_sheet(grey)):
@@ -50,7 +50,7 @@ def drawing_on_sheet(grey: np.ndarray) -> Drawing | None:
 
 
 def _largest_region(mask: np.ndarray) -> np.ndarray | None:
-    """With its holes filled. None if it is too small to be a sheet, or has too many holes."""
+    """The largest connected component, with its holes filled. None if it is too small or too holey to be a sheet."""
     regions, count = ndimage.label(mask)
     if not count:
         return None
@@ -74,6 +74,7 @@ def _is_rectangular(mask: np.ndarray) -> bool:
 
 
 def _drawing_within(grey: np.ndarray, sheet: np.ndarray) -> Drawing | None:
+    """The drawing inside the mask `sheet`. Pixels outside it take the nearest inside value, which hides the desk."""
     depth = ndimage.distance_transform_edt(np.pad(sheet, 1))[1:-1, 1:-1]
     inside = depth > 1 + 0.03 * np.sqrt(sheet.sum())
     if not inside.any():
@@ -90,7 +91,7 @@ def _drawing_within(grey: np.ndarray, sheet: np.ndarray) -> Drawing | None:
 
 
 def _on_plain_paper(grey: np.ndarray) -> Drawing | None:
-    """Where the paper has one brightness, as in a scan. Filled shapes and grey levels are kept."""
+    """Subtract paper of one brightness, as in a scan, keeping filled shapes and grey levels. None if it is uneven."""
     level = np.median(_edge(grey))
     darkest, lightest = level - grey.min(), grey.max() - level
     is_dark, contrast = bool(darkest > lightest), max(darkest, lightest)
@@ -113,8 +114,11 @@ def _on_uneven_paper(grey: np.ndarray, inside: np.ndarray | None = None) -> Draw
     inside = np.ones(grey.shape, bool) if inside is None else inside
     candidates = [_top_hat(grey) * inside, _top_hat(1 - grey) * inside]
     masks = [_marks(ink) for ink in candidates]
-    # Under the wrong polarity the marks are gaps between strokes, which are as bright as the paper around them.
+    # Try dark ink and light ink. Under the wrong guess the marks are gaps between strokes, which have no contrast with
+    # the paper around them.
     dark, light = _contrast(grey, masks[0], 0.2), _contrast(1 - grey, masks[1], 0.2)
+    if max(dark, light) < _MIN_CONTRAST:  # a deep shadow beside the strokes fills the darkest fifth of their surround
+        dark, light = _contrast(grey, masks[0], 0.5), _contrast(1 - grey, masks[1], 0.5)
     is_dark = dark >= light
     ink, mask = (candidates[0], masks[0]) if is_dark else (candidates[1], masks[1])
     if (contrast := _contrast(grey if is_dark else 1 - grey, mask, 0.5)) < _MIN_CONTRAST:
@@ -137,7 +141,7 @@ def _on_uneven_paper(grey: np.ndarray, inside: np.ndarray | None = None) -> Draw
 
 
 def _top_hat(grey: np.ndarray) -> np.ndarray:
-    """How much darker each pixel is than the paper around it, as a share of the paper's brightness."""
+    """How much darker each pixel is than the paper around it, as a fraction of the paper's brightness."""
     window = max(3, round(_WINDOW * min(grey.shape))) | 1
     # With the edge repeated, a narrow shadow or strip of desk along it is wider than the window, and so is no stroke.
     paper = ndimage.grey_closing(np.pad(grey, window, mode="edge"), size=window)[window:-window, window:-window]
@@ -161,7 +165,8 @@ def _contrast(grey: np.ndarray, mask: np.ndarray, quantile: float) -> float:
     if not mask.any() or mask.all():
         return -1.0
     (box,) = ndimage.find_objects(mask.astype(int))
-    margin = 2 + max(each.stop - each.start for each in box) // 4
+    # Wide enough to reach the paper even from the hole of a bold 0.
+    margin = 2 + max(*(each.stop - each.start for each in box), min(grey.shape) // 2) // 4
     around = tuple(slice(max(each.start - margin, 0), each.stop + margin) for each in box)
     return float(np.quantile(grey[around][~mask[around]], quantile) - np.median(grey[mask]))
 

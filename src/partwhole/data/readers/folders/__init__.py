@@ -16,7 +16,7 @@ from partwhole.errors import InputError
 
 LAYOUT = "class folders"
 
-# What tells a mask's path from its photo's: a folder, the end of the name, or the suffix.
+# The parts in which a mask's path differs from its photo's: a folder, the end of the name, or the suffix.
 _MASK_MARKS = re.compile(
     rf"[/\\](?:{'|'.join(PHOTO_FOLDERS + MASK_FOLDERS)})(?=[/\\])|(?:[-_. ](?:mask|label|gt|seg|segmentation))?\.\w+$"
 )
@@ -43,15 +43,15 @@ def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> 
         found = {split: _named_for(found["train"], by_name, split) for split in splits}
     by_split = [classes for _, classes in wanted.values()]
     if not include:
-        notes += _doubts(root, [folder for classes in by_split for folder in classes.values()])
+        notes += _file_warnings(root, [folder for classes in by_split for folder in classes.values()])
     if by_split:
-        notes += [*_twins(by_split[0], include), *doubtful_classes(by_split[0])]
+        notes += [*_nested_class_warnings(by_split[0], include), *doubtful_classes(by_split[0])]
     notes += unread_containers(root)
     return assemble(str(root.path), LAYOUT, found, notes=notes)
 
 
 def read_any(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> DataSet:
-    """As class folders if those hold every image, and otherwise as images without labels, at any depth."""
+    """Read as class folders if those hold every image, and otherwise as images without labels, at any depth."""
     require_match(root.images, include, root.path)
     with contextlib.suppress(InputError):
         whole = read(root, SPLITS, include)
@@ -68,7 +68,7 @@ def read_any(root: Folder, splits: tuple[SplitName, ...], include: Include = ())
     found.setdefault("train", []).extend(folder.own_images)
     chosen = {split: paths for split in splits if (paths := matching(found.get(split, []), include))}
     train, validation, test = (unlabelled(LazyImages(chosen[s]), chosen[s]) if s in chosen else None for s in SPLITS)
-    notes = (*(() if include else _doubts(root, [root])), *unread_containers(root))
+    notes = (*(() if include else _file_warnings(root, [root])), *unread_containers(root))
     return DataSet(
         str(root.path), (), train=train, validation=validation, test=test, layout="a folder of images", notes=notes
     )
@@ -117,9 +117,9 @@ def _empty_class(empty: list[Folder]) -> InputError:
     )
 
 
-def _doubts(root: Folder, folders: list[Folder]) -> Iterator[str]:
+def _file_warnings(root: Folder, folders: list[Folder]) -> Iterator[str]:
     yield from unread_files(root, folders)
-    if pairs := [pair for folder in folders for pair in _look_alikes(folder)]:
+    if pairs := [pair for folder in folders for pair in _image_mask_pairs(folder)]:
         yield (
             f"Some images look like masks of others, and are read as examples too: {len(pairs):,}, such as "
             f"{' and '.join(pairs[0])}; pick the photos with --include and a glob like '*.jpg', 'images/*' "
@@ -127,8 +127,8 @@ def _doubts(root: Folder, folders: list[Folder]) -> Iterator[str]:
         )
 
 
-def _twins(classes: Classes, include: Include) -> Iterator[str]:
-    """Such as `color/cat` beside `grayscale/cat`, where the classes are one level down."""
+def _nested_class_warnings(classes: Classes, include: Include) -> Iterator[str]:
+    """Warn if all classes have the same subfolders, as `color/cat` and `grayscale/cat` do."""
     inner = [[child.name for child in folder.folders if matching(child.images, include)] for folder in classes.values()]
     if len(inner) > 1 and len(inner[0]) > 1 and all(names == inner[0] for names in inner):
         yield (
@@ -137,7 +137,7 @@ def _twins(classes: Classes, include: Include) -> Iterator[str]:
         )
 
 
-def _look_alikes(folder: Folder) -> Iterator[tuple[str, str]]:
+def _image_mask_pairs(folder: Folder) -> Iterator[tuple[str, str]]:
     start = len(str(folder.path))
     seen: dict[str, str] = {}
     for path in folder.images:

@@ -16,11 +16,11 @@ MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations", "segmentation
 
 
 def find_classes(root: Folder, notes: list[str]) -> dict[SplitName, tuple[Folder, Classes]]:
-    """For each split, its folder and its classes, which are none if its images have no labels."""
+    """For each split, its folder and its class folders, of which there are none if its images have no labels."""
     root = _unwrapped(root, notes)
     if not (splits := _split_folders(root, notes)):
         return _splits_inside_classes(root) or {"train": (root, _classes(root, notes))}
-    _note_loose(root, notes)
+    _warn_of_stray_images(root, notes)
     # A split may have one class only, and that must not be taken for a wrapper.
     of_several = [split for split in splits.values() if len(split.image_folders) > 1]
     known = {class_key(child.name) for split in of_several for child in split.folders}
@@ -42,7 +42,7 @@ def unreadable(folder: Folder) -> list[str]:
 
 
 def _unwrapped(folder: Folder, notes: list[str], known: Collection[str] = (), within_split: bool = False) -> Folder:
-    """Go down while one folder holds all the folders of images. Folders of annotations or code may lie beside it."""
+    """Descend through wrapper folders, each the only one with images. Annotations or code may lie beside them."""
     while len(folder.image_folders) == 1 and (only := folder.image_folders[0]).image_folders:
         beside = [child for child in folder.folders if child is not only]
         is_class = class_key(only.name) in known or any(not child.all_files or unreadable(child) for child in beside)
@@ -50,7 +50,7 @@ def _unwrapped(folder: Folder, notes: list[str], known: Collection[str] = (), wi
         holds_splits = paired_splits(child.name for child in only.folders) and has_classes(only)
         if (is_class or is_split) and not holds_splits:
             break
-        _note_loose(folder, notes)
+        _warn_of_stray_images(folder, notes)
         if beside:
             notes.append(f"Only {only.path} is read, since there are no images in {few(f.name for f in beside)}.")
         folder = only
@@ -58,7 +58,7 @@ def _unwrapped(folder: Folder, notes: list[str], known: Collection[str] = (), wi
 
 
 def _named_splits(folder: Folder) -> dict[Folder, SplitName]:
-    """Empty where a name such as `train` or `valid` is more likely a class."""
+    """The subfolders that are splits. Empty where a name such as `train` or `valid` is more likely a class."""
     filled = folder.image_folders
     paired = paired_splits(child.name for child in filled)
     named = {child: split for child in filled if (split := paired.get(child.name) or mentioned_split(child.name))}
@@ -91,7 +91,7 @@ def _one_each(named: dict[Folder, SplitName]) -> dict[SplitName, Folder]:
 
 
 def _splits_inside_classes(root: Folder) -> dict[SplitName, tuple[Folder, Classes]]:
-    """Such as `cats/train` and `cats/test`."""
+    """The layout `cats/train`, `cats/test`, `dogs/train` and so on. Empty for any other."""
     divided = [folder for folder in root.folders if paired_splits(child.name for child in folder.image_folders)]
     if not divided or _are_kinds_of_file(root.image_folders):
         return {}
@@ -121,7 +121,7 @@ def _classes(folder: Folder, notes: list[str], known: Collection[str] = (), with
         return {}  # Such as test/test/1.png.
     if paired := paired_splits(child.name for child in filled):
         raise InputError(f"{folder.path} is a split, but holds the splits {few(paired)}; give it as the data set.")
-    _note_loose(folder, notes)
+    _warn_of_stray_images(folder, notes)
     classes = {child.name: child for child in folder.folders}
     for name, child in list(classes.items()):
         if within_split or not (split := exact_split(name)):
@@ -135,11 +135,11 @@ def _classes(folder: Folder, notes: list[str], known: Collection[str] = (), with
 
 
 def _are_kinds_of_file(folders: list[Folder]) -> bool:
-    """Such as `images` alone, or `images` and `masks`."""
+    """Whether they are named for file types and not for classes: `images` alone, or `images` and `masks`."""
     names = {folder.name.lower() for folder in folders}
     return not names.isdisjoint(PHOTO_FOLDERS) and (len(names) == 1 or not names.isdisjoint(MASK_FOLDERS))
 
 
-def _note_loose(folder: Folder, notes: list[str]) -> None:
-    if loose := folder.own_images:
-        notes.append(f"Images in no class folder are left out: {len(loose):,}, such as {loose[0]}.")
+def _warn_of_stray_images(folder: Folder, notes: list[str]) -> None:
+    if strays := folder.own_images:
+        notes.append(f"Images in no class folder are left out: {len(strays):,}, such as {strays[0]}.")

@@ -13,7 +13,8 @@ _ONLY_MASKS = re.compile(r"annotations?|segmentations?|ground[-_ ]?truths?")  # 
 _MASK_ENDING = re.compile(rf"[-_. ]({_MASKS})$")
 _WORKING_NAME = re.compile(
     r"_*(outputs?|out|results?|predictions?|preds|overlays?|heatmaps?|visuali[sz]ations?|plots|logs|runs|checkpoints"
-    r"|thumbnails?|previews?|cache|te?mp|backups?|archive|duplicates|augmented|resized|cropped|(pre)?processed"
+    r"|tensorboard|wandb|lightning[-_]logs|docs|originals|anno"
+    r"|thumbnails?|thumbs|previews?|cache|te?mp|backups?|archive|duplicates|augmented|resized|cropped|(pre)?processed"
     r"|images|imgs|all|unlabell?ed|unsorted|to[-_ ]?(do|sort|label)|(new|untitled) folder)([-_ ]?\(?\d+\)?)?"
 )
 _COPY_NAME = re.compile(r"(?:copy of )?(.+?)(?:[-_ ]+(?:copy|backup|bak|old|aug|augmented))?(?: \(\d+\)| \d)?")
@@ -39,6 +40,7 @@ def without_non_classes(classes: dict[str, Folder], notes: list[str]) -> dict[st
 
 
 def doubtful_classes(classes: dict[str, Folder]) -> Iterator[str]:
+    """Warnings for classes that are named like masks, copies or a program's output."""
     names = {name.lower() for name in classes}
     # `mask` beside `no_mask` is a class.
     masks = {name for name in names if _MASK_NAME.fullmatch(name)}
@@ -52,12 +54,15 @@ def doubtful_classes(classes: dict[str, Folder]) -> Iterator[str]:
 
 
 def _holds_masks(folder: Folder, classes: Iterable[Folder]) -> bool:
-    """For a folder that is named like masks. File names tell, unless each class just numbers its images from 1."""
+    """Whether a folder named like masks has files named after the other classes' images.
+
+    Matching names prove nothing where every class numbers its images from 1.
+    """
     others = [other for other in classes if not _MASK_NAME.fullmatch(other.name.lower())]
     if not others or _ONLY_MASKS.fullmatch(folder.name.lower()):
         return bool(others)
     photos = [Path(file).stem.lower() for other in others for file in other.images]
     stems = [Path(file).stem.lower() for file in folder.images]
     originals = [_MASK_ENDING.sub("", stem) for stem in stems]
-    is_telling = originals != stems or (len(others) > 1 and len(set(photos)) == len(photos))
-    return is_telling and set(originals) <= set(photos)
+    is_evidence = originals != stems or (len(others) > 1 and len(set(photos)) == len(photos))
+    return is_evidence and set(originals) <= set(photos)

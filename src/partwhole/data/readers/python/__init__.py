@@ -14,7 +14,7 @@ from partwhole.data.dataset import DataSet, LazyImages, Split, SplitName, unlabe
 from partwhole.data.readers import arrays
 from partwhole.data.readers.labels import Labelled, assemble
 from partwhole.data.readers.python.datasets import OneLabel, class_names, read_dataset, read_stream
-from partwhole.data.readers.python.forms import are_pairs, is_bare
+from partwhole.data.readers.python.forms import are_pairs, is_unlabelled
 from partwhole.data.readers.python.items import as_numpy, as_source, kind_of, read_labels, stacked
 from partwhole.data.readers.split_names import exact_split, paired_splits
 from partwhole.errors import InputError
@@ -24,10 +24,10 @@ LAYOUT = "data from Python"
 
 def read(data: object, splits: tuple[SplitName, ...], labelled: bool = True) -> DataSet:
     given = _by_split(data) if isinstance(data, Mapping) else {"train": data}
-    bare = {} if labelled else {split: images for split, images in given.items() if is_bare(images)}
+    bare = {} if labelled else {split: images for split, images in given.items() if is_unlabelled(images)}
     result = _read_labelled({split: part for split, part in given.items() if split not in bare}, splits)
     notes = list(result.notes)
-    found: dict[str, Any] = {split: _read_bare(bare[split], split, notes) for split in splits if split in bare}
+    found: dict[str, Any] = {split: _read_unlabelled(bare[split], split, notes) for split in splits if split in bare}
     return replace(result, notes=tuple(notes), **found)
 
 
@@ -58,7 +58,7 @@ def _read_labelled(given: dict[str, object], splits: tuple[SplitName, ...]) -> D
     return assemble("", LAYOUT, found, order=shared, notes=notes)
 
 
-def _read_bare(images: Any, split: SplitName, notes: list[str]) -> Split:
+def _read_unlabelled(images: Any, split: SplitName, notes: list[str]) -> Split:
     paired = OneLabel(images) if isinstance(images, Dataset) else (images, [0] * len(images))
     found = _read_split(paired, split, (), notes)
     return unlabelled(found.images, found.names)

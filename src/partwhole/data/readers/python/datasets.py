@@ -19,7 +19,7 @@ from partwhole.data.readers.python.items import IMAGE_KEYS, as_numpy, images_of,
 from partwhole.errors import InputError
 
 MAX_COPIED_BYTES = 4 * 2**30  # a larger Dataset is read again when it is needed, and not copied to disk
-DAMAGE = (OSError, SyntaxError, Image.DecompressionBombError)  # what Pillow raises for a bad file
+DECODE_ERRORS = (OSError, SyntaxError, Image.DecompressionBombError)  # what Pillow raises for a bad file
 
 
 def class_names(data: object) -> tuple[str, ...]:
@@ -41,7 +41,7 @@ def read_stream(data: IterableDataset[Any], owner: str, classes: tuple[str, ...]
 
 
 def read_dataset(data: Dataset[Any], owner: str, classes: tuple[str, ...], notes: list[str]) -> Labelled:
-    """Arrays that are all alike are kept from the pass that finds the labels. Other images are fetched again."""
+    """Read every item for its label. Arrays of one shape and dtype are kept; other images are fetched again later."""
     if not isinstance(data, Sized):
         raise InputError(f"{owner} is a Dataset without a length; give it __len__, or make it an IterableDataset.")
     count, lock = len(data), threading.Lock()
@@ -51,7 +51,7 @@ def read_dataset(data: Dataset[Any], owner: str, classes: tuple[str, ...], notes
         for key in range(count):
             try:
                 item = data[key]
-            except DAMAGE as error:
+            except DECODE_ERRORS as error:
                 failures.append(f"item {key} ({error})")
             else:
                 keys.append(key)
@@ -64,7 +64,7 @@ def read_dataset(data: Dataset[Any], owner: str, classes: tuple[str, ...], notes
                 if isinstance(image, Image.Image) and image.width * image.height <= MAX_PIXELS:
                     image.load()
                 return as_numpy(image).copy() if isinstance(image, Tensor | np.ndarray) else image
-        except DAMAGE as error:
+        except DECODE_ERRORS as error:
             raise InputError(f"{owner} cannot give item {key} ({error}); check its file or replace it.") from error
 
     kept: Tensor | rows.DiskArray | None = None

@@ -13,16 +13,16 @@ from torch.utils.data import Dataset, IterableDataset
 
 from partwhole.data.dataset import Source
 from partwhole.data.readers.files import is_image
-from partwhole.data.readers.python.datasets import DAMAGE
+from partwhole.data.readers.python.datasets import DECODE_ERRORS
 from partwhole.data.readers.python.items import LABEL_KEYS
 from partwhole.errors import InputError
 
 
-def is_bare(data: Any) -> bool:
+def is_unlabelled(data: Any) -> bool:
     """Whether it holds images alone."""
     if isinstance(data, Dataset) and isinstance(data, Sized) and not isinstance(data, IterableDataset):
         for key in range(len(data)):
-            with suppress(*DAMAGE):  # The first item that can be read decides.
+            with suppress(*DECODE_ERRORS):  # The first item that can be read decides.
                 return _lacks_a_label(data[key])
     if isinstance(data, tuple | list):
         # Images beside a row of zeros and ones for each would pass for two images.

@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
 
 def kind_of(image: Source) -> Kind | None:
-    """The same for arrays that can be stacked."""
+    """A key that is equal for arrays that can be stacked. None for paths and Pillow images."""
     return Kind(tuple(image.shape), image.dtype, image.nbytes) if isinstance(image, Tensor | np.ndarray) else None
 
 
@@ -67,7 +67,7 @@ def images_of(items: Iterable[Any], labels: list[Any], owner: str) -> Iterator[S
 
 
 def stacked(images: Iterable[Source], owner: str) -> Iterator[Tensor]:
-    """Single images of one shape and type, in chunks."""
+    """Stack images of one shape and dtype into chunks."""
     held: list[Tensor] = []
     first = None
     for image in images:

@@ -21,7 +21,7 @@ SUFFIXES = (".csv", ".tsv")
 
 
 class Listing(NamedTuple):
-    """What some tables say, before their images are looked for."""
+    """The parsed rows of some tables, before their paths are resolved to files."""
 
     tables: Tables
     entries: dict[Path, list[Entry]]
@@ -41,14 +41,14 @@ def read(
     listed: Listing,
     splits: tuple[SplitName, ...],
     include: Include = (),
-    around: Folder | None = None,
+    image_root: Folder | None = None,
     is_complete: bool = False,
 ) -> DataSet:
     """A row's split is given by its column of splits, or else by its table, or else by its image's path.
 
     Args:
-        around: where to look for images that no row lists, to warn of those that lie beside listed ones.
-        is_complete: the tables are meant to list every image in `around`.
+        image_root: a folder to search for images that no row lists. Those beside listed images get a warning.
+        is_complete: the tables are meant to list every image in `image_root`.
     """
     notes = list(listed.notes)
     groups: dict[tuple[SplitName, Path], list[Entry]] = defaultdict(list)
@@ -68,7 +68,7 @@ def read(
             )
         for entry in entries:
             groups[entry.split or default or "train", table].append(entry)
-    # All splits decide this, so that a row means the same whichever are asked for.
+    # Multi-label is decided from all splits, so that a row means the same whichever splits are requested.
     several = next(filter(None, (_first_with_several(table, entries) for (_, table), entries in groups.items())), "")
     if several:
         notes.append(f"The task is multi-label, since {several}.")
@@ -85,8 +85,8 @@ def read(
 
     used = [file for files in labels.values() for file in files]
     require_match(used, include, source)
-    if around and used:
-        notes += _unlisted(matching(around.images, include), set(used), unread, is_complete)
+    if image_root and used:
+        notes += _unlisted(matching(image_root.images, include), set(used), unread, is_complete)
     found = {}
     for split, by_file in labels.items():
         paths = matching(sorted(by_file), include)
@@ -121,7 +121,7 @@ def _has_labels(table: Path, split: SplitName, entries: list[Entry], is_multi_la
 
 
 def _unlisted(images: list[str], used: Collection[str], unread: list[Entry], anywhere: bool) -> Iterator[str]:
-    """The files of `unread` rows have not been looked for, so they are matched by name."""
+    """A warning about images that no row lists. `unread` rows have no resolved files, so they are matched by name."""
     folders = {os.path.dirname(file) for file in used}  # noqa: PTH120
     names = {entry.path.replace("\\", "/").rpartition("/")[2].lower() for entry in unread}
     rest = (Path(file) for file in images if file not in used)

@@ -17,11 +17,11 @@ _SEPARATORS = "\t,;|"
 _FILE_OR_NOTHING = re.compile(r"(.*\.\w+)?")
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _MAX_KEYS = 1000
-_HEAD_ROWS = 50  # the header is among these
+_HEAD_ROWS = 50  # how many rows are searched for the header
 
 
 class NoLabelsError(InputError):
-    """The table is about something else than its images' classes, or does not say which column has them."""
+    """The table has no labels, or it is not clear which column holds them. Class folders may be read instead."""
 
 
 class Row(NamedTuple):
@@ -52,7 +52,7 @@ def read_cells(path: Path, is_heading: Callable[[str], bool]) -> tuple[list[str]
     if has_header:
         width = _filled_width(first.cells)
         header = first.cells[:width]
-        rows = [row for row in rows if row.cells[:width] != header]  # Joined files repeat it.
+        rows = [row for row in rows if row.cells[:width] != header]  # Concatenated files repeat the header.
     else:
         width = len(first.cells)
         header = [""] * width
@@ -100,7 +100,7 @@ def _json_cell(value: object) -> str:
 
 
 class _Start(NamedTuple):
-    fit: tuple[bool, int, int]  # larger for a likelier separator
+    fit: tuple[bool, int, int]  # a sort key, which is larger for a likelier separator
     row: Row
     is_header: bool
 

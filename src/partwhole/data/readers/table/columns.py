@@ -13,14 +13,14 @@ from partwhole.data.readers.table.cells import NoLabelsError, Row, read_cells
 from partwhole.data.readers.table.labels import flag, read_labels
 from partwhole.errors import InputError
 
-# Headings in lower case without punctuation. The second of a pair counts only where the first is absent.
+# Patterns for headings, in lower case without punctuation. The second of a pair is a fallback for the first.
 _PATHS = (r"(image|img|photo|picture|file)(file)?(path|name)?s?|paths?", r"(image|img|file)?id|name")
 _LABEL = r"labels?|class(es)?|categor(y|ies)|tags?|targets?"
 _LABELS = (rf"({_LABEL})(names?|\d*)", rf"({_LABEL})(ids?|index|idx)")
 _SEVERAL = r"labels|tags|classes|categories"
 _SPLIT = r"split|set|subset|partition"
 _INDEX = r"(image|img|file)?(id|index)|unnamed\d+"
-# Also words for things, so a column of 0 and 1 with such a heading is a class.
+# Columns to ignore, unless they hold 0 and 1: a date is also a fruit.
 _DETAILS = r"(image|img|file)?(width|height|size)|notes?|comments?|remarks?|date|source|url"
 _CAPTIONS = r"text|captions?|description|prompt"
 _SUMMARY = re.compile(r"((grand|sub)[- ]?)?(totals?|sums?|count|average|mean|summe|gesamt)\b[^/\\]*|Σ", re.IGNORECASE)
@@ -59,7 +59,7 @@ class _Column:
 
 
 def read_entries(table: Path, notes: list[str]) -> tuple[list[Entry], bool]:
-    """One for each row, with its path as it is written, and whether the labels' column was only a guess."""
+    """An entry for each row, with its path as written, and whether the column of labels had to be guessed."""
     header, rows, separator = read_cells(table, lambda cell: bool(_HEADING.fullmatch(_plain(cell)) or _ID.search(cell)))
     columns = _columns(header, rows)
     place = _path_column(table, columns).place
@@ -70,7 +70,7 @@ def read_entries(table: Path, notes: list[str]) -> tuple[list[Entry], bool]:
     try:
         return _entries(table, columns, place, [row.line for row in rows], separator, notes)
     except InputError as error:
-        # A row of units, a remark or a total by another name spoils every column, and is the likelier cause.
+        # A row of units, a remark or an unrecognised total makes every column look wrong, so report that row.
         strays = [row for row in rows if row.cells[place] and "." not in row.cells[place]]
         if strays and 2 * len(strays) < len(rows):
             raise InputError(
@@ -102,6 +102,9 @@ def _entries(
     if "" in paths.cells:
         raise InputError(f"Line {lines[paths.cells.index('')]} of {table} has no path; add one, or delete the row.")
     columns = [column for column in columns if column is not paths and not _is_index(column)]
+    if totals := [column for column in columns if _is_row_total(column, columns)]:
+        notes.append(f"The column {totals[0].title} of {table} is not used, since it adds up the others.")
+        columns = [column for column in columns if column not in totals]
     if _are_all_classes(table, columns):  # Then even `label` and `split` are classes.
         split, chosen, are_flags = None, columns, True
     else:
@@ -190,6 +193,14 @@ def _blank_flags(table: Path, columns: list[_Column], lines: list[int]) -> list[
             line = lines[column.cells.index("")]
             return [f"Empty cells of {table} are read as 0, such as that under {column.title} on line {line}."]
     return []
+
+
+def _is_row_total(column: _Column, columns: list[_Column]) -> bool:
+    """Whether it is headed like a total, and counts each row's ones in the 0/1 columns."""
+    if not _SUMMARY.fullmatch(column.heading):
+        return False
+    flags = [other.flags for other in columns if other is not column and other.looks_like_flags]
+    return len(flags) > 1 and column.cells == [str(row.count(True)) for row in zip(*flags, strict=True)]
 
 
 def _is_index(column: _Column) -> bool:

@@ -11,7 +11,9 @@ from partwhole.errors import InputError
 
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*|(\.[0-9]+)?[eE][-+][0-9]+)")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
+_FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"}
 _JOINER = re.compile(r"[ +/&]+")
 _LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^;|,]+)""")
 
@@ -21,9 +23,13 @@ Meanings = dict[str, tuple[str, ...] | None]  # None for a cell with no label, w
 def read_labels(table: Path, lines: Mapping[str, int], separator: str, notes: list[str], is_plural: bool) -> Meanings:
     """The classes that each cell means.
 
-    `lines` has the first line on which each is found, and `is_plural` is for a heading such as `tags`.
+    `lines` maps each distinct cell to its first line. `is_plural` says that the heading is one such as `tags`.
     """
-    if masks := _masks(table, lines):
+    if broken := min(_FORMULA_ERRORS & lines.keys(), key=lines.__getitem__, default=None):
+        raise InputError(
+            f"Line {lines[broken]} of {table} has the spreadsheet error {broken} as its label; fix the formula."
+        )
+    if masks := _multi_hot(table, lines):
         notes.append(f"The lists of 0 and 1 in {table} are read as marking the classes 0, 1 and so on by position.")
         return {cell: masks.get(cell) for cell in lines}
     commas = sorted((cell for cell in lines if "," in cell), key=lines.__getitem__)
@@ -36,24 +42,27 @@ def read_labels(table: Path, lines: Mapping[str, int], separator: str, notes: li
     points = [cell for cell in lines if re.fullmatch(r"[1-9]\d{0,2}\.000", cell)]
     if points and any(cell.isdigit() for cell in lines):
         raise InputError(
-            f"Line {lines[points[0]]} of {table} has the label {points[0]!r}, which could be {_whole(points[0])} or "
+            f"Line {lines[points[0]]} of {table} has the label {points[0]!r}, which could be {_as_integer(points[0])} or "
             f"{points[0].replace('.', '')}; write whole numbers without a point."
         )
 
-    # Commas separate labels if some part is also found in other company. Otherwise they belong to names.
+    # Commas separate labels if some item is in two different lists, as in "a, b" and "a, c". Otherwise they are
+    # part of a class name, as in "Smith, John".
     names = {name for cell in lines for name in _names(cell, ";|")}
     groups = {frozenset(map(class_key, name.split(","))) for name in names}
     are_lists = max(Counter(part for group in groups for part in group).values(), default=0) > 1
     meanings = {cell: _names(cell, ";|," if are_lists else ";|") for cell in lines}
     names = {name for found in meanings.values() for name in found}
-    if doubts := _possible_lists(names, is_plural):
-        notes.append(f"{min(doubts)!r} in {table} is read as one class; if it is several, separate them with ; or |.")
+    if lists := _possible_lists(names, is_plural):
+        notes.append(f"{min(lists)!r} in {table} is read as one class; if it is several, separate them with ; or |.")
+    elif len(words := [name for name in names if not _NUMBER.fullmatch(name)]) == 1 and len(names) > 2:
+        notes.append(f"{words[0]!r} in {table} is read as a class of its own, though all other labels are numbers.")
     return {cell: found or None for cell, found in meanings.items()}
 
 
 def flag(cell: str) -> bool | None:
     """None for a cell that is neither a yes nor a no."""
-    return _FLAGS.get(_whole(cell).lower())
+    return _FLAGS.get(_as_integer(cell).lower())
 
 
 def _possible_lists(names: set[str], is_plural: bool) -> list[str]:
@@ -68,8 +77,8 @@ def _possible_lists(names: set[str], is_plural: bool) -> list[str]:
     ]
 
 
-def _masks(table: Path, lines: Mapping[str, int]) -> Meanings:
-    """Empty unless the cells are like `[1, 0, 0]`, `[1. 0. 0.]` or `1 0 0`."""
+def _multi_hot(table: Path, lines: Mapping[str, int]) -> Meanings:
+    """The classes of multi-hot cells such as `[1, 0, 0]`, `[1. 0. 0.]` or `1 0 0`. Empty for any other column."""
     masks = {cell: list(map(flag, re.findall(r"[^][()\s,;|]+", cell))) for cell in lines if cell not in _MISSING}
     if not masks or any(None in mask for mask in masks.values()):
         return {}
@@ -91,9 +100,9 @@ def _names(cell: str, separators: str) -> tuple[str, ...]:
     cell = " ".join(cell.split())
     is_list = cell.startswith("[") and cell.endswith("]")  # As pandas writes one.
     parts = _LIST_ITEM.findall(cell[1:-1]) if is_list else re.split(f"[{separators}]", cell)
-    return tuple(_whole(name) for name in map(unquoted, parts) if name not in _MISSING)
+    return tuple(_as_integer(name) for name in map(unquoted, parts) if name not in _MISSING)
 
 
-def _whole(text: str) -> str:
+def _as_integer(text: str) -> str:
     """`1` for `1.0` and `1.00e+00`."""
     return str(int(float(text))) if _DECIMAL.fullmatch(text) and float(text).is_integer() else text

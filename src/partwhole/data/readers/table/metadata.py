@@ -22,7 +22,7 @@ def is_metadata(table: Path) -> bool:
 
 
 def find_metadata(root: Folder) -> Tables:
-    """Empty unless they lie above the training images."""
+    """The metadata tables below `root`, or none unless they cover the training images."""
     tables = dict(_search(root, None, is_root=True))
     owners = {table.parent for table in tables}
 

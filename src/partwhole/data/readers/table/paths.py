@@ -19,16 +19,16 @@ _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 
 def locate(table: Path, entries: list[Entry], split: SplitName | None) -> list[str]:
-    """The file of each entry of `split`; all must exist. If the split is not known yet, some may be empty."""
+    """The file that each entry names. A missing one raises an error, or gives "" if `split` is None."""
     paths = [posixpath.normpath(entry.path.replace("\\", "/")) for entry in entries]
-    # An absolute path from another machine may lose the folders that all of them share, but none that tells two apart.
+    # Absolute paths may come from another machine, so the leading folders that all of them share may be dropped.
     shared = os.path.commonprefix([path.split("/")[:-1] for path in paths if _ABSOLUTE.match(path)])  # noqa: RUF071
     folder = str(table.parent)
     cuts = [len(shared) if _ABSOLUTE.match(path) else 0 for path in paths]
     files = [_existing(folder, path, cut) for path, cut in zip(paths, cuts, strict=True)]
     if any(files):
-        respell = _respeller()
-        files = [file or _existing(folder, paths[k], cuts[k], respell) for k, file in enumerate(files)]
+        fix_case = _case_corrector()
+        files = [file or _existing(folder, paths[k], cuts[k], fix_case) for k, file in enumerate(files)]
     else:
         files = _search(table, entries, paths, split or "train")
     if split and (missing := [entry for entry, file in zip(entries, files, strict=True) if not file]):
@@ -39,16 +39,16 @@ def locate(table: Path, entries: list[Entry], split: SplitName | None) -> list[s
     return files
 
 
-def _existing(folder: str, path: str, most_cut: int, respell: Callable[[str], str] = str) -> str:
-    for cut in range(most_cut + 1):
-        file = respell(os.path.normpath(os.path.join(folder, path.split("/", cut)[-1])))  # noqa: PTH118
+def _existing(folder: str, path: str, max_cut: int, fix_case: Callable[[str], str] = str) -> str:
+    for cut in range(max_cut + 1):
+        file = fix_case(os.path.normpath(os.path.join(folder, path.split("/", cut)[-1])))  # noqa: PTH118
         if os.path.isfile(file):  # noqa: PTH113
             return file
     return ""
 
 
-def _respeller() -> Callable[[str], str]:
-    """Gives a path as it is on disk, where it differs only in case from one file. Each folder is listed once."""
+def _case_corrector() -> Callable[[str], str]:
+    """A function that corrects a path's letter case to that of the one file it matches. It caches the listings."""
 
     @cache
     def listing(folder: Path) -> dict[str, list[Path]]:
@@ -58,17 +58,17 @@ def _respeller() -> Callable[[str], str]:
                 names[tail(entry.name, 1)[0]].append(entry)
         return names
 
-    def respelled(path: Path) -> Path:
+    def corrected(path: Path) -> Path:
         if not path.name or os.path.exists(path):  # noqa: PTH110
             return path
-        matches = listing(respelled(path.parent)).get(tail(path.name, 1)[0], [])
+        matches = listing(corrected(path.parent)).get(tail(path.name, 1)[0], [])
         return matches[0] if len(matches) == 1 else path
 
-    return lambda path: str(respelled(Path(path)))
+    return lambda path: str(corrected(Path(path)))
 
 
 def _search(table: Path, entries: list[Entry], paths: list[str], split: SplitName) -> list[str]:
-    """Tables often leave out the folder that the images are in, or their suffix."""
+    """Find each image anywhere below the table, since tables often omit the images' folder or suffix."""
     by_tail = defaultdict(list)
     depths = {path.count("/") + 1 for path in paths}
     root = Folder(table.parent)
