@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 
 from partwhole.aliases import with_current_names
 from partwhole.data.transforms.augment import Augmentation
-from partwhole.data.transforms.preprocessing import Resize
+from partwhole.data.transforms.resize import Resize
 from partwhole.errors import InputError
 from partwhole.fields import MAX_SIDE, Positive, Share, ShareBelowOne, Weight, validated
 from partwhole.models.recipes import Recipe

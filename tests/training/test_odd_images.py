@@ -73,7 +73,7 @@ def test_a_photograph_is_left_alone_with_a_warning(run, frame):
 def test_a_long_strip_is_shrunk_before_it_is_padded():
     strip = torch.zeros(40, 20_000)
     strip[10:30, 100:-100] = 1
-    framed, _ = background.Drawings(extents=(0.5, 0.7), offset=0.05).framed(strip, (28, 28))
+    framed, _ = background.DrawingStats(extents=(0.5, 0.7), offset=0.05).reframe(strip, (28, 28))
     assert max(framed.shape) <= 2048 and framed.any(0).float().mean() == pytest.approx(0.7, abs=0.01)
 
 

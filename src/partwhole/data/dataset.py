@@ -16,7 +16,6 @@ from partwhole.errors import InputError
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
-TRUTHS = ("parts", "wholes")  # RENAMED
 # An array or a tensor is (height, width), (channels, height, width) or (height, width, channels).
 Source = str | Path | Image.Image | np.ndarray | Tensor
 
@@ -36,9 +35,6 @@ class LazyImages:
 
     def take(self, indices: Tensor) -> "LazyImages":
         return replace(self, keys=[self.keys[index] for index in indices.tolist()])
-
-
-Loose = LazyImages  # RENAMED
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +123,7 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
 
     A class never loses its last image. At least one image is held out if any class has two.
     """
-    return divided(split, held_out_mask(split, fraction, seed))
+    return partition(split, held_out_mask(split, fraction, seed))
 
 
 def held_out_mask(split: Split, fraction: float, seed: int) -> Tensor:
@@ -144,7 +140,7 @@ def held_out_mask(split: Split, fraction: float, seed: int) -> Tensor:
     return held
 
 
-def divided(split: Split, chosen: Tensor | Sequence[int]) -> tuple[Split, Split]:
+def partition(split: Split, chosen: Tensor | Sequence[int]) -> tuple[Split, Split]:
     """(the rest, the images `chosen` by a mask or by their indices)."""
     held = torch.zeros(len(split), dtype=torch.bool)
     held[chosen if isinstance(chosen, Tensor) else list(chosen)] = True

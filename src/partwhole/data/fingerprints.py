@@ -16,7 +16,7 @@ _TOLERANCE = 1.5 / 255  # root mean square over the pixels. Resizing rounds diff
 
 
 @dataclass(frozen=True)
-class History:
+class SeenImages:
     """The images that a model has seen, in its own run or in those that it was fine-tuned from.
 
     A hash finds an identical image. A sketch also finds one that differs by rounding. Runs of the first release have

@@ -33,8 +33,6 @@ class ImageStats:
     def max_value(self) -> int | None:
         return self.range.max_value if self.range else None
 
-    white = max_value  # RENAMED
-
     def preprocessing(self, resize: Resize) -> Preprocessing:
         """A preprocessing with these images' pixel range."""
         return Preprocessing(resize=resize, **(asdict(self.range) if self.range else {}))
@@ -78,9 +76,6 @@ def scan_images(split: Split, advance: Callable[[int], object] = int) -> ImageSt
         raise InputError(f"No training image can be used. {results[0]}")
     pixel_range = common_range([found[1][0] for found in good], "The set of training images") if is_deep else None
     return ImageStats(sizes, max(found[0] for found in good), pixel_range)
-
-
-Survey, survey = ImageStats, scan_images  # RENAMED
 
 
 def _has_colour(pixels: Tensor) -> bool:

@@ -18,7 +18,8 @@ from partwhole.data.synthetic.digits import open_digits
 from partwhole.data.synthetic.figures import open_figures
 from partwhole.data.synthetic.scene_sets import SCENE_SETS, open_scenes
 from partwhole.data.synthetic.solids import open_solids
-from partwhole.data.transforms.preprocessing import Preprocessing, Shape
+from partwhole.data.transforms.preprocessing import Preprocessing
+from partwhole.data.transforms.resize import Shape
 from partwhole.errors import InputError
 from partwhole.fields import MAX_SIDE
 

@@ -68,8 +68,8 @@ def decoder_defaults(base: ModelConfig, profile: Profile | None, weight: float =
     size = [max(1, round(scale * length)) for length in size]
     weight *= min(1, 28 * 28 / (channels * math.prod(size)))
     apart = (
-        profile.most_labels
-        if profile and profile.ground == "dark" and 1 < profile.most_labels <= _MAX_SEPARATE_OBJECTS
+        profile.max_labels
+        if profile and profile.background == "dark" and 1 < profile.max_labels <= _MAX_SEPARATE_OBJECTS
         else 0
     )
     if profile and not (profile.aligned or (apart and profile.drawings)):

@@ -63,7 +63,7 @@ class Glimpse(Classifier):
 
     @classmethod
     def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-        return {"objects": min(profile.most_labels, 32)} if profile else {}
+        return {"objects": min(profile.max_labels, 32)} if profile else {}
 
     def stale_fields(self, profile: Profile) -> set[str]:
         return super().stale_fields(profile) | {"objects"}

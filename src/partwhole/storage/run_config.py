@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 
 from partwhole.aliases import Aliased
-from partwhole.data.dataset import Split, divided, hold_out
+from partwhole.data.dataset import Split, hold_out, partition
 from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.errors import InputError
 from partwhole.fields import validated
@@ -33,9 +33,9 @@ class Training(Aliased):
     finished: bool = False
     diverged: bool = False
 
-    def divided(self, train: Split, seed: int) -> tuple[Split, Split]:
+    def partition(self, train: Split, seed: int) -> tuple[Split, Split]:
         """The data's training split as this run divided it: (what it trained on, its validation images)."""
-        return hold_out(train, self.validation, seed) if self.held_out is None else divided(train, self.held_out)
+        return hold_out(train, self.validation, seed) if self.held_out is None else partition(train, self.held_out)
 
     @property
     def include(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 from partwhole.aliases import with_current_names
-from partwhole.data.fingerprints import History
+from partwhole.data.fingerprints import SeenImages
 from partwhole.errors import InputError
 from partwhole.models import model_from, shape_difference
 from partwhole.models.base import FROZEN, Model
@@ -80,19 +80,21 @@ def locked(folder: Path) -> Iterator[None]:
                 each.rmdir()
 
 
-def write_constants(folder: Path, model: Model, history: History | None) -> None:
+def write_constants(folder: Path, model: Model, history: SeenImages | None) -> None:
     """Write the files that do not change during training."""
     model.save_frozen(folder)
     if history is not None:
         write_file(folder / FINGERPRINTS, safetensors.torch.save(vars(history)))
 
 
-def read_history(run: RunName) -> History:
+def read_history(run: RunName) -> SeenImages:
     """The fingerprints of the images that a run trained on; empty if it has none."""
     with contextlib.suppress(OSError, safetensors.SafetensorError):
         stored = safetensors.torch.load((resolve_run(run) / FINGERPRINTS).read_bytes())
-        return History(**{key.name: stored[key.name] for key in dataclasses.fields(History) if key.name in stored})
-    return History()
+        return SeenImages(
+            **{key.name: stored[key.name] for key in dataclasses.fields(SeenImages) if key.name in stored}
+        )
+    return SeenImages()
 
 
 def write_model(folder: Path, config: RunConfig, model: Model, history: list[dict[str, Any]]) -> None:

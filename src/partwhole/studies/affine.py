@@ -5,7 +5,7 @@ import functools
 from partwhole.data import DataSet, Split, flat_motion, open_data
 from partwhole.data.dataset import SplitName, sample
 from partwhole.data.synthetic import digits
-from partwhole.data.transforms.motions import moved
+from partwhole.data.transforms.motions import apply_motion
 from partwhole.errors import InputError
 from partwhole.studies.comparison import (
     COMPARED_MODELS,
@@ -40,7 +40,7 @@ def transfer(lab: Lab) -> dict[str, Table]:
     upright, table, by_rotation = digits.centred(upright), Table(), Table()
     mirrors = {"mirrored, %": Split(upright.flip(3), labels), "upside down, %": Split(upright.flip(2), labels)}
     rotations = {
-        str(degrees): Split(moved(upright, flat_motion(rotation=degrees)), labels)
+        str(degrees): Split(apply_motion(upright, flat_motion(rotation=degrees)), labels)
         for degrees in (0, 15, 30, 45, 60, 90, 120, 150, 180)
     }
     for name, options in _MODELS.items():

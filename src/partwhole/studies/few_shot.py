@@ -7,7 +7,7 @@ import torch
 
 from partwhole.data import DataSet, Split
 from partwhole.data.dataset import sample
-from partwhole.data.scan import survey
+from partwhole.data.scan import scan_images
 from partwhole.studies.comparison import (
     CAPSULES,
     CNN,
@@ -36,7 +36,7 @@ def _accuracy(lab: Lab, dataset: DataSet, test: Split, shots: int, options: Opti
     shuffled = dataset.train.take(torch.randperm(len(dataset.train), generator=torch.Generator().manual_seed(lab.seed)))
     subset = sample(shuffled, shots * len(dataset.classes))
     epochs = math.ceil(lab.scaled(_STEPS, 2) / math.ceil(len(subset) / _BATCH))
-    size = survey(subset).size_within(_MAX_PIXELS)
+    size = scan_images(subset).size_within(_MAX_PIXELS)
     data, fixed = functools.partial(training_set, subset, dataset.classes), {"batch_size": _BATCH, "validation": 0}
     model, cost = classifier(lab, f"{lab.named('mnist')}-{shots}", data, epochs=epochs, size=size, **fixed, **options)
     return accuracy(model, sample(test, lab.scaled(_TEST_IMAGES, 40))), cost

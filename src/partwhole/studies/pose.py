@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data import flat_motion
-from partwhole.data.transforms.motions import moved
+from partwhole.data.transforms.motions import apply_motion
 from partwhole.models.classifier import Classifier
 from partwhole.models.cnn import Cnn
 from partwhole.studies.comparison import COMPARED_MODELS, digit_model, mnist_test_sample
@@ -27,10 +27,10 @@ def _thickened(images: Tensor, amount: float) -> Tensor:
 
 
 CHANGES: dict[str, Callable[[Tensor, float], Tensor]] = {
-    "across": lambda images, amount: moved(images, flat_motion(shift=(2 * amount, 0))),
-    "down": lambda images, amount: moved(images, flat_motion(shift=(0, 2 * amount))),
-    "angle": lambda images, amount: moved(images, flat_motion(rotation=20 * amount)),
-    "scale": lambda images, amount: moved(images, flat_motion(scale=1.2**amount)),
+    "across": lambda images, amount: apply_motion(images, flat_motion(shift=(2 * amount, 0))),
+    "down": lambda images, amount: apply_motion(images, flat_motion(shift=(0, 2 * amount))),
+    "angle": lambda images, amount: apply_motion(images, flat_motion(rotation=20 * amount)),
+    "scale": lambda images, amount: apply_motion(images, flat_motion(scale=1.2**amount)),
     "stroke": _thickened,
 }
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from partwhole.data import Split
-from partwhole.data.fingerprints import History
+from partwhole.data.fingerprints import SeenImages
 from partwhole.errors import DivergedError, InputError, needs_extra
 from partwhole.exporting.saving import write_run
 from partwhole.models.base import Model
@@ -41,7 +41,7 @@ class CheckpointManager:
     due: float = 0.0  # the time of the next checkpoint
 
     @contextlib.contextmanager
-    def training(self, state: TrainerState, history: History) -> Iterator[None]:
+    def training(self, state: TrainerState, history: SeenImages) -> Iterator[None]:
         """Around the training loop: writes the first checkpoint, and tidies up if training fails."""
         context, (out, folder) = self.train_step.context, self.destination
         if not state.step:
@@ -100,7 +100,7 @@ class CheckpointManager:
                 is_of_split = name.startswith(("train_", "validation_"))
                 self.tensorboard.add_scalar(name.replace("_", "/", is_of_split), value, metrics["step"])
 
-    def _create(self, state: TrainerState, history: History) -> None:
+    def _create(self, state: TrainerState, history: SeenImages) -> None:
         """Write the run's first files, which appear all together or not at all."""
         out, folder = self.destination
         with replacement.staging(out) as staged:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from partwhole.aliases import with_current_names
-from partwhole.data.fingerprints import History
+from partwhole.data.fingerprints import SeenImages
 from partwhole.data.profile import Profile
 from partwhole.data.readers.labels import class_key
 from partwhole.data.readers.pixel_range import PixelRange
-from partwhole.data.transforms.preprocessing import Preprocessing, Shape
+from partwhole.data.transforms.preprocessing import Preprocessing
+from partwhole.data.transforms.resize import Shape
 from partwhole.errors import InputError
 from partwhole.fields import validated
 from partwhole.models import model_from
@@ -33,7 +34,7 @@ class ParentRun:
     data: str  # that it trained on, if that is recorded
     shape: Shape
     preprocessing: Preprocessing
-    history: History
+    history: SeenImages
 
     @classmethod
     def read(cls, run: str) -> "ParentRun":

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from partwhole.data import DataSet, Split, hold_out
-from partwhole.data.dataset import LazyImages, divided, even_sample
-from partwhole.data.fingerprints import History, fingerprints, is_near, sketches
+from partwhole.data.dataset import LazyImages, even_sample, partition
+from partwhole.data.fingerprints import SeenImages, fingerprints, is_near, sketches
 from partwhole.data.profile import Profile, profile
 from partwhole.data.scan import ImageStats, scan_images
-from partwhole.data.transforms.preprocessing import Preprocessing, Shape
+from partwhole.data.transforms.preprocessing import Preprocessing
+from partwhole.data.transforms.resize import Shape
 from partwhole.errors import InputError
 from partwhole.models.base import Model
 from partwhole.options import Options
@@ -41,7 +42,7 @@ class PreparedData:
     held_out: tuple[int, ...] | None  # their indices, in a fine-tuned run
     preprocessing: Preprocessing
     profile: Profile
-    history: History
+    history: SeenImages
     digest: str  # of the training images and their labels
     validation_digest: str
 
@@ -157,7 +158,7 @@ def _with_validation(
                 {"train": whole}, lambda few: parent.preprocessing.prepare(few, parent.shape), 0, "Comparing"
             )
         held_out = unseen_indices(whole, balanced_sample(whole, compared), fraction, options.seed, parent, display)
-    train, validation = hold_out(whole, fraction, options.seed) if held_out is None else divided(whole, held_out)
+    train, validation = hold_out(whole, fraction, options.seed) if held_out is None else partition(whole, held_out)
     if len(validation):
         splits["train"], splits["validation"] = train, validation
     if parent and not len(parent.history.train) and parent.data and parent.data == dataset.source:
@@ -179,14 +180,16 @@ def _scan(train: Split, parent: ParentRun | None, resumed: RunConfig | None, dis
     return stats
 
 
-def _history(known: Tensor, train: Split, validation: Split | None, parent: ParentRun | None, shape: Shape) -> History:
+def _history(
+    known: Tensor, train: Split, validation: Split | None, parent: ParentRun | None, shape: Shape
+) -> SeenImages:
     """Fingerprints of all images that the weights have seen. A parent's are comparable only at the same shape."""
-    earlier, own = parent.history if parent and parent.shape == shape else History(), sketches(train)
+    earlier, own = parent.history if parent and parent.shape == shape else SeenImages(), sketches(train)
     inherited = earlier.train_sketches[~is_near(earlier.train_sketches, own)] if parent else earlier.train_sketches
-    return History(
+    return SeenImages(
         torch.cat([known, earlier.train[~torch.isin(earlier.train, known)]]),
         torch.cat([own, inherited]),
-        sketches(validation) if validation else History().validation_sketches,
+        sketches(validation) if validation else SeenImages().validation_sketches,
     )
 
 

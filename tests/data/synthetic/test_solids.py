@@ -5,7 +5,7 @@ from helpers import assert_close
 from partwhole import InputError
 from partwhole.data import flat_motion, make_solids, view_motion
 from partwhole.data.synthetic.solids import _render, camera
-from partwhole.data.transforms.motions import flat_pairs, moved, view_pairs
+from partwhole.data.transforms.motions import apply_motion, flat_pairs, view_pairs
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +55,8 @@ def test_a_view_pair_is_one_toy_and_its_motion_takes_one_camera_to_the_other(sol
 def test_flat_motions_go_right_down_and_clockwise_and_join_each_pair():
     image = torch.zeros(1, 1, 9, 15)
     image[0, 0, 4, 10] = 1
-    assert (moved(image, flat_motion((2, -1), rotation=90)[None])[0, 0] > 0.9).nonzero().tolist() == [[6, 9]]
+    assert (apply_motion(image, flat_motion((2, -1), rotation=90)[None])[0, 0] > 0.9).nonzero().tolist() == [[6, 9]]
     blobs = torch.nn.functional.pad(torch.rand(8, 1, 10, 10), [9] * 4)
     for affine in (False, True):
         before, pairs = flat_pairs(blobs, affine)
-        torch.testing.assert_close(moved(before, pairs.motions), pairs.after, atol=1e-3, rtol=0)
+        torch.testing.assert_close(apply_motion(before, pairs.motions), pairs.after, atol=1e-3, rtol=0)

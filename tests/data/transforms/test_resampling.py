@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import partwhole
 from partwhole.data.transforms.augment import Augmentation
-from partwhole.data.transforms.motions import flat_motion, moved
+from partwhole.data.transforms.motions import apply_motion, flat_motion
 from partwhole.data.transforms.resampling import average_pool, max_pool, sample
 
 SIZES = st.tuples(st.integers(1, 23), st.integers(1, 23))
@@ -59,7 +59,7 @@ def test_the_simulation_notices_those_ops():
 def test_no_model_or_augmentation_needs_an_op_that_mps_lacks(tiny):
     model = partwhole.create_model(tiny[0], image_shape=(1, 43, 50), num_classes=3, **tiny[1])
     with WithoutMissingOps(), partwhole.backend("reference"):
-        images = moved(Augmentation(shift=2)(torch.rand(2, 1, 43, 50), torch.Generator()), flat_motion((1, 0)))
+        images = apply_motion(Augmentation(shift=2)(torch.rand(2, 1, 43, 50), torch.Generator()), flat_motion((1, 0)))
         total = sum(model.loss(images, torch.arange(2) if model.needs_labels else None).values())
         total.backward()
         if model.name == "glom":

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from partwhole.data.dataset import DataSet, SplitName
 from partwhole.data.readers import arrays, cifar, folders, idx, matlab, norb, npz, table
-from partwhole.data.readers.files import ARCHIVES, Folder, Include, few, is_image, suffix
+from partwhole.data.readers.files import ARCHIVES, Folder, Include, is_image, short_list, suffix
 from partwhole.data.readers.folders.layout import unreadable
 from partwhole.data.readers.table.cells import NoLabelsError
 from partwhole.data.readers.table.metadata import find_metadata, is_metadata
@@ -122,5 +122,7 @@ def _nothing_to_read(folder: Folder) -> InputError:
             "or JPEG."
         )
     if names := [str(Path(file).relative_to(folder.path)) for file in folder.all_files]:
-        return InputError(f"{folder.path} holds no data set, only {few(names)}; give a folder with {_WHAT_IS_READ}.")
+        return InputError(
+            f"{folder.path} holds no data set, only {short_list(names)}; give a folder with {_WHAT_IS_READ}."
+        )
     return InputError(f"{folder.path} is empty; give a folder with {_WHAT_IS_READ}.")

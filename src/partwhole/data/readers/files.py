@@ -214,11 +214,11 @@ def require_match(paths: Sequence[str], include: Include, owner: Path) -> None:
         examples = ["/".join(Path(path).parts[-2:]) for path in (*paths[:2], paths[-1])]
         raise InputError(
             f"--include {' '.join(map(repr, _globs(include)))} matches no image in {owner}, whose names are like "
-            f"{few(dict.fromkeys(examples))}; give a glob that matches some, such as '*{suffix(paths[0])}'."
+            f"{short_list(dict.fromkeys(examples))}; give a glob that matches some, such as '*{suffix(paths[0])}'."
         )
 
 
-def few(names: Iterable[str]) -> str:
+def short_list(names: Iterable[str]) -> str:
     """The first four names and a count of the rest, for a message."""
     names = list(names)
     return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")

@@ -45,9 +45,6 @@ def read_header(source: Source) -> tuple[tuple[int, int], bool]:
         return (width, height) if raster.orientation in _TRANSPOSED else (height, width), raster.is_deep
 
 
-glance = read_header  # RENAMED
-
-
 def is_shrunk_when_decoded(source: Source) -> bool:
     """Whether it is named as a JPEG file, which `decode` reads at a fraction of its size if `side` allows."""
     return isinstance(source, str | Path) and str(source).lower().endswith((".jpg", ".jpeg", ".jfif", ".jpe", ".mpo"))

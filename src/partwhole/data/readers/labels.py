@@ -92,7 +92,7 @@ def names_of(label: Tensor, classes: Sequence[str]) -> list[str]:
     return [classes[index] for index in (label.nonzero() if label.ndim else label).flatten().tolist()]
 
 
-def named(label: Tensor, classes: Sequence[str]) -> str:
+def label_text(label: Tensor, classes: Sequence[str]) -> str:
     return " + ".join(names_of(label, classes)) or "nothing"
 
 

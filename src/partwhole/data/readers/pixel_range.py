@@ -31,15 +31,17 @@ class ValueStats(NamedTuple):
     is_integer: bool
     quantile_high: float = math.inf  # without the brightest `_GLINT_PIXELS`
 
+    @property
+    def is_mostly_unit_range(self) -> bool:
+        """Whether it looks scaled to [0, 1], apart from a glint."""
+        return 0 < self.quantile_high <= 1 and not self.is_integer
+
 
 @dataclass(frozen=True)
 class PixelRange:
     min_value: int
     max_value: int
     fractional: bool = False  # whether the data is non-integer on a scale over 1, so an image in [0, 1] is just dark
-
-    black = property(lambda self: self.min_value)  # RENAMED
-    white = property(lambda self: self.max_value)  # RENAMED
 
     def __str__(self) -> str:
         return f"{self.min_value:,} to {self.max_value:,}"
@@ -75,6 +77,15 @@ def value_stats(images: Tensor, owner: str) -> list[ValueStats]:
 def range_of(chunks: Iterable[Tensor], owner: str) -> PixelRange:
     """The one range for all these float images, which come in chunks (count, channels, height, width)."""
     return common_range([each for chunk in chunks for each in value_stats(chunk, owner)], owner)
+
+
+def array_range(chunks: Iterable[Tensor], trained: PixelRange | None, owner: str) -> PixelRange:
+    """The training images' range, or one range for the whole array if they do not tell which bit depth to expect."""
+    if trained and trained.max_value > 1:
+        return trained
+    images = [each for chunk in chunks for each in value_stats(chunk, owner)]
+    is_scaled = all(each.is_mostly_unit_range and each.inner_low >= 0 for each in images)
+    return trained if trained and is_scaled else common_range(images, owner)
 
 
 def common_range(images: list[ValueStats], owner: str) -> PixelRange:
@@ -127,7 +138,7 @@ def range_for(
         return trained, None
     span = trained.max_value - trained.min_value
     is_far = (pixels > trained.max_value + span) | (pixels < trained.min_value - span * _INTEGER_SLACK)
-    has_same_units = trained.max_value > 1 or own is None or (0 < values.quantile_high <= 1 and not values.is_integer)
+    has_same_units = trained.max_value > 1 or own is None or values.is_mostly_unit_range
     if is_far.float().mean() <= _MAX_CLIPPED and has_same_units:
         return trained, f"has values outside the training images' range of {trained}, which are clipped"
     own = common_range([values], owner)

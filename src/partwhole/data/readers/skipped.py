@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from partwhole.data.readers.files import ARCHIVES, Folder, few, has_usual_suffix, is_other_picture, suffix
+from partwhole.data.readers.files import ARCHIVES, Folder, has_usual_suffix, is_other_picture, short_list, suffix
 
 # What usually lies beside images and is not one: labels, notes, settings, code and weights.
 _SIDECARS = re.compile(
@@ -23,9 +23,10 @@ def unread_files(root: Folder, classes: Iterable[Folder] = ()) -> Iterator[str]:
     }
     nameless = {file for file in unknown if not has_usual_suffix(file)}
     if others := sorted((unknown - nameless).union(filter(is_other_picture, root.other_files))):
+        suffixes = short_list(sorted(set(map(suffix, others))))
         yield (
-            f"Files that partwhole cannot read are left out: {len(others):,} ({few(sorted(set(map(suffix, others))))}"
-            f"), such as {others[0]}; if they are images, convert them to PNG, TIFF or JPEG."
+            f"Files that partwhole cannot read are left out: {len(others):,} ({suffixes}), such as {others[0]}; "
+            "if they are images, convert them to PNG, TIFF or JPEG."
         )
     if nameless:
         yield (
@@ -47,7 +48,7 @@ def unread_containers(root: Folder) -> Iterator[str]:
                     "are data, move its config.json and model.safetensors away."
                 )
     if packed:
-        names = few(str(Path(file).relative_to(root.path)) for file in packed)
+        names = short_list(str(Path(file).relative_to(root.path)) for file in packed)
         yield f"Archives in {root.path} are not read: {names}; unpack any that hold images to use."
 
 

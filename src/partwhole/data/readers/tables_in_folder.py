@@ -6,7 +6,7 @@ from pathlib import Path
 
 from partwhole.data.dataset import SPLITS, DataSet, SplitName
 from partwhole.data.readers import folders, table
-from partwhole.data.readers.files import Folder, Include, few, matching, suffix
+from partwhole.data.readers.files import Folder, Include, matching, short_list, suffix
 from partwhole.data.readers.folders.layout import has_classes
 from partwhole.data.readers.skipped import unread_containers, unread_files
 from partwhole.data.readers.split_names import exact_split, mentioned_split, paired_splits, splits_among
@@ -35,8 +35,8 @@ def choose_tables(folder: Folder, tables: list[Path]) -> Tables:
     if len(by_split) == len(named) and ("train" in by_split or len(named) == len(tables)):
         return {file: split for split, file in by_split.items()}
     raise InputError(
-        f"{folder.path} holds several tables ({few(file.name for file in tables)}); give the path of the one that "
-        "you mean, or name them train.csv, val.csv and test.csv."
+        f"{folder.path} holds several tables ({short_list(file.name for file in tables)}); give the path of the one "
+        "that you mean, or name them train.csv, val.csv and test.csv."
     )
 
 
@@ -95,7 +95,7 @@ def all_tables(folder: Folder) -> list[Path]:
 
 
 def relative_names(files: list[Path], folder: Folder) -> str:
-    return few(file.relative_to(folder.path).as_posix() for file in files)
+    return short_list(file.relative_to(folder.path).as_posix() for file in files)
 
 
 def with_unread_note(unread: list[Path], folder: Folder, data: DataSet) -> DataSet:

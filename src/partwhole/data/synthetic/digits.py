@@ -12,7 +12,7 @@ from partwhole.data.readers.downloads import PUBLISHED, open_published
 from partwhole.data.rows import spool
 from partwhole.data.synthetic.figures import uniform
 from partwhole.data.synthetic.scenes import layered
-from partwhole.data.transforms.motions import moved
+from partwhole.data.transforms.motions import apply_motion
 from partwhole.geometry import clockwise_rotation
 
 PAIR_SIDE, AFFINE_SIDE = 36, 40
@@ -75,7 +75,7 @@ def affine_mnist(digits: Split, seed: int, *, distorted: bool, copies: int = 1) 
     def chunk(indices: Tensor) -> Tensor:
         pixels = centred(_pixels(digits, indices))
         if distorted:
-            pixels = (255 * moved(pixels / 255, _distortions(len(pixels), generator))).round().byte()
+            pixels = (255 * apply_motion(pixels / 255, _distortions(len(pixels), generator))).round().byte()
         ink = torch.stack([pixels[:, 0].amax(2), pixels[:, 0].amax(1)], 1).bool().byte()
         before, after = ink.argmax(2), ink.flip(2).argmax(2)  # the blank rows and columns on either side
         moves = (torch.rand(before.shape, generator=generator) * (before + after + 1)).long() - before

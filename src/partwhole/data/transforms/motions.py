@@ -71,7 +71,7 @@ def motion_of(kind: str, amounts: Mapping[str, float]) -> Tensor:
     return flat_motion((right, down), rotation, 1 + scale)
 
 
-def moved(images: Tensor, motions: Tensor) -> Tensor:
+def apply_motion(images: Tensor, motions: Tensor) -> Tensor:
     """Warp images (batch, channels, height, width) by one flat motion or one each, with border padding."""
     return InputTransform.about_centre(motions[..., :2, :], size_of(images)).warp_images(images)
 
@@ -87,7 +87,7 @@ def flat_pairs(images: Tensor, affine: bool) -> tuple[Tensor, Pairs]:
         linear[:, 0, 1] += _SHEAR * shear
         second[:, :2, :2] = linear * (_STRETCH * torch.stack([x_scale, y_scale], 1)).exp()[:, None]
     with torch.autocast(images.device.type, enabled=False), torch.autocast("cpu", enabled=False):
-        return moved(images, first), Pairs(moved(images, second), (second @ first.inverse()).to(images))
+        return apply_motion(images, first), Pairs(apply_motion(images, second), (second @ first.inverse()).to(images))
 
 
 def view_pairs(split: Split, indices: Tensor) -> tuple[Tensor, Pairs]:

@@ -11,17 +11,21 @@ from torch import Tensor
 
 from partwhole.aliases import Aliased
 from partwhole.data.dataset import LazyImages, Source, Split
-from partwhole.data.parallel import READ_AHEAD, map_images
-from partwhole.data.parallel import batched as batched
+from partwhole.data.parallel import READ_AHEAD, batched, map_images
 from partwhole.data.readers import images
-from partwhole.data.readers.pixel_range import PixelRange, range_of, scale_images
+from partwhole.data.readers.pixel_range import PixelRange, array_range, scale_images
 from partwhole.data.rows import DiskArray, in_chunks, spool
 from partwhole.data.transforms.background import DrawingStats, normalise_strokes
 from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
 from partwhole.data.transforms.polarity import MIN_CONTRAST, clean_drawing, is_unusual, polarity_warning
-from partwhole.data.transforms.resize import Resize as Resize
-from partwhole.data.transforms.resize import Shape as Shape
-from partwhole.data.transforms.resize import require_channels, resize_images, resize_transform, to_channels
+from partwhole.data.transforms.resize import (
+    Resize,
+    Shape,
+    require_channels,
+    resize_images,
+    resize_transform,
+    to_channels,
+)
 from partwhole.errors import InputError
 
 Warn = Callable[[str], object]  # receives a warning about an image, phrased to follow the image's name
@@ -147,7 +151,7 @@ class Preprocessing(Aliased):
         kept = split.take(torch.tensor(list(sizes)))
         return replace(kept, images=stored, original_sizes=torch.tensor(list(sizes.values()))), errors
 
-    def matched(self, split: Split, warn: Callable[[int, str], object]) -> Split:
+    def match_polarity(self, split: Split, warn: Callable[[int, str], object]) -> Split:
         """Apply the polarity checks and corrections of `preprocess` to a split that was prepared without them."""
         assert not isinstance(split.images, LazyImages)
         _, channels, height, width = split.images.shape
@@ -173,9 +177,7 @@ class Preprocessing(Aliased):
         if array.dtype == torch.uint8 and tuple(array.shape[1:]) == shape and not (warn and self._has_unusual(array)):
             return array
         require_channels(array.shape[1], shape[0], _ARRAY)
-        pixel_range = self.range
-        if array.dtype != torch.uint8 and (pixel_range is None or pixel_range.max_value == 1):
-            pixel_range = range_of(in_chunks(array), _ARRAY)  # the run fixes no units, so use one range for the array
+        pixel_range = None if array.dtype == torch.uint8 else array_range(in_chunks(array), self.range, _ARRAY)
         return spool(self._prepare_chunks(array, shape, pixel_range, may_move, warn))
 
     def _prepare_chunks(
@@ -257,6 +259,3 @@ def _is_flattened(pixels: Tensor, shape: Shape) -> bool:
     return (
         len(pixels) == 1 and pixels.shape[2] != shape[2] and pixels.shape[2] in (math.prod(shape), math.prod(shape[1:]))
     )
-
-
-tried = map_images  # RENAMED

@@ -98,7 +98,7 @@ class GlomConfig(ModelConfig):
 
 def default_fields(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
     """Defaults that assume objects grow with the image. At 24×24 they equal `GlomConfig`'s own."""
-    background = profile and profile.blank
+    background = profile and profile.uniform_background
     side = math.sqrt(math.prod(base.image_shape[1:]))
     patch = getattr(base, "patch", math.ceil(side / (_MAX_COLUMNS_WITH_BACKGROUND if background else _MAX_COLUMNS)))
     scale = max(side / patch / 24, 1)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data import Split
-from partwhole.data.readers.labels import named
+from partwhole.data.readers.labels import label_text
 from partwhole.drawing.canvas import literal, png, rgb, show
 from partwhole.models.abilities import Reconstructs, decisions
 from partwhole.models.base import Model
@@ -94,7 +94,7 @@ def decoder_pictures(model: Model, split: Split, examples: Tensor) -> dict[str, 
     images, labels = split.batch(examples)
     output = model(images := images.to(model.device, model.dtype))
     decided = decisions(output.scores, model.multi_label)
-    names = [[named(label, model.classes) for label in row] for row in (labels, decided)]
+    names = [[label_text(label, model.classes) for label in row] for row in (labels, decided)]
 
     # The paper's figure 4: each dimension of one capsule in turn, moved from -0.25 to 0.25.
     capsules, chosen = output.capsules[0], output.scores[0].argmax()
@@ -113,7 +113,7 @@ def error_pictures(
 ) -> dict[str, bytes]:
     images, labels = worst.batch(slice(None))
     captions = [
-        f"is {named(label, classes)}\nsaid {named(said, classes)} ({float(row.max()):.2f})"
+        f"is {label_text(label, classes)}\nsaid {label_text(said, classes)} ({float(row.max()):.2f})"
         for label, said, row in zip(labels, decisions(scores, worst.is_multi_label), scores, strict=True)
     ]
     if worst.names:

@@ -12,7 +12,7 @@ from partwhole.console.printing import describe_data, format_number, print_field
 from partwhole.data import DataSet, Split
 from partwhole.data.dataset import even_sample
 from partwhole.data.readers.files import Include
-from partwhole.data.readers.labels import named, names_of
+from partwhole.data.readers.labels import label_text, names_of
 from partwhole.errors import InputError
 from partwhole.models import MODELS
 from partwhole.models.abilities import ReportsActivations, Routes, decisions
@@ -183,7 +183,7 @@ class Classify(Task):
         predicted = decisions(scores, model.multi_label)
 
         def caption(index: int) -> str:
-            true, chosen = (named(each[index], model.classes) for each in (split.labels, predicted))
+            true, chosen = (label_text(each[index], model.classes) for each in (split.labels, predicted))
             return true if true == chosen else f"{true}, taken for {chosen}"
 
         return Review(metrics.mistakes(scores, split.labels), caption)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from partwhole.data.transforms.background import border
-from partwhole.data.transforms.motions import flat_motion, moved
+from partwhole.data.transforms.motions import apply_motion, flat_motion
 from partwhole.errors import InputError
 from partwhole.models.base import Model
 from partwhole.tasks.common.messages import Input
@@ -16,11 +16,11 @@ def edited(given: Input) -> Tensor:
     motion = flat_motion((given.right, given.down), given.rotation, given.scale)
     motion = motion @ torch.tensor([[1, -given.shear, 0], [0, 1, 0], [0, 0, 1.0]])
     if not torch.equal(motion, torch.eye(3)):
-        image = moved(image[None], motion)[0]
+        image = apply_motion(image[None], motion)[0]
     if given.second:
         if given.second.shape != given.image.shape:
             raise InputError("The second image has another size than the first; choose another.")
-        second = moved(given.second.tensor()[None], flat_motion((given.apart, given.apart)))[0]
+        second = apply_motion(given.second.tensor()[None], flat_motion((given.apart, given.apart)))[0]
         image = image.where((image - background).abs().amax(0) >= (second - background).abs().amax(0), second)
     if given.cover:
         top, left, bottom, right = given.cover

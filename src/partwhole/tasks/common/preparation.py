@@ -9,7 +9,8 @@ from partwhole.data import Split
 from partwhole.data.dataset import LazyImages
 from partwhole.data.fingerprints import fingerprints
 from partwhole.data.scan import scan_images
-from partwhole.data.transforms.preprocessing import Preprocessing, Shape
+from partwhole.data.transforms.preprocessing import Preprocessing
+from partwhole.data.transforms.resize import Shape
 from partwhole.errors import InputError
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
@@ -55,7 +56,7 @@ def with_training_polarity(
     matched = {}
     for name, split in splits.items():
         warnings = _ImageWarnings(split, name)
-        matched[name] = preprocessing.matched(split, warnings.add)
+        matched[name] = preprocessing.match_polarity(split, warnings.add)
         warnings.show(display)
     return matched
 

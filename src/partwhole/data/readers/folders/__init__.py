@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from partwhole.data.dataset import SPLITS, DataSet, LazyImages, SplitName, unlabelled
-from partwhole.data.readers.files import Folder, Include, few, matching, require_match, suffix
+from partwhole.data.readers.files import Folder, Include, matching, require_match, short_list, suffix
 from partwhole.data.readers.folders.layout import MASK_FOLDERS, PHOTO_FOLDERS, Classes, find_classes
 from partwhole.data.readers.folders.non_classes import doubtful_classes
 from partwhole.data.readers.labels import Labelled, assemble
@@ -97,20 +97,20 @@ def _no_classes(folder: Folder) -> InputError:
             "in a folder of its own, or give a CSV table of their paths and labels, or train the model glom on them."
         )
     return InputError(
-        f"{folder.path} holds {few(inside)}, and no folders named after classes; give the folder that has a folder "
-        "for each class, or a CSV table of paths and labels."
+        f"{folder.path} holds {short_list(inside)}, and no folders named after classes; give the folder that has a "
+        "folder for each class, or a CSV table of paths and labels."
     )
 
 
 def _empty_class(empty: list[Folder]) -> InputError:
     first = empty[0]
-    owner = f"The class {first.path}" + (f" (like {few(f.path.name for f in empty[1:])})" if empty[1:] else "")
+    owner = f"The class {first.path}" + (f" (like {short_list(f.path.name for f in empty[1:])})" if empty[1:] else "")
     if first.images:
         return InputError(
             f"{owner} has no image that matches --include, only names like {Path(first.images[0]).name}; "
             "widen the glob, or move the folder away."
         )
-    kinds = few(sorted({suffix(file) or Path(file).name for file in first.all_files}))
+    kinds = short_list(sorted({suffix(file) or Path(file).name for file in first.all_files}))
     return InputError(
         f"{owner} has no images{f', only {kinds} files' if kinds else ''}; add some in a format such as PNG or "
         "JPEG, or move the folder away."
@@ -132,8 +132,8 @@ def _nested_class_warnings(classes: Classes, include: Include) -> Iterator[str]:
     inner = [[child.name for child in folder.folders if matching(child.images, include)] for folder in classes.values()]
     if len(inner) > 1 and len(inner[0]) > 1 and all(names == inner[0] for names in inner):
         yield (
-            f"The classes are {few(classes)}, but each holds the folders {few(inner[0])}; if those are the classes, "
-            f"give the path of only one of {few(classes)}."
+            f"The classes are {short_list(classes)}, but each holds the folders {short_list(inner[0])}; if those are "
+            f"the classes, give the path of only one of {short_list(classes)}."
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from partwhole.data.dataset import SplitName
-from partwhole.data.readers.files import Folder, few, is_other_picture
+from partwhole.data.readers.files import Folder, is_other_picture, short_list
 from partwhole.data.readers.folders.non_classes import without_non_classes
 from partwhole.data.readers.labels import class_key
 from partwhole.data.readers.split_names import exact_split, mentioned_split, paired_splits
@@ -52,7 +52,9 @@ def _unwrapped(folder: Folder, notes: list[str], known: Collection[str] = (), wi
             break
         _warn_of_stray_images(folder, notes)
         if beside:
-            notes.append(f"Only {only.path} is read, since there are no images in {few(f.name for f in beside)}.")
+            notes.append(
+                f"Only {only.path} is read, since there are no images in {short_list(f.name for f in beside)}."
+            )
         folder = only
     return folder
 
@@ -69,13 +71,13 @@ def _named_splits(folder: Folder) -> dict[Folder, SplitName]:
 def _split_folders(root: Folder, notes: list[str]) -> dict[SplitName, Folder]:
     named = _named_splits(root)
     if named and (others := [child.name for child in root.image_folders if child not in named]):
-        names = few(child.name for child in named)
+        names = short_list(child.name for child in named)
         if not paired_splits(child.name for child in named):
             raise InputError(
-                f"{root.path} holds {names} beside {few(others)}, so its folders could be splits or classes; put "
-                "every class inside a train, val or test folder, or rename a class that is named like a split."
+                f"{root.path} holds {names} beside {short_list(others)}, so its folders could be splits or classes; "
+                "put every class inside a train, val or test folder, or rename a class that is named like a split."
             )
-        notes.append(f"The images in {few(others)} are left out, since they lie beside the splits {names}.")
+        notes.append(f"The images in {short_list(others)} are left out, since they lie beside the splits {names}.")
     return _one_each(named)
 
 
@@ -101,9 +103,9 @@ def _splits_inside_classes(root: Folder) -> dict[SplitName, tuple[Folder, Classe
         flat = {child: split for child in leaves if (split := exact_split(child.name))}
         if sum(len(child.images) for child in flat) < len(folder.images):
             raise InputError(
-                f"{root.path} holds {few(f.name for f in root.folders)}, and {divided[0].name} has splits of its own, "
-                f"so they could be classes or whole data sets; give one data set, such as {divided[0].path}, or "
-                "arrange the images as train/CLASS and test/CLASS."
+                f"{root.path} holds {short_list(f.name for f in root.folders)}, and {divided[0].name} has splits of "
+                f"its own, so they could be classes or whole data sets; give one data set, such as {divided[0].path}, "
+                "or arrange the images as train/CLASS and test/CLASS."
             )
         splits = _one_each(flat)
         if "train" not in splits and folder.images:
@@ -120,7 +122,9 @@ def _classes(folder: Folder, notes: list[str], known: Collection[str] = (), with
     if len(filled) == 1 and mentioned_split(filled[0].name) and class_key(filled[0].name) not in known:
         return {}  # Such as test/test/1.png.
     if paired := paired_splits(child.name for child in filled):
-        raise InputError(f"{folder.path} is a split, but holds the splits {few(paired)}; give it as the data set.")
+        raise InputError(
+            f"{folder.path} is a split, but holds the splits {short_list(paired)}; give it as the data set."
+        )
     _warn_of_stray_images(folder, notes)
     classes = {child.name: child for child in folder.folders}
     for name, child in list(classes.items()):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from partwhole.data.readers.files import Folder, few
+from partwhole.data.readers.files import Folder, short_list
 from partwhole.data.readers.labels import class_key
 
 _MASKS = r"masks?|labels?|annotations?|segmentations?|seg|ground[-_ ]?truths?|gt"
@@ -29,7 +29,7 @@ def without_non_classes(classes: dict[str, Folder], notes: list[str]) -> dict[st
         inner = {class_key(child.name) for child in folder.image_folders}
         is_mask = class_key(name) not in plain
         if (is_mask and inner & plain) or (inner and inner <= flat and not folder.own_images):
-            reason = f"its folders are named after the classes {few(sorted(inner & (plain | flat)))}"
+            reason = f"its folders are named after the classes {short_list(sorted(inner & (plain | flat)))}"
         elif is_mask and folder.images and _holds_masks(folder, classes.values()):
             reason = "it looks like a folder of masks"
         else:

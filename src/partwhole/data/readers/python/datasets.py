@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from partwhole.data import rows
 from partwhole.data.dataset import LazyImages, Source
-from partwhole.data.readers.files import few
+from partwhole.data.readers.files import short_list
 from partwhole.data.readers.images import MAX_PIXELS
 from partwhole.data.readers.labels import Labelled, class_key
 from partwhole.data.readers.python.items import IMAGE_KEYS, as_numpy, images_of, kind_of, read_labels, stacked, unpack
@@ -74,7 +74,9 @@ def read_dataset(data: Dataset[Any], owner: str, classes: tuple[str, ...], notes
     if failures and not keys:
         raise InputError(f"{owner} has no item that can be read, starting with {failures[0]}; check its files.")
     if failures:
-        notes.append(f"{owner} has items that cannot be read, which are left out: {len(failures):,}, {few(failures)}.")
+        notes.append(
+            f"{owner} has items that cannot be read, which are left out: {len(failures):,}, {short_list(failures)}."
+        )
     names = [f"item {key}" for key in keys] if failures else None
     return Labelled(LazyImages(keys, fetch) if kept is None else kept, read_labels(labels, owner, classes), names)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from partwhole.data.dataset import SplitName
-from partwhole.data.readers.files import few, is_image
+from partwhole.data.readers.files import is_image, short_list
 from partwhole.data.readers.split_names import SPLIT_WORDS, exact_split, mentioned_split, paired_splits
 from partwhole.data.readers.table.cells import NoLabelsError, Row, read_cells
 from partwhole.data.readers.table.labels import flag, read_labels
@@ -115,7 +115,7 @@ def _entries(
         chosen, are_flags = _label_columns(table, columns, lines, notes)
     if unused := [column.title for column in columns if column not in chosen and any(column.cells)]:
         advice = "" if split else "; to divide the rows into splits, write train, val or test under the heading 'split'"
-        notes.append(f"These columns of {table} are not used: {few(unused)}{advice}.")
+        notes.append(f"These columns of {table} are not used: {short_list(unused)}{advice}.")
     if are_flags:
         notes += _blank_flags(table, chosen, lines)
         labels: list[tuple[str, ...] | None] = [
@@ -146,8 +146,8 @@ def _named(columns: list[_Column], patterns: tuple[str, str]) -> list[_Column]:
 def _one(table: Path, columns: list[_Column], role: str) -> _Column | None:
     if len(columns) > 1:
         raise (InputError if role == "split" else NoLabelsError)(
-            f"In {table}, {few(column.title for column in columns)} could each be the {role}s; give the right one "
-            f"the heading '{role}', and rename or delete the others."
+            f"In {table}, {short_list(column.title for column in columns)} could each be the {role}s; give the right "
+            f"one the heading '{role}', and rename or delete the others."
         )
     return columns[0] if columns else None
 
@@ -158,7 +158,7 @@ def _path_column(table: Path, columns: list[_Column]) -> _Column:
     if column := _one(table, _named(files or columns, _PATHS) or files or ids, "path"):
         return column
     raise NoLabelsError(
-        f"{table} has no column of images among {few(column.title for column in columns)}; list the image files "
+        f"{table} has no column of images among {short_list(column.title for column in columns)}; list the image files "
         "under the heading 'path'."
     )
 

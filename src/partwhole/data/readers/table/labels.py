@@ -42,8 +42,8 @@ def read_labels(table: Path, lines: Mapping[str, int], separator: str, notes: li
     points = [cell for cell in lines if re.fullmatch(r"[1-9]\d{0,2}\.000", cell)]
     if points and any(cell.isdigit() for cell in lines):
         raise InputError(
-            f"Line {lines[points[0]]} of {table} has the label {points[0]!r}, which could be {_as_integer(points[0])} or "
-            f"{points[0].replace('.', '')}; write whole numbers without a point."
+            f"Line {lines[points[0]]} of {table} has the label {points[0]!r}, which could be {_as_integer(points[0])} "
+            f"or {points[0].replace('.', '')}; write whole numbers without a point."
         )
 
     # Commas separate labels if some item is in two different lists, as in "a, b" and "a, c". Otherwise they are
