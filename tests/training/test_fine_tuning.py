@@ -73,7 +73,7 @@ def held_out(run, count):
     """The indices of a run's validation images among its `count`."""
     training = read_config(run).training
     numbered = partwhole.data.Split(torch.arange(count), torch.tensor(LABELS[:count]))
-    return set(training.divided(numbered, 0)[1].images.tolist())
+    return set(training.partition(numbered, 0)[1].images.tolist())
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def _open_splits(request: EvaluationRequest, labelled: bool) -> tuple[DataSet, s
                     f"{dataset.source} had {training.images:,} images in training and now has {len(dataset.train):,}, "
                     "so those that were held out cannot be found; give other images to score, or train again."
                 )
-            splits["train"], splits["validation"] = training.divided(dataset.train, config.seed or 0)
+            splits["train"], splits["validation"] = training.partition(dataset.train, config.seed or 0)
     elif split is None and dataset.train and name not in splits:
         return dataset, "all", {"all": dataset.train}
     if not splits.get(name):
