@@ -10,7 +10,7 @@ from partwhole.data import make_figures
 from partwhole.training.checkpoint_manager import CheckpointManager
 
 keep_freed_memory()
-checkpoint, log, spent, resident = CheckpointManager.checkpoint, CheckpointManager.log, [], []
+checkpoint, log, spent, resident = CheckpointManager.save, CheckpointManager.log, [], []
 
 
 def timed(*arguments) -> None:
@@ -31,7 +31,7 @@ def train(count: int, size: int, **options) -> list[dict]:
         return partwhole.train((figures.images, figures.labels), out=out, quiet=True, **options).history
 
 
-CheckpointManager.checkpoint, CheckpointManager.log = timed, weighed
+CheckpointManager.save, CheckpointManager.log = timed, weighed
 usual = len(train(100, 16))
 resident.clear()
 history = train(100, 16, epochs=10 * usual)

@@ -1,5 +1,6 @@
-"""The options of a training run, checked before any work is done."""
+"""The options of a training run. `partwhole --help` imports this module, so it must not import PyTorch at the top."""
 
+import copy
 import dataclasses
 import json
 import os
@@ -8,20 +9,17 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic
 from pydantic import BeforeValidator, Field
 
 from partwhole.aliases import with_current_names
-from partwhole.data.transforms.augment import Augmentation
-from partwhole.data.transforms.resize import Resize
 from partwhole.errors import InputError
 from partwhole.fields import MAX_SIDE, Positive, Share, ShareBelowOne, Weight, validated
-from partwhole.models.recipes import Recipe
 
 _FLAGS = {"set": "model_options", "from": "start_from"}
-_NOT_PERSISTENT = {"out", "device", "resume", "checkpoint_every", "tensorboard", "overwrite", "quiet"}
+DEFAULT_MODEL = "compact"
 
 
 def _sides(size: object) -> object:
@@ -40,45 +38,92 @@ def _rule_name(rule: object) -> object:
 Text = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else str(value))]
 Count = Annotated[int, Field(ge=1)]
 InputSide = Annotated[int, Field(ge=2, le=MAX_SIDE)]
+InputSize = Annotated[tuple[InputSide, InputSide], BeforeValidator(_sides)]
+Accuracy = Annotated[float, Field(gt=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Channels = Annotated[int, Field(ge=1, le=4)]
+Globs = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+RuleName = Annotated[str, BeforeValidator(_rule_name)]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Flag(NamedTuple):
+    """How `partwhole train` offers an option."""
+
+    type: Any  # that the command line parses; pydantic then converts and checks it
+    help: str
+    name: str | None = None  # by default the option's, with hyphens
+    metavar: str | None = None
+
+
+def _option(default: Any, *flag: Any, persistent: bool = True, **names: str) -> Any:
+    """A field of `Options`. The weights depend on one that is `persistent`, so a resumed run keeps its value."""
+    metadata = {"flag": Flag(*flag, **names), "persistent": persistent}
+    return field(default_factory=lambda: copy.copy(default), metadata=metadata)
+
+
+_AUTO = "By default chosen from the data."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The keywords of `train`. What is None is chosen from the data."""
+    """The keywords of `train`, the flags of `partwhole train` and the keys of a config file."""
 
     __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
 
-    model: str = "compact"
-    out: Path | None = None
-    epochs: Count | None = None
-    minutes: Positive | None = None
-    until: Annotated[float, Field(gt=0, le=1)] | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    include: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
-    validation: ShareBelowOne | None = None
-    size: Annotated[tuple[InputSide, InputSide], BeforeValidator(_sides)] | None = None
-    channels: Annotated[int, Field(ge=1, le=4)] | None = None
-    resize: Resize = "pad"
-    backbone: Text | None = None
-    routing: Annotated[str, BeforeValidator(_rule_name)] | None = None
-    batch_size: Count | None = None
-    learning_rate: Positive | None = None
-    weight_decay: Weight | None = None
-    balance: Share | None = None
-    augment: bool = True
-    augmentation: dict[str, Any] = field(default_factory=dict)
-    model_options: dict[str, Any] = field(default_factory=dict)
-    device: Text = "auto"
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
-    accumulate: Count = 1
-    start_from: Text | None = None
-    resume: bool = False
-    checkpoint_every: Positive | None = None
-    tensorboard: bool = False
-    overwrite: bool = False
-    quiet: bool = False
+    model: str = _option(
+        DEFAULT_MODEL,
+        str,
+        "compact (the default), capsnet, matrix, transforming-autoencoder, glom, cnn, stn or glimpse.",
+    )
+    out: Path | None = _option(
+        None, Path, "The run folder. By default a new one in runs/.", metavar="RUN", persistent=False
+    )
+    epochs: Count | None = _option(None, int, f"Passes over the data. {_AUTO}")
+    minutes: Positive | None = _option(None, float, "Time for the whole command, in place of --epochs.")
+    until: Accuracy | None = _option(None, float, "Stop early at this validation accuracy, from 0 to 1.")
+    seed: Seed = _option(0, int, "For the weights, the splits and the order. By default 0.")
+    routing: RuleName | None = _option(
+        None, str, "For vector capsules: dynamic (the default), uniform, attention or early-exit."
+    )
+    backbone: Text | None = _option(
+        None, str, "A frozen Hugging Face stem, as NAME, NAME@REVISION or a folder: facebook/dinov2-small."
+    )
+    include: Globs = _option((), list[str], "Use only image files with such names, as in '*.jpg'.", metavar="GLOB")
+    validation: ShareBelowOne | None = _option(None, float, f"The share of the training images to hold out. {_AUTO}")
+    size: InputSize | None = _option(
+        None, str, f"The model's input, such as 96 or 64x128. {_AUTO}", metavar="HEIGHTxWIDTH"
+    )
+    channels: Channels | None = _option(None, int, f"1 for grey, 3 for colour. {_AUTO}")
+    resize: Literal["pad", "crop", "stretch"] = _option(
+        "pad", str, "How other proportions fit: pad (the default), crop or stretch."
+    )
+    batch_size: Count | None = _option(None, int, _AUTO)
+    learning_rate: Positive | None = _option(None, float, "At its peak. By default the model's own.")
+    weight_decay: Weight | None = _option(None, float, "By default the model's own.")
+    balance: Share | None = _option(None, float, f"0 draws every image equally often, and 1 every class. {_AUTO}")
+    augment: bool = _option(True, bool, "Change each training image a little, or not.", name="--augment/--no-augment")
+    augmentation: dict[str, Any] = _option({}, list[str], "Set one change, such as hflip=false.", metavar="KEY=VALUE")
+    model_options: dict[str, Any] = _option(
+        {}, list[str], "Set a field of the model, such as iterations=1.", name="--set", metavar="KEY=VALUE"
+    )
+    device: Text = _option(
+        "auto", str, "auto (the default), cpu, gpu, or a name such as cuda:1 or mps.", persistent=False
+    )
+    precision: Precision = _option("float32", str, "float32, bfloat16, or on a GPU float16.")
+    accumulate: Count = _option(1, int, "Take each batch in so many pieces, to save memory.")
+    start_from: Text | None = _option(
+        None, str, "Fine-tune this run's model. The classes may differ.", name="--from", metavar="RUN"
+    )
+    resume: bool = _option(False, bool, "Go on with the run in --out, if it began.", persistent=False)
+    checkpoint_every: Positive | None = _option(None, float, "By default 30.", metavar="SECONDS", persistent=False)
+    tensorboard: bool = _option(False, bool, "Also log to RUN/tensorboard.", persistent=False)
+    overwrite: bool = _option(False, bool, "Replace a run already in --out.", persistent=False)
+    quiet: bool = _option(False, bool, "Show only warnings.", persistent=False)
 
     def __post_init__(self) -> None:
+        from partwhole.data.transforms.augment import Augmentation
+
         if self.epochs is not None and self.minutes is not None:
             raise InputError("Both epochs and minutes are set; give only one of them.")
         if self.resume and self.overwrite:
@@ -88,28 +133,19 @@ class Options:
 
     def persistent(self) -> dict[str, Any]:
         """The options on which the weights depend, as JSON values. A resumed run keeps them."""
-        return pydantic.TypeAdapter(Options).dump_python(self, mode="json", exclude=_NOT_PERSISTENT)
+        names = {each.name for each in dataclasses.fields(self) if each.metadata["persistent"]}
+        return pydantic.TypeAdapter(Options).dump_python(self, mode="json", include=names)
 
     def config_fields(self) -> dict[str, Any]:
         """The fields of the model's config that these options set."""
         flags = {"routing": self.routing, "backbone": self.backbone}
         return self.model_options | {name: value for name, value in flags.items() if value is not None}
 
-    def applied_to(self, recipe: Recipe, rate_factor: float = 1.0) -> Recipe:
-        given = {name: getattr(self, name) for name in ("epochs", "batch_size", "weight_decay", "balance")}
-        learning_rate = self.learning_rate or rate_factor * recipe.learning_rate
-        changes = (vars(recipe.augmentation) if self.augment else {}) | self.augmentation
-        return dataclasses.replace(
-            recipe,
-            **{name: value for name, value in given.items() if value is not None},
-            learning_rate=learning_rate,
-            muon_learning_rate=recipe.muon_learning_rate * learning_rate / recipe.learning_rate,
-            augmentation=validated(Augmentation, changes, "the augmentation"),
-        )
-
 
 def with_config_file(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options in a TOML or JSON file, overridden by those that were `given`."""
+    from partwhole.data.transforms.augment import Augmentation
+
     parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
     try:
         stored = _with_standard_keys(parse(path.expanduser().read_text("utf-8-sig")), path)

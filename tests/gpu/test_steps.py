@@ -13,6 +13,7 @@ import partwhole
 from partwhole.data import Split
 from partwhole.options import Options
 from partwhole.runtime.distributed import DistributedContext
+from partwhole.tasks import task_of
 from partwhole.training.train_step import TrainStep
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "meta"
@@ -58,11 +59,13 @@ def step(monkeypatch):
 
     def call(model, **options):
         recipe = model.recipe(made_up_profile(image_shape=(1, 20, 20)))
-        stepper = TrainStep(model.trainable_module.to(DEVICE), recipe, Options(**options), DistributedContext())
+        train_step = TrainStep(
+            model.trainable_module.to(DEVICE), task_of(model), recipe, Options(**options), DistributedContext()
+        )
         split = Split(torch.rand(4, *model.trainable_module.config.image_shape).round(), torch.arange(4) % 3)
-        stepper(split, torch.arange(4), 0, 0.5)  # makes the optimisers' state
+        train_step(split, torch.arange(4), 0, 0.5)  # makes the optimisers' state
         with no_waiting():
-            return [stepper(split, torch.arange(4), number, 0.5)["loss"] for number in (1, 2, 3)]
+            return [train_step(split, torch.arange(4), number, 0.5)["loss"] for number in (1, 2, 3)]
 
     return call
 

@@ -26,10 +26,10 @@ TORCHRUN = "import partwhole.training, torch._dynamo, torch.distributed.run as t
 SCRIPT = """
 import json, os, sys
 import partwhole
-from partwhole.training import session, stepper
+from partwhole.training import checkpoint_manager, train_step
 
-session.draw_run = lambda *arguments: None
-rank, original, died = os.environ["RANK"], stepper.TrainStep.__call__, os.path.exists("died")
+checkpoint_manager.draw_run = lambda *arguments: None
+rank, original, died = os.environ["RANK"], train_step.TrainStep.__call__, os.path.exists("died")
 
 def call(self, split, batch, step, progress):
     if (name, rank, step, died) == ("broken", "1", 7, False):
@@ -39,7 +39,7 @@ def call(self, split, batch, step, progress):
         print(step, file=file)
     return original(self, split, batch, step, progress)
 
-stepper.TrainStep.__call__ = call
+train_step.TrainStep.__call__ = call
 for name, options in json.loads(sys.argv[2]).items():
     partwhole.train(sys.argv[1], out=name, resume=True, device="cpu", quiet=True, **options)
 try:
@@ -51,7 +51,7 @@ except partwhole.InputError as error:
 
 @pytest.fixture(scope="module")
 def launched(bars, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+    folder = tmp_path_factory.mktemp("distributed")
     (folder / "script.py").write_text(SCRIPT)
     launcher = [
         "-c",

@@ -29,7 +29,7 @@ def test_shared_classes_keep_their_weights_in_their_new_places(tiny, classes, tm
             before, after = before.chunk(3, axis), after.chunk(len(classes), axis)
             assert torch.equal(after[0], before[2]) and torch.equal(after[2], before[0])
             assert not torch.equal(after[1], before[1])
-    assert bool(by_class) == old.needs_labels
+    assert bool(by_class) == ("classify" in old.tasks)
 
 
 def test_fine_tuning_takes_the_stored_model_and_input_size(run, train, tmp_path):

@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 import partwhole
 from partwhole.data import rows
 from partwhole.data.readers import images as image_files
-from partwhole.training import intake
+from partwhole.training import preparation
 
 
 @pytest.fixture
@@ -106,9 +106,9 @@ def test_reading_gives_way_to_the_minutes_and_spares_rare_classes(train, tmp_pat
 
     monkeypatch.setattr(image_files, "decode", slow_decode)
     monkeypatch.setattr(time, "monotonic", clock)
-    looked_at, survey = [], intake.survey
+    looked_at, survey = [], preparation.scan_images
     monkeypatch.setattr(
-        intake, "survey", lambda split, *rest, **more: looked_at.append(split) or survey(split, *rest, **more)
+        preparation, "scan_images", lambda split, *rest, **more: looked_at.append(split) or survey(split, *rest, **more)
     )
     train(folder, minutes=0.7, validation=0)
     common, rare = looked_at[0].counts(2).tolist()

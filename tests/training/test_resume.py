@@ -27,7 +27,7 @@ def test_every_model_resumes_to_the_same_bits_within_and_between_epochs(tiny, tr
     unbroken = train(out=tmp_path / "unbroken", **options)
     stopped(0, **options)
     stopped(2, resume=True, **options)  # the first epoch's last step
-    assert Checkpoint.read(tmp_path / "run").at.step == 3
+    assert Checkpoint.read(tmp_path / "run").state.step == 3
     resumed = train(resume=True, model_options=None, batch_size=None)
     assert same_weights(partwhole.load(resumed.folder), unbroken.model)
     assert without_times(resumed.history) == [each.expected for each in without_times(unbroken.history)]
@@ -70,7 +70,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(train, tmp_p
     monkeypatch.setattr(TrainStep, "__call__", filling)
     with pytest.warns(UserWarning, match="checkpoint stays"), pytest.raises(partwhole.InputError, match="No space"):
         train(**options)
-    assert Checkpoint.read(tmp_path / "run").at.step == 4
+    assert Checkpoint.read(tmp_path / "run").state.step == 4
     partwhole.load(tmp_path / "run")
     monkeypatch.setattr(TrainStep, "__call__", original)
     monkeypatch.setattr(os, "fsync", fsync)
@@ -158,7 +158,7 @@ def test_a_second_writer_is_refused_and_sigterm_leaves_a_checkpoint(bars, train,
         finally:
             process.terminate()
         assert "--resume" in process.stderr.read() and process.wait() == -signal.SIGTERM
-    assert Checkpoint.read(tmp_path / "run").at.step >= 2
+    assert Checkpoint.read(tmp_path / "run").state.step >= 2
     with run_folder.locked(tmp_path / "run"):
         pass
 

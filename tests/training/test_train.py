@@ -195,7 +195,7 @@ def test_running_out_of_memory_gets_advice_and_leaves_no_run_in_the_way(train, t
 
 def test_a_batch_that_cannot_fit_is_refused_before_the_system_kills_the_process(train, monkeypatch):
     usual = train(epochs=1, accumulate=4).model
-    monkeypatch.setattr(memory, "_LEAST_CHECKED_PIXELS", 0)
+    monkeypatch.setattr(memory, "_MIN_CHECKED_PIXELS", 0)
     monkeypatch.setattr(memory, "memory_limit", lambda: 1_000_000)
     with pytest.raises(partwhole.InputError, match=r"135 images at once need over .*--accumulate"):
         train(epochs=1, batch_size=200, overwrite=True)
@@ -230,7 +230,7 @@ def test_bfloat16_is_offered_only_where_the_hardware_has_it(train, monkeypatch):
 
 def test_balancing_draws_each_class_equally_and_each_rare_image_in_turn():
     split = Split(torch.zeros(310, 1, 1, 1), torch.tensor([0] * 300 + [1] * 10))
-    drawn = torch.cat(shuffled_batches(balanced_repeats(split, 1), 32, torch.Generator().manual_seed(0)))
+    drawn = torch.cat(shuffled_batches(balanced_repeats(split, 1), len(split), 32, torch.Generator().manual_seed(0)))
     assert abs(int(split.labels[drawn].sum()) - 155) <= 5
     assert set(drawn.bincount(minlength=310)[300:].tolist()) <= {15, 16}
     assert drawn.bincount()[:300].max() == 1

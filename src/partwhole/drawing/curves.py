@@ -19,8 +19,11 @@ def curves(history: Sequence[Mapping[str, float]], other_title: str, lines: Mapp
     for label, values in lines.items():
         other.plot(epochs, values, ".-" if label == "validation" else ".--", label=label)
     for axes, title in ((loss, "Loss"), (other, other_title)):
-        axes.set(title=title, xlabel="Epoch")
         values = [value for line in axes.lines for value in line.get_xydata()[:, 1]]
+        if not values:
+            axes.axis("off")
+            continue
+        axes.set(title=title, xlabel="Epoch")
         if max(values) > 10 * min(values) > 0:
             axes.set_yscale("log")
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

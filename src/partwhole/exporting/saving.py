@@ -22,11 +22,11 @@ def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
     model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
     if not isinstance(model, Model):
         raise TypeError(f"Expected a model from create_model, but received a {type(model).__name__}.")
-    register_instance(model)
     config, folder = RunConfig.of(model), Path(folder).expanduser()
     config.check_classes(model.config.num_classes, "The model")
     if spoiled := [name for name, tensor in model.trainable_module.state_dict().items() if not tensor.isfinite().all()]:
         raise InputError(f"{spoiled[0]} in the model is not finite, so nothing is saved; save earlier weights.")
+    register_instance(model)
     with run_folder.locked(folder):
         run_folder.require_free(folder, overwrite)
         with replacement.staging(folder) as staged:

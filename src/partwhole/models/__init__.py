@@ -51,7 +51,7 @@ def register_model(model: M) -> M:
 def register_instance(model: Model) -> None:
     """Before a model is stored: register its class if that has a name, and check that `load` could rebuild it."""
     own = type(model)
-    if "name" in vars(own) or not hasattr(own, "name"):
+    if ("name" in vars(own) and own.name not in _BUILT_IN) or not hasattr(own, "name"):
         register_model(own)
     advice = "subclass it with a name of its own, and make the change in the constructor"
     if model.trainable_module is model:  # a frozen backbone would have to be read again

@@ -47,7 +47,7 @@ def own_files(folder: Path) -> set[str]:
     paths = [folder / name for name in (*STATE, *own_pictures(folder))]
     if may_replace_card(folder / CARD):
         paths.append(folder / CARD)
-    if any(re.search(rb'"backbone": "', _head(folder / name)) for name in (CONFIG, RESUME)):
+    if any(re.search(rb'"model": "pretrained"|"backbone": "', _head(folder / name)) for name in (CONFIG, RESUME)):
         paths += [path for pattern in _BACKBONE_FILES for path in (folder / FROZEN).glob(pattern)]
     paths += (folder / BOARD).glob(f"events.out.tfevents.*{'' if _is_unmarked(config) else BOARD_SUFFIX}")
     inside = (path for path in paths if path.parent == folder or not path.parent.is_symlink())

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from partwhole.data.transforms.augment import Augmentation
+from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.errors import InputError
+from partwhole.fields import validated
 from partwhole.models import (
     BACKBONE_MODEL,
     MODELS,
@@ -20,7 +22,7 @@ from partwhole.models import (
 )
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
-from partwhole.options import Options
+from partwhole.options import DEFAULT_MODEL, Options
 from partwhole.runtime.display import Display
 from partwhole.tasks import task_of
 from partwhole.training import fine_tuning
@@ -54,7 +56,7 @@ def resolve_model_argument(given: Mapping[str, Any]) -> tuple[Model | None, dict
 def chosen_class(options: Options) -> type[Model]:
     """The class of the model that the options name, once they are known to apply to it."""
     chosen = model_class(options.model)
-    if options.backbone is not None and options.model == Options.model:
+    if options.backbone is not None and options.model == DEFAULT_MODEL:
         chosen = BACKBONE_MODEL
     fields = {field.name for field in dataclasses.fields(chosen.config_class)}
     if options.backbone is not None and "backbone" not in fields:
@@ -80,7 +82,7 @@ def build(
     name, fields = chosen_class(options).name, options.config_fields()
     profile, classes = prepared.profile, prepared.dataset.classes
     if instance is not None:
-        model = _checked(instance, prepared)
+        model = _checked(instance, prepared, resumed is not None, display)
     elif resumed and resumed.state.step:
         model = model_from(name, resumed.config.model_config, str(folder), folder)
     elif options.start_from:
@@ -94,7 +96,7 @@ def build(
     model.task_state = dict(resumed.config.task_state) if resumed else {}
     model.setup(prepared.train, display.warn)
 
-    recipe = options.applied_to(model.recipe(profile), fine_tuning.LEARNING_RATE_FACTOR if options.start_from else 1)
+    recipe = _overridden(model.recipe(profile), options)
     if resumed and resumed.config.training:
         recipe = resumed.config.training.recipe
     if not model.supports_augmentation and recipe.augmentation != Augmentation():
@@ -105,7 +107,21 @@ def build(
     return model, recipe
 
 
-def _checked(model: Model, prepared: PreparedData) -> Model:
+def _overridden(recipe: Recipe, options: Options) -> Recipe:
+    given = {name: getattr(options, name) for name in ("epochs", "batch_size", "weight_decay", "balance")}
+    factor = fine_tuning.LEARNING_RATE_FACTOR if options.start_from else 1
+    learning_rate = options.learning_rate or factor * recipe.learning_rate
+    augmentation = (vars(recipe.augmentation) if options.augment else {}) | options.augmentation
+    return dataclasses.replace(
+        recipe,
+        **{name: value for name, value in given.items() if value is not None},
+        learning_rate=learning_rate,
+        muon_learning_rate=recipe.muon_learning_rate * learning_rate / recipe.learning_rate,
+        augmentation=validated(Augmentation, augmentation, "the augmentation"),
+    )
+
+
+def _checked(model: Model, prepared: PreparedData, is_resumed: bool, display: Display) -> Model:
     """The user's instance, if it fits the data."""
     config, shape, classes = model.config, prepared.profile.image_shape, prepared.dataset.classes
     if config.image_shape != shape:
@@ -117,4 +133,9 @@ def _checked(model: Model, prepared: PreparedData) -> Model:
         )
     if task_of(model).needs_labels and set(model.classes) == set(classes) and model.classes != classes:
         raise InputError("The model has the data's classes in another order; save it, and fine-tune with start_from.")
+    if prepared.validation and not is_resumed and (model.task_state or model.preprocessing != Preprocessing()):
+        display.warn(
+            "This model has been trained before, perhaps on the validation images, which would flatter the score; "
+            "give its run as start_from to validate on images that it never saw."
+        )
     return model

@@ -61,11 +61,14 @@ class TrainStep:
         (images, targets), device = self.model.get_batch(split, indices), self.model.device
         targets = sent_all(targets, device)
         images = images if self.model.loss_takes_cpu_images else sent(images, device)
-        images = self.recipe.augmentation(images, torch.default_generator)
+        images = self.recipe.augmentation(images, torch.default_generator).to(self.model.dtype)
         with _autocast(device, self.options.precision):
             terms, outputs = self.step_module(images, targets, progress)
         metrics = self.task.batch_metrics(outputs, targets)
-        return {"loss": torch.stack([term.float() for term in terms.values()]).sum(), **terms, **metrics}
+        if not isinstance(terms, dict):
+            raise TypeError(f'Expected the loss as named terms, such as {{"mse": ...}}, not a {type(terms).__name__}.')
+        total = {"loss": torch.stack([term.float() for term in terms.values()]).sum()}
+        return total | terms | metrics | total  # the sum is first, and takes the place of any term called "loss"
 
     @property
     def learning_rate(self) -> float:
