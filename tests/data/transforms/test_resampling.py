@@ -10,6 +10,7 @@ import partwhole
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.data.transforms.motions import apply_motion, flat_motion
 from partwhole.data.transforms.resampling import average_pool, max_pool, sample
+from partwhole.models.classifier import Classifier
 
 SIZES = st.tuples(st.integers(1, 23), st.integers(1, 23))
 
@@ -60,8 +61,8 @@ def test_no_model_or_augmentation_needs_an_op_that_mps_lacks(tiny):
     model = partwhole.create_model(tiny[0], image_shape=(1, 43, 50), num_classes=3, **tiny[1])
     with WithoutMissingOps(), partwhole.backend("reference"):
         images = apply_motion(Augmentation(shift=2)(torch.rand(2, 1, 43, 50), torch.Generator()), flat_motion((1, 0)))
-        total = sum(model.loss(images, torch.arange(2) if model.needs_labels else None).values())
+        total = sum(model.loss(images, torch.arange(2) if isinstance(model, Classifier) else None).values())
         total.backward()
         if model.name == "glom":
-            model.describe(model(images))
+            model.probe_features(model(images))
     assert total.isfinite()

@@ -79,7 +79,8 @@ class InputTransform:
             raise ValueError("This transform mirrors, which a frame cannot express; map points instead.")
         origin, tip = self.map_points(frame.apply([(0, 0), (1, 0)]))
         right, down = (tip - origin).tolist()
-        return Frame(*origin.tolist(), math.degrees(math.atan2(-down, right)), frame.scale * math.sqrt(determinant))
+        x, y = origin.tolist()
+        return Frame(x, y, math.degrees(math.atan2(-down, right)), frame.scale * math.sqrt(determinant))
 
     def warp_images(self, images: Tensor, padding_mode: Literal["zeros", "border", "reflection"] = "border") -> Tensor:
         """Images or heat maps (batch, channels, height, width), interpolated bilinearly and not antialiased."""

@@ -124,9 +124,10 @@ class Preprocessing(Aliased):
             split, masks={name: self._prepare_masks(masks, shape[1:]) for name, masks in split.masks.items()}
         )
         if not isinstance(split.images, LazyImages):
+            array = split.images
             if split.original_sizes is None:
-                split = replace(split, original_sizes=torch.tensor(split.images.shape[2:]).expand(len(split), 2))
-            return replace(split, images=self._prepare_array(split.images, shape, may_move, warn)), []
+                split = replace(split, original_sizes=torch.tensor(array.shape[2:]).expand(len(split), 2))
+            return replace(split, images=self._prepare_array(array, shape, may_move, warn)), []
         lazy, errors = split.images, list[InputError]()
         sizes: dict[int, Size] = {}  # of the readable images, by index
 
