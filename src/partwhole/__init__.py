@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from partwhole.errors import BackendError, DivergedError, InputError
 
 if TYPE_CHECKING:
-    from partwhole import data, nn, ops, parsing
+    from partwhole import data, models, nn, ops, parsing
     from partwhole.evaluation import evaluate
     from partwhole.exporting.onnx import export
     from partwhole.exporting.saving import save
@@ -40,6 +40,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "models",
     "nn",
     "ops",
     "parse",

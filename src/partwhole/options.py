@@ -1,5 +1,6 @@
 """The options of a training run. `partwhole --help` imports this module, so it must not import PyTorch at the top."""
 
+# ruff: noqa: RUF009 (`_option` returns a `dataclasses.field`)
 import copy
 import dataclasses
 import json

@@ -60,3 +60,16 @@ def test_a_model_reads_an_image_as_predict_does():
     with pytest.warns(UserWarning, match="polarity was inverted") as caught:
         (expected,), image = partwhole.predict(model, inverted), model.read(inverted)
     assert len(caught) == 2 and model.classify(image[None])[0].tolist() == list(expected.scores.values())
+
+
+def test_parse_takes_files_and_its_trees_save_their_pictures(run, tmp_path, sketches):
+    image, broken = run.folder / "example.png", tmp_path / "broken.png"
+    broken.write_bytes(b"not an image")
+    with pytest.warns(UserWarning, match=r"broken\.png"):
+        tree, empty = partwhole.parse(run, [image, broken])
+    assert tree.to_dict() == run.model.parse(image).to_dict() == run.model.parse(run.model.read(image)).to_dict()
+    assert (tree.path, empty.path, empty.nodes) == (str(image), str(broken), ()) and "broken.png" in empty.warning
+    tree.save(tmp_path / "new/tree.png")
+    assert (tmp_path / "new/tree.png").read_bytes() == tree._repr_png_()
+    with pytest.raises(partwhole.InputError, match=r"ends in \.png"):
+        tree.save(tmp_path / "tree.jpg")

@@ -17,7 +17,7 @@ def folder(run, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda config: config.update(format_version=2), "format version 2"),
+        (lambda config: config.update(format_version=99), "format version 99"),
         (lambda config: config.update(colour="red"), "'colour' is unknown"),
         (lambda config: config["model_config"].update(depth=3), "'depth' is unknown"),
         (lambda config: config["preprocessing"].update(crop=3), "'preprocessing.crop' is unknown"),
@@ -97,3 +97,14 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(partwhole.InputError, match="No space"):
         files.write_file(tmp_path / "file", b"new")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_load_overrides_fields_that_hold_no_weights():
+    usual, changed = partwhole.load("mnist"), partwhole.load("mnist", iterations=1)
+    assert (usual.routed.iterations, changed.routed.iterations, changed.config.iterations) == (3, 1, 1)
+    assert all(torch.equal(tensor, changed.state_dict()[name]) for name, tensor in usual.state_dict().items())
+    assert (changed.classes, changed.preprocessing) == (usual.classes, usual.preprocessing)
+    with pytest.raises(partwhole.InputError, match="With class_dim=4 the stored weights would not fit"):
+        partwhole.load("mnist", class_dim=4)
+    with pytest.raises(partwhole.InputError, match="'iteration' is unknown"):
+        partwhole.load("mnist", iteration=1)

@@ -1,3 +1,4 @@
+import inspect
 import itertools
 import json
 import shutil
@@ -13,6 +14,7 @@ from PIL import Image
 import partwhole
 from partwhole.data import Split
 from partwhole.models.capsule_classifier import CapsuleClassifier
+from partwhole.options import Options
 from partwhole.runtime import devices
 from partwhole.training import memory
 from partwhole.training.sampling import balanced_repeats, shuffled_batches
@@ -250,3 +252,7 @@ def test_until_stops_at_the_accuracy_and_needs_validation_images(train):
     assert all(row["validation_accuracy"] < 0.9 for row in earlier)
     with pytest.raises(partwhole.InputError, match="needs validation images"):
         train(until=0.9, validation=0, overwrite=True)
+
+
+def test_the_keywords_of_train_are_the_options():
+    assert set(inspect.signature(partwhole.train).parameters) == {"data", *vars(Options())}

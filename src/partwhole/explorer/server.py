@@ -22,9 +22,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from partwhole.errors import InputError
 from partwhole.explorer import views
-from partwhole.explorer.exhibit import PAGE, Exhibit
+from partwhole.explorer.gallery import PAGE, RunGallery
 from partwhole.storage import run_folder
-from partwhole.tasks.common.messages import Question, packed
+from partwhole.tasks.common.messages import ViewRequest, packed
 
 HOST = "127.0.0.1"
 MOST_BYTES = 64 * 2**20
@@ -59,14 +59,14 @@ def listening(port: int) -> socket.socket:
 
 def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
     """The shipped weights follow `runs`."""
-    exhibits = [Exhibit(run, device) for run in dict.fromkeys([*runs, *run_folder.shipped_names()])]
+    galleries = [RunGallery(run, device) for run in dict.fromkeys([*runs, *run_folder.shipped_names()])]
     assets = {path.relative_to(_PAGE).as_posix(): path for path in _PAGE.rglob("*") if path.suffix in _TYPES}
     worker = ThreadPoolExecutor(1)  # every thread would start a pool of its own in PyTorch
 
-    def exhibit(number: int) -> Exhibit:
-        if number >= len(exhibits):
+    def gallery(number: int) -> RunGallery:
+        if number >= len(galleries):
             raise InputError(f"There is no run {number}; reload the page.")
-        return exhibits[number]
+        return galleries[number]
 
     def asset(request: Request) -> Response:
         if (path := assets.get(request.path_params["name"] or "index.html")) is None:
@@ -74,22 +74,22 @@ def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
         return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])
 
     def catalogue(request: Request) -> Response:
-        described = [{"name": each.run, **views.describe(each.model)} for each in exhibits]
+        described = [{"name": each.run, **views.describe(each.model)} for each in galleries]
         return _json({"runs": described, "page": PAGE, "mostBytes": MOST_BYTES})
 
     def images(request: Request) -> Response:
         path = request.path_params
-        return _json(exhibit(path["run"]).page(path["first"], "mistakes" in request.query_params))
+        return _json(gallery(path["run"]).page(path["first"], "mistakes" in request.query_params))
 
     async def upload(request: Request) -> Response:
-        return _json(await asyncio.to_thread(exhibit(request.path_params["run"]).read, await _body(request)))
+        return _json(await asyncio.to_thread(gallery(request.path_params["run"]).read, await _body(request)))
 
     async def view(request: Request) -> Response:
         try:
-            question = Question.model_validate_json(await _body(request))
+            question = ViewRequest.model_validate_json(await _body(request))
         except pydantic.ValidationError as error:
             raise InputError(f"The request is not understood ({error.errors()[0]['msg']}); reload the page.") from None
-        name, (own, other) = request.path_params["view"], map(exhibit, (request.path_params["run"], question.other))
+        name, (own, other) = request.path_params["view"], map(gallery, (request.path_params["run"], question.other))
         return _json(await asyncio.wrap_future(worker.submit(views.answer, name, own.model, other.model, question)))
 
     routes = [

@@ -6,14 +6,14 @@ from partwhole.errors import InputError
 from partwhole.models.base import Model
 from partwhole.tasks import task_of, tasks_of
 from partwhole.tasks.common.editing import edited, slider_ranges
-from partwhole.tasks.common.messages import Answer, Question, View
+from partwhole.tasks.common.messages import View, ViewRequest, ViewResponse
 
 
 def views_of(model: Model) -> dict[str, View]:
     return {name: view for task in tasks_of(model) for name, view in task.views(model).items()}
 
 
-def describe(model: Model) -> Answer:
+def describe(model: Model) -> ViewResponse:
     """What the page needs to set up its controls for a model."""
     return {
         "model": model.name,
@@ -26,8 +26,8 @@ def describe(model: Model) -> Answer:
 
 
 @torch.no_grad()
-def answer(view: str, model: Model, other: Model, question: Question) -> Answer:
-    image = edited(question.input)
+def answer(view: str, model: Model, other: Model, request: ViewRequest) -> ViewResponse:
+    image = edited(request.input)
     if image.shape != model.shape_for(image.shape[1:]):
         raise InputError(f"The image is {tuple(image.shape)}, which this model does not take; choose another.")
     if view == "compare":
@@ -37,7 +37,7 @@ def answer(view: str, model: Model, other: Model, question: Question) -> Answer:
             {"image": pixels, **task_of(side).summary(side, pixels.to(side.device))}
             for side, pixels in ((model, image), (other, resized))
         ]
-        return {"image": image, "sides": sides, "other": question.other}
+        return {"image": image, "sides": sides, "other": request.other}
     if view not in (views := views_of(model)):
         raise InputError(f"The {model.name} model has no such view; reload the page.")
-    return {"image": image, **views[view](model, image.to(model.device), question)}
+    return {"image": image, **views[view](model, image.to(model.device), request)}

@@ -1,4 +1,4 @@
-"""The architectures, and the factory that builds one by name."""
+"""The architectures, their registry, and the factory that builds one by name."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -12,18 +12,22 @@ from partwhole.aliases import with_current_names
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.fields import validated
-from partwhole.models.abilities import Settles
+from partwhole.models.abilities import Classification, Settles
 from partwhole.models.base import Model, ModelConfig
 from partwhole.models.capsnet import CapsNet
+from partwhole.models.classifier import Classifier, ClassifierConfig
 from partwhole.models.cnn import Cnn, Stn
 from partwhole.models.compact import Compact
 from partwhole.models.glimpse import Glimpse
 from partwhole.models.glom import Glom
 from partwhole.models.matrix import Matrix
 from partwhole.models.pretrained import Pretrained
+from partwhole.models.recipes import Recipe
 from partwhole.models.transforming import TransformingAutoencoder
 from partwhole.runtime.display import warn
 from partwhole.runtime.randomness import seeded
+
+__all__ = ["CapsNet", "Classification", "Classifier", "ClassifierConfig", "Compact", "Glom", "Matrix", "Recipe"]
 
 MODELS: dict[str, type[Model]] = {
     model.name: model

@@ -23,7 +23,7 @@ from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.models.backbone_source import Location, first_line, loading
 from partwhole.models.image_processor import PixelStatistics, measure_processor
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _MAX_EXTRA_TOKENS = 16  # class and register tokens
@@ -70,7 +70,7 @@ class Backbone(nn.Module):
 
     def patch_features(self, images: Tensor, size: Sequence[int], statistics: PixelStatistics) -> Tensor:
         """Resizes grey or RGB images in [0, 1] to `size`, normalises them, and runs the backbone."""
-        mean, std = (beside(values, images).view(-1, 1, 1) for values in (statistics.mean, statistics.std))
+        mean, std = (tensor_like(values, images).view(-1, 1, 1) for values in (statistics.mean, statistics.std))
         # Antialiasing is not implemented for half precision on the CPU.
         promoted = images.to(torch.promote_types(images.dtype, torch.float32))
         scaled = functional.interpolate(promoted, list(size), mode="bicubic", antialias=True).to(images.dtype)

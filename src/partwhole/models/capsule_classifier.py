@@ -25,7 +25,7 @@ from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCap
 from partwhole.nn.capsules import RoutingRequest
 from partwhole.ops.capsules import class_mask
 from partwhole.parsing import ParseTree
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 _MAX_DECODED_PIXELS = 40 * 40
 _MAX_SEPARATE_OBJECTS = 4
@@ -266,6 +266,6 @@ def _classification(capsules: Tensor) -> Classification:
 
 def _mask_patches(images: Tensor, probability: float) -> Tensor:
     """Replace random patches with the image's median. The reconstruction target stays unmasked."""
-    patches = beside(torch.rand(len(images), 1, _MASK_GRID, _MASK_GRID) < probability, images)
+    patches = tensor_like(torch.rand(len(images), 1, _MASK_GRID, _MASK_GRID) < probability, images)
     fill = images.flatten(2).median(2).values[..., None, None]
     return images.lerp(fill, functional.interpolate(patches, images.shape[2:]))

@@ -15,7 +15,7 @@ from partwhole.errors import InputError
 from partwhole.fields import Positive, Size, validated
 from partwhole.models.base import Model, ModelConfig
 from partwhole.ops.capsules import class_mask
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 LABEL_SMOOTHING = 0.1
 
@@ -33,7 +33,7 @@ class ClassifierConfig(ModelConfig):
 
     def normalised(self, images: Tensor) -> Tensor:
         if self.normalisation == "set":
-            mean, std = (beside(values, images).view(-1, 1, 1) for values in (self.mean, self.std))
+            mean, std = (tensor_like(values, images).view(-1, 1, 1) for values in (self.mean, self.std))
             return (images - mean) / std
         return functional.layer_norm(images, images.shape[1:], eps=1e-4) if self.normalisation == "image" else images
 

@@ -1,7 +1,7 @@
 """A model's training settings, and their defaults for a data set."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import pydantic
@@ -22,8 +22,8 @@ class Recipe(Aliased):
     epochs: int
     batch_size: int
     learning_rate: float
-    schedule: Literal["exponential", "triangular"]
-    augmentation: Augmentation
+    schedule: Literal["exponential", "triangular"] = "triangular"
+    augmentation: Augmentation = field(default_factory=Augmentation)
     weight_decay: float = 0.0
     muon_learning_rate: float = 0.0  # if above zero, Muon replaces AdamW for the model's `hidden_weights`
     balance: float = 0.0  # 0 samples every image equally often, and 1 every class
@@ -35,13 +35,8 @@ class Recipe(Aliased):
 
 
 def default_recipe(profile: Profile) -> Recipe:
-    return Recipe(
-        epochs=epochs_for(profile, views=15 * profile.images),
-        batch_size=batch_size_for(profile),
-        learning_rate=3e-3,
-        schedule="triangular",
-        augmentation=Augmentation(),
-    )
+    epochs = epochs_for(profile, views=15 * profile.images)
+    return Recipe(epochs=epochs, batch_size=batch_size_for(profile), learning_rate=3e-3)
 
 
 def sabour_recipe(profile: Profile) -> Recipe:

@@ -19,7 +19,7 @@ from partwhole.models import recipes
 from partwhole.models.abilities import Recognition
 from partwhole.models.base import Model, ModelConfig
 from partwhole.nn.transforming import TransformingCapsules
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 _COLUMNS = {"shift": 1, "affine": 3, "viewpoint": 4}
 _SIZES = {"shift": (8, 64, 40), "affine": (25, 40, 40), "viewpoint": (32, 24, 40)}
@@ -86,8 +86,8 @@ class TransformingAutoencoder(Model):
         if motions.shape not in ((3, 3), (poses.shape[0], 3, 3)):
             raise ValueError(f"Expected motions of shape (3, 3) or (batch, 3, 3), but received {tuple(motions.shape)}.")
         unit = 1 if self.config.motion == "viewpoint" else min(self.config.image_shape[1:]) / _UNITS
-        scales = beside([unit, unit, 1], poses)
-        return (beside(motions, poses) * scales / scales[:, None]).unsqueeze(-3) @ poses
+        scales = tensor_like([unit, unit, 1], poses)
+        return (tensor_like(motions, poses) * scales / scales[:, None]).unsqueeze(-3) @ poses
 
     def generate(self, presences: Tensor, poses: Tensor) -> Tensor:
         return self.capsules.generate(presences, poses).sigmoid().unflatten(1, self.config.image_shape)

@@ -13,7 +13,7 @@ from partwhole._kernels.attention import NeighbourhoodAttention, neighbour_table
 from partwhole._reference.attention import attention_weights
 from partwhole.ops import backends
 from partwhole.ops.precision import upcast, without_autocast
-from partwhole.runtime.transfer import beside, sent
+from partwhole.runtime.transfer import tensor_like, to_device
 
 MAX_RADIUS = 256
 _OP = "neighbourhood_attention"
@@ -52,7 +52,7 @@ def neighbourhood_attention(
             f"{tuple(mask.shape)}."
         )
     values = upcast("states", states)
-    beta = beside(beta, values) if isinstance(beta, Tensor) else values.new_full((), beta)
+    beta = tensor_like(beta, values) if isinstance(beta, Tensor) else values.new_full((), beta)
     if beta.ndim:
         raise ValueError(f"Expected beta to be a scalar, but received shape {tuple(beta.shape)}.")
     active = states.new_ones(states.shape[:3], dtype=torch.bool) if mask is None else mask
@@ -76,7 +76,7 @@ class Packing:
     """Converts between a grid and its rows `grid[mask]` on `device`. A mask on the CPU avoids a GPU synchronisation."""
 
     def __init__(self, mask: Tensor, device: torch.device) -> None:
-        self.shape, self.indices = mask.shape, sent(mask.nonzero().T.contiguous(), device).unbind()
+        self.shape, self.indices = mask.shape, to_device(mask.nonzero().T.contiguous(), device).unbind()
 
     def pack(self, grid: Tensor) -> Tensor:
         return grid[self.indices]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """A plain copy to a GPU waits for all that is queued there. One from pinned memory joins the queue."""
     if tensor.device.type != "cpu":
         return tensor.to(device, dtype)
@@ -16,19 +16,19 @@ def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None)
     return tensor.to(device, dtype, non_blocking=device.type != "mps")  # MPS may read it after it is freed
 
 
-def sent_all(value: Any, device: torch.device) -> Any:
-    """`sent` for every tensor in nested tuples, lists and dicts."""
+def nested_to_device(value: Any, device: torch.device) -> Any:
+    """`to_device` for every tensor in nested tuples, lists and dicts."""
     if isinstance(value, Tensor):
-        return sent(value, device)
+        return to_device(value, device)
     if isinstance(value, dict):
-        return {key: sent_all(item, device) for key, item in value.items()}
+        return {key: nested_to_device(item, device) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        items = (sent_all(item, device) for item in value)
+        items = (nested_to_device(item, device) for item in value)
         return getattr(value, "_make", type(value))(items)  # a named tuple's constructor takes no iterable
     return value
 
 
-def beside(values: Tensor | Sequence[float], other: Tensor) -> Tensor:
+def tensor_like(values: Tensor | Sequence[float], other: Tensor) -> Tensor:
     """`values` on the device and in the type of `other`."""
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, dtype=other.dtype, device="cpu")
-    return sent(tensor, other.device, other.dtype)
+    return to_device(tensor, other.device, other.dtype)

@@ -15,7 +15,7 @@ from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
-from partwhole.runtime.transfer import sent_all
+from partwhole.runtime.transfer import nested_to_device
 from partwhole.storage.run_folder import read_history
 from partwhole.tasks.common.batches import batch_size
 from partwhole.tasks.common.messages import View
@@ -87,7 +87,7 @@ class Task:
         # `get_batch` may draw random numbers, and epochs are comparable only if it draws the same ones.
         with torch.no_grad(), seeded(0, model.device), model.evaluating():
             for indices in torch.arange(len(split)).split(batch_size(model)):
-                images, targets = sent_all(model.get_batch(split, indices), model.device)
+                images, targets = nested_to_device(model.get_batch(split, indices), model.device)
                 terms, outputs = model.training_step(images.to(model.dtype), targets, 1.0)
                 for name, mean in {"loss": sum(terms.values()), **self.batch_metrics(outputs, targets)}.items():
                     sums[name] = sums.get(name, 0.0) + float(mean) * len(indices)
@@ -164,9 +164,9 @@ class Task:
         """Each input's dynamic axes, as names or `torch.export.Dim`s. An input that is not listed has a batch axis."""
         return {}
 
-    def export_outputs(self, model: Model, *inputs: Any, **named: Any) -> dict[str, Tensor]:
+    def export_outputs(self, model: Model, *args: Any, **inputs: Any) -> dict[str, Tensor]:
         """The exported outputs by name, for the keywords of `export_inputs`. By default those of `forward`."""
-        outputs = model(*inputs, *named.values())
+        outputs = model(*args, *inputs.values())
         fields = {"output": outputs} if isinstance(outputs, Tensor) else outputs._asdict()
         return {name: tensor for name, tensor in fields.items() if tensor is not None}
 

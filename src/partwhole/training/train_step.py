@@ -12,7 +12,7 @@ from partwhole.models.recipes import Recipe
 from partwhole.options import Options
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import derive_seed, seeded
-from partwhole.runtime.transfer import sent, sent_all
+from partwhole.runtime.transfer import nested_to_device, to_device
 from partwhole.tasks.base import Task
 from partwhole.training.optimizers import create_optimizers, rate_factor
 
@@ -59,8 +59,8 @@ class TrainStep:
 
     def _forward(self, split: Split, indices: Tensor, progress: float) -> dict[str, Tensor]:
         (images, targets), device = self.model.get_batch(split, indices), self.model.device
-        targets = sent_all(targets, device)
-        images = images if self.model.loss_takes_cpu_images else sent(images, device)
+        targets = nested_to_device(targets, device)
+        images = images if self.model.loss_takes_cpu_images else to_device(images, device)
         images = self.recipe.augmentation(images, torch.default_generator).to(self.model.dtype)
         with _autocast(device, self.options.precision):
             terms, outputs = self.step_module(images, targets, progress)

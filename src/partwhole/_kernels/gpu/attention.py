@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from partwhole._kernels import gpu
-from partwhole.runtime.transfer import sent
+from partwhole.runtime.transfer import to_device
 
 _TILE = 1024  # elements per program
 
@@ -144,4 +144,4 @@ class NeighbourhoodAttention(torch.autograd.Function):
 
 @functools.lru_cache(64)
 def _on_device(offsets: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
-    return sent(torch.tensor(offsets, device="cpu"), device)
+    return to_device(torch.tensor(offsets, device="cpu"), device)

@@ -11,7 +11,7 @@ from partwhole.aliases import Aliased
 from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
 from partwhole.fields import Share
 from partwhole.geometry import clockwise_rotation
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Augmentation(Aliased):
         else:
             transform = InputTransform(torch.eye(2, 3, dtype=torch.float64).repeat(len(images), 1, 1), size, size)
         if self.brightness or self.contrast:
-            brightness, contrast = beside(_uniform((2, len(images), 1, 1, 1), generator), images)
+            brightness, contrast = tensor_like(_uniform((2, len(images), 1, 1, 1), generator), images)
             mean = images.mean((1, 2, 3), keepdim=True)
             images = mean.lerp(images, (self.contrast * contrast).exp()).add_(self.brightness * brightness).clamp_(0, 1)
         return self._random_erasing(images, generator) if self.erase else images, transform
@@ -67,7 +67,7 @@ class Augmentation(Aliased):
 
     def _random_erasing(self, images: Tensor, generator: torch.Generator) -> Tensor:
         batch, _, height, width = images.shape
-        row, column, coin = beside(_uniform((3, batch, 1, 1, 1), generator), images)
+        row, column, coin = tensor_like(_uniform((3, batch, 1, 1, 1), generator), images)
         rows, columns = (torch.linspace(-1, 1, size, device=images.device) for size in (height, width))
         hidden = ((rows[:, None] - row).abs() < self.erase) & ((columns - column).abs() < self.erase) & (coin > 0)
         return torch.where(hidden, images.mean((2, 3), keepdim=True), images)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from partwhole.data.readers.images import Background
 from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 # Thresholds on a pixel's contrast with the background, relative to the image's strongest contrast.
 _STROKE_THRESHOLD = 0.3
@@ -38,7 +38,7 @@ def common_background(images: Tensor) -> Background | None:
 
 def ink_of(images: Tensor, colour: Sequence[float]) -> Tensor:
     """How far each pixel of (count, channels, height, width) is from a background colour, in any channel."""
-    return (images - beside(colour, images).view(-1, 1, 1)).abs().amax(1)
+    return (images - tensor_like(colour, images).view(-1, 1, 1)).abs().amax(1)
 
 
 @dataclass(frozen=True, kw_only=True)

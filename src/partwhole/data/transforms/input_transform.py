@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from partwhole.geometry import Frame, invert_affine, transform_points, warp_affine
-from partwhole.runtime.transfer import sent
+from partwhole.runtime.transfer import to_device
 
 Size = tuple[int, int]
 
@@ -94,7 +94,7 @@ class InputTransform:
     def _matrix_for(self, pixels: Tensor) -> Tensor:
         if pixels.shape[-2:] != self.input_size:
             raise ValueError(f"Expected the size {self.input_size}, but received the shape {tuple(pixels.shape)}.")
-        return self.matrix if pixels.is_cpu else sent(self.matrix.float(), pixels.device)
+        return self.matrix if pixels.is_cpu else to_device(self.matrix.float(), pixels.device)
 
 
 def size_of(pixels: Tensor) -> Size:

@@ -14,7 +14,7 @@ from partwhole.data.dataset import Split
 from partwhole.data.synthetic.solids import camera
 from partwhole.data.transforms.input_transform import InputTransform, size_of
 from partwhole.geometry import clockwise_rotation, similarity_matrix
-from partwhole.runtime.transfer import sent
+from partwhole.runtime.transfer import to_device
 
 MOTIONS = {
     "shift": ("right", "down"),
@@ -33,7 +33,7 @@ class Pairs(NamedTuple):
     motions: Tensor  # (batch, 3, 3)
 
     def to(self, device: torch.device) -> "Pairs":
-        return Pairs(sent(self.after, device), sent(self.motions, device))
+        return Pairs(to_device(self.after, device), to_device(self.motions, device))
 
 
 def trained_ranges(side: int) -> dict[str, float]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 
 def average_pool(images: Tensor, size: int | Sequence[int]) -> Tensor:
@@ -40,7 +40,7 @@ def sample(images: Tensor, points: Tensor) -> Tensor:
     """
     height, width = images.shape[2:]
     padded = functional.pad(images, (1, 1, 1, 1), "replicate")
-    scale = beside([width / (width + 2), height / (height + 2)], points)
+    scale = tensor_like([width / (width + 2), height / (height + 2)], points)
     return functional.grid_sample(padded, points.clamp(-1, 1) * scale, align_corners=False)
 
 

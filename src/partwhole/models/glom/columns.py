@@ -16,7 +16,7 @@ from partwhole._reference.attention import dense_attention
 from partwhole.models.glom.config import AttentionWindow
 from partwhole.ops.attention import Neighbourhood, Packing
 from partwhole.ops.precision import upcast, without_autocast
-from partwhole.runtime.transfer import sent
+from partwhole.runtime.transfer import to_device
 
 
 class Columns:
@@ -29,7 +29,7 @@ class Columns:
     """
 
     def __init__(self, mask: Tensor, frequencies: Tensor, attention_windows: Sequence[AttentionWindow]) -> None:
-        self.mask = sent(mask, frequencies.device)
+        self.mask = to_device(mask, frequencies.device)
         self.counts = self.mask.sum((1, 2))
         self.neighbourhoods = [Neighbourhood(self.mask, *window) for window in attention_windows]
         self.prepare(mask, frequencies)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from partwhole.data.transforms.background import ink_of
 from partwhole.models.glom.columns import Columns, normalize, patch_mask, patchify, receptive_fields
 from partwhole.models.glom.config import GlomConfig
-from partwhole.runtime.transfer import beside
+from partwhole.runtime.transfer import tensor_like
 
 _INITIAL_BETA = 4.0  # the inverse temperature of attention
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -73,7 +73,7 @@ class Network(nn.Module):
 
         `hidden` (batch, rows, columns) marks patches to blank out. The encoder gets that mask as an extra channel.
         """
-        centred = images - beside(self.config.ground or (0.5,), images).view(-1, 1, 1)
+        centred = images - tensor_like(self.config.ground or (0.5,), images).view(-1, 1, 1)
         patches = patchify(centred, self.config.patch).masked_fill(hidden[:, None], 0)
         patches = torch.cat([patches, hidden[:, None]], 1)
         return self.read(receptive_fields(patches, columns, self.config.sight)).to(self.log_weights.dtype)
@@ -111,7 +111,7 @@ class Network(nn.Module):
         gain = 2 / math.sqrt(config.dim)
         multipliers = [gain * config.bottom_up, gain * config.top_down, config.persistence, config.lateral]
         learned = (_LOG_LR_SCALE * self.log_weights[level]).exp()
-        bottom_up, top_down, persistence, lateral = learned * beside(multipliers, learned)
+        bottom_up, top_down, persistence, lateral = learned * tensor_like(multipliers, learned)
 
         total = (bottom_up * from_below).addcmul(states[level], persistence)
         if config.top_down and level + 1 < config.levels:

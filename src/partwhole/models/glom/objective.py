@@ -8,7 +8,7 @@ from partwhole.models.glom.columns import Columns, patchify
 from partwhole.models.glom.config import GlomConfig
 from partwhole.models.glom.network import Network
 from partwhole.ops.attention import Packing
-from partwhole.runtime.transfer import beside, sent
+from partwhole.runtime.transfer import tensor_like, to_device
 
 _LOSS_STEPS = 2  # the reconstruction and grouping losses apply to this many final steps
 _BURN_IN_PROBABILITY, _SHIFTED_BURN_IN_PROBABILITY, _MAX_BURN_IN_STEPS = 0.3, 0.15, 12  # see `_burn_in`
@@ -30,8 +30,8 @@ def loss_terms(network: Network, images: Tensor, progress: float) -> dict[str, T
     foreground = network.foreground_mask(inputs)
     hidden = mixing.random_hidden_windows(foreground)
     active = mixing.subsample_columns(foreground, hidden, config.sampled)
-    columns, inputs = network.columns(active), beside(inputs, network.log_weights)
-    encoded = network.encode_pixels(inputs, sent(hidden, device), columns)
+    columns, inputs = network.columns(active), tensor_like(inputs, network.log_weights)
+    encoded = network.encode_pixels(inputs, to_device(hidden, device), columns)
 
     states, updates = _burn_in(network, columns, encoded, progress), []
     for _ in range(config.traced_steps):
@@ -104,7 +104,7 @@ def _grouping(
         # A column takes the id of largest magnitude in its patch, so it is labelled if any of its pixels is.
         patches = patchify(ids[level][:, None], config.patch)
         column_ids = patches.gather(1, patches.abs().argmax(1, keepdim=True))[:, 0] * is_visible
-        pairs = losses.ColumnPairs(sent(column_ids[active], columns.mask.device), active.sum((1, 2)))
+        pairs = losses.ColumnPairs(to_device(column_ids[active], columns.mask.device), active.sum((1, 2)))
         terms += [
             pairs.grouping(vectors, config.threshold, same_source_prior, config.tightening) / len(by_step)
             for vectors in by_step

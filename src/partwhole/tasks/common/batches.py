@@ -8,7 +8,7 @@ from torch import Tensor
 from partwhole.data import Split
 from partwhole.data.rows import spool
 from partwhole.models.base import Model
-from partwhole.runtime.transfer import sent
+from partwhole.runtime.transfer import to_device
 
 
 def batch_size(model: Model) -> int:
@@ -19,7 +19,7 @@ def batch_size(model: Model) -> int:
 def batches(model: Model, split: Split) -> Iterator[tuple[Tensor, Tensor]]:
     for first in range(0, len(split), size := batch_size(model)):
         images, labels = split.batch(slice(first, first + size))
-        yield sent(images, model.device).to(model.dtype), sent(labels, model.device)
+        yield to_device(images, model.device).to(model.dtype), to_device(labels, model.device)
 
 
 def encoded(model: Model, split: Split, advance: Callable[[int], object] = int) -> Split:

@@ -51,7 +51,7 @@ class Input(_Message):
     cover: Box | None = None
 
 
-class Question(_Message):
+class ViewRequest(_Message):
     """Each view reads the fields that it needs."""
 
     input: Input
@@ -66,8 +66,8 @@ class Question(_Message):
     other: Index = 0  # the run to compare with
 
 
-Answer = dict[str, Any]  # JSON values and tensors
-View = Callable[[Any, Tensor, Question], Answer]  # is given the model and the edited image
+ViewResponse = dict[str, Any]  # JSON values and tensors
+View = Callable[[Any, Tensor, ViewRequest], ViewResponse]  # is given the model and the edited image
 
 
 def packed(value: Any) -> dict[str, Any]:

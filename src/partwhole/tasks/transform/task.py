@@ -13,7 +13,7 @@ from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.tasks.base import Evaluation, Pictures, Task
-from partwhole.tasks.common.messages import Answer, Question, View
+from partwhole.tasks.common.messages import View, ViewRequest, ViewResponse
 from partwhole.tasks.common.splits import EvaluationData
 from partwhole.tasks.transform import metrics
 
@@ -77,10 +77,10 @@ class Transform(Task):
         return {"drawn": model(image[None])[0]}
 
 
-def _motion_view(model: Any, image: Tensor, question: Question) -> Answer:
+def _motion_view(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
     """A capsule's contribution is what it adds to the image's logits."""
     presences, poses = model.recognise(image[None])
-    poses = model.move(poses, motion_of(model.config.motion, question.motion))
+    poses = model.move(poses, motion_of(model.config.motion, request.motion))
     shown = presences[0].argsort(descending=True)[:_CAPSULES].sort().values
     alone = torch.cat([functional.one_hot(shown, presences.shape[1]) * presences, presences * 0, presences])
     drawn = model.generate(alone, poses.expand(len(alone), -1, -1, -1))

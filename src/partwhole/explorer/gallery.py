@@ -30,7 +30,7 @@ class _Gallery(NamedTuple):
     review: Review | None = None
 
 
-class Exhibit:
+class RunGallery:
     def __init__(self, run: str, device: str) -> None:
         self.run, self.model = run, run_folder.load(run, device=device).requires_grad_(False)
         self._lock = threading.Lock()
