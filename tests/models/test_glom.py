@@ -7,7 +7,7 @@ from helpers import TINY_FIELDS, assert_close, made_up_profile, same_weights
 
 import partwhole
 from partwhole.data import make_glyph_scenes, open_data
-from partwhole.data.transforms.background import Blank
+from partwhole.data.transforms.background import UniformBackground
 from partwhole.models import build_model
 from partwhole.models.glom import mixing
 from partwhole.models.glom.columns import rotary_phases, rotate
@@ -181,13 +181,13 @@ def test_a_collapsed_state_and_a_scattered_one_get_warnings():
     assert "collapsed: its wholes" in trained.parse(image).warning
 
 
-def test_a_blank_ground_is_found_only_where_there_is_one():
+def test_a_uniform_background_is_found_only_where_there_is_one():
     on_paper = torch.tensor([0.9, 0.8, 0.7]).view(3, 1, 1) - 0.5 * scenes(20) + 0.01 * torch.randn(20, 3, 24, 24)
-    blank = Blank.of(on_paper)
-    assert blank.colour == pytest.approx((0.9, 0.8, 0.7), abs=0.01)
-    model = build_model("glom", (3, 24, 24), 0, {}, made_up_profile(blank=blank))
+    background = UniformBackground.of(on_paper)
+    assert background.colour == pytest.approx((0.9, 0.8, 0.7), abs=0.01)
+    model = build_model("glom", (3, 24, 24), 0, {}, made_up_profile(blank=background))
     assert model(on_paper).mask.sum() == 20 * 30
-    assert Blank.of(torch.rand(20, 3, 24, 24)) is None
+    assert UniformBackground.of(torch.rand(20, 3, 24, 24)) is None
 
 
 @pytest.mark.parametrize(
