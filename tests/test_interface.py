@@ -30,7 +30,7 @@ STORED = Path(__file__).with_name("stored") / "version-1"
 MODEL_METHODS = ["forward", "loss", "read", "classify", "parse", "decode", "reconstruct"]
 MODEL_METHODS += ["settle", "watch", "fill", "read_out", "recognise", "move", "generate"]
 METHODS = {
-    "ParseTree": ["roots", "children", "to_dict"],
+    "ParseTree": ["roots", "children", "to_dict", "save"],
     "Frame": ["__matmul__", "inverse", "apply", "matrix", "from_matrix"],
     "Split": ["batch", "take"],
     "Solids": ["split"],

@@ -13,8 +13,9 @@ from PIL import Image
 
 import partwhole
 from partwhole.data import open_data
-from partwhole.explorer import editing, messages, server, views
+from partwhole.explorer import server, views
 from partwhole.parsing.tree_picture import parse_tree
+from partwhole.tasks.common import editing, messages
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_every_model_answers_each_of_its_views(tiny):
     assert offered
     for image in (torch.rand(1, 20, 20).round(), torch.zeros(1, 20, 20)):
         for view in [*offered, "compare"]:
-            answer = views.answer(view, model.requires_grad_(False), other, messages.Question(input=given(image)))
+            answer = views.answer(view, model.requires_grad_(False), other, messages.ViewRequest(input=given(image)))
             json.dumps(answer, default=messages.packed, allow_nan=False)
             assert torch.equal(answer["image"], image)
 
@@ -78,7 +79,7 @@ def test_every_model_answers_each_of_its_views(tiny):
 def test_the_other_run_sees_the_same_move_and_a_chosen_capsule_stays_on_offer():
     image, mnist = torch.zeros(1, 28, 28), partwhole.load("mnist")
     image[0, 8:20, 20:23] = 1
-    question = messages.Question(input=given(image), whole=13)
+    question = messages.ViewRequest(input=given(image), whole=13)
     theirs = views.answer("compare", mnist, partwhole.load("figures"), question)["sides"][1]["image"]
     assert theirs.shape == (1, 32, 32) and not theirs[..., :20].any()
     many = partwhole.create_model(num_classes=40, **TINY).eval()
