@@ -13,6 +13,7 @@ import typer
 from helpers import TINY_FIELDS
 
 import partwhole
+from partwhole.aliases import ALIASES, aliases_of
 from partwhole.benchmarks import suite
 from partwhole.cli import app
 from partwhole.data import make_glyph_scenes
@@ -41,10 +42,19 @@ KEYED_BY_DATA = {"per_class", "scores", "islands", "ari", "cosine", "others", "t
 
 
 def parameters(function):
-    """Each with its default, and with its place if it can be given by place."""
+    """Each with its default, and with its place if it can be given by place. A renamed one has both names."""
     found = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     places = ["" if each.kind == each.KEYWORD_ONLY else f"{place}:" for place, each in enumerate(found, 1)]
-    return [f"{place}{each.replace(annotation=each.empty)}" for place, each in zip(places, found, strict=True)]
+    released = {new: old for old, new in ALIASES.get(function.__name__, {}).items()}
+    return [
+        f"{place}{each.replace(name=name, annotation=each.empty)}"
+        for place, each in zip(places, found, strict=True)
+        for name in (each.name, released.get(each.name, each.name))
+    ]
+
+
+def field_names(config_class):
+    return [*(field.name for field in dataclasses.fields(config_class)), *aliases_of(config_class)]
 
 
 def described(name, value, methods=()):
@@ -91,9 +101,13 @@ def test_python_names_and_signatures():
 def test_models_and_their_fields_and_methods():
     found = []
     for name, model in MODELS.items():
-        found += [(name, [field.name for field in dataclasses.fields(model.config_class)])]
+        found += [(name, field_names(model.config_class))]
         found += list(described(name, model, MODEL_METHODS))[1:]
     assert_recorded("model ", found)
+
+
+def test_aliases():
+    assert_recorded("alias ", [(owner, [f"{old}={new}" for old, new in ALIASES[owner].items()]) for owner in ALIASES])
 
 
 def test_commands_and_flags_and_the_names_that_they_take():
@@ -103,7 +117,7 @@ def test_commands_and_flags_and_the_names_that_they_take():
         for name, command in {"partwhole": main, **main.commands}.items()
     ]
     names = {"DATA": KNOWN_NAMES, "RUN": shipped_names(), "study NAME": STUDIES, "bench NAME": suite.BENCHMARKS}
-    names |= {"--routing": routing._BUILT_IN, "--augmentation": vars(Augmentation())}
+    names |= {"--routing": routing._BUILT_IN, "--augmentation": field_names(Augmentation)}
     assert_recorded("command ", [*found, *names.items()])
 
 
