@@ -30,7 +30,7 @@ components = patches @ torch.pca_lowrank(patches.flatten(0, 2), COMPONENTS)[2]
 features = (255 * (components / components.std()).sigmoid()).byte().movedim(3, 1)
 
 data = DataSet("", (), train=unlabelled(features[SHOWN:]))
-run = partwhole.train(data, model="glom", epochs=20, out=out.with_suffix(""), model_options={"sight": 1})
+run = partwhole.train(data, model="glom", epochs=20, out=out.with_suffix(""), model_options={"receptive_radius": 1})
 trees = [run.model.parse(image / 255) for image in features[:SHOWN]]
 rows = {level.name: [tree.levels[k].labels for tree in trees] for k, level in enumerate(trees[0].levels)}
 large = {name: functional.interpolate(torch.stack(row)[None].float(), SIDE)[0].long() for name, row in rows.items()}

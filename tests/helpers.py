@@ -17,7 +17,7 @@ TINY_FIELDS = {
     "pretrained": {"backbone_side": 32, "primary_types": 2, "decoder_widths": [8], "iterations": 2},
     "matrix": {"widths": [4, 2, 2, 2], "iterations": 2},
     "transforming-autoencoder": {"capsules": 2, "recognition": 3, "generation": 3},
-    "glom": {"dim": 8, "width": 8, "steps": 2, "traced_steps": 2, "patch": 2, "ground": 0, "far": 4},
+    "glom": {"dim": 8, "width": 8, "steps": 2, "bptt_steps": 2, "patch": 2, "background": 0, "whole_radius": 4},
     "cnn": _TINY_CNN,
     "stn": _TINY_CNN,
     "glimpse": {"width": 8},

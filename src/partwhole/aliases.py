@@ -75,9 +75,9 @@ def aliases_of(cls: type) -> dict[str, str]:
     return {old: new for base in ours for old, new in ALIASES.get(base.__name__, {}).items()}
 
 
-def with_current_names(cls: type, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """`fields` of the dataclass `cls`, as a user or a file gave them, with each alias replaced."""
-    return _renamed(aliases_of(cls), fields, InputError)
+def with_current_names(cls: type, fields: Mapping[str, Any], *, strict: bool = True) -> dict[str, Any]:
+    """`fields` of the dataclass `cls` with each alias replaced. Two values for one field are an error if `strict`."""
+    return _renamed(aliases_of(cls), fields, InputError if strict else None)
 
 
 def with_released_names(cls: type, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,12 @@ def centre(path):
     "options",
     [
         ("--model", "matrix", "--set", "widths=[8,4,4,4]"),
-        ("--routing", "early-exit", "--set", "capsule_layers=4 shared=true none_of_the_above=true masking=0.2"),
+        (
+            "--routing",
+            "early-exit",
+            "--set",
+            "capsule_layers=4 share_weights=true none_of_the_above=true mask_ratio=0.2",
+        ),
     ],
 )
 def test_a_classifier_trains_and_goes_through_every_command(cli, bars, options):

@@ -8,7 +8,7 @@ from PIL import Image
 from partwhole.data import make_figure_scenes, make_glyph_scenes
 from partwhole.data.synthetic.scene_sets import with_hidden_part
 
-SMALL = ("--model", "glom", "--set", "dim=16 width=16 steps=3 traced_steps=2")
+SMALL = ("--model", "glom", "--set", "dim=16 width=16 steps=3 bptt_steps=2")
 
 
 def write_scenes(path, **splits):
@@ -70,7 +70,7 @@ def test_parse_prints_the_tree_and_draws_it_and_its_settling(cli, tmp_path):
 def test_photographs_in_class_folders_train_and_get_a_probe(cli, tmp_path):
     write_class_folders(tmp_path / "data/train", size=(16, 20))
     write_class_folders(tmp_path / "data/test", (4, 4, 4), seed=50, size=(16, 20))
-    assert cli("train", "data", *SMALL, "--set", "ground=null", "--epochs", 2, "--out", "run").status == 0
+    assert cli("train", "data", *SMALL, "--set", "background=null", "--epochs", 2, "--out", "run").status == 0
     (report,) = cli("evaluate", "run", "--json").json_lines()
     assert report["accuracy"] > 0.7 and report["split"] == "test" and "ari" not in report
 

@@ -93,7 +93,10 @@ def test_no_model_waits(tiny, step):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"routing": "early-exit", "none_of_the_above": True}, {"capsule_layers": 1, "masking": 0.2, "shared": True}],
+    [
+        {"routing": "early-exit", "none_of_the_above": True},
+        {"capsule_layers": 1, "mask_ratio": 0.2, "share_weights": True},
+    ],
 )
 def test_no_option_waits(fields, step):
     assert all(loss.device == torch.device(DEVICE) for loss in step(small_model("compact", **fields), accumulate=2))

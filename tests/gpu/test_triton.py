@@ -115,7 +115,7 @@ def test_what_lies_under_the_mask_is_never_read():
 
 
 def test_glom_settles_as_on_the_reference():
-    model = small_model("glom", (1, 6, 6), steps=2, patch=2, ground=0, far=2)
+    model = small_model("glom", (1, 6, 6), steps=2, patch=2, background=0, whole_radius=2)
     images = torch.rand(2, 1, 6, 6) * (torch.rand(2, 1, 6, 6) < 0.2)
     exact = model(images).states
     with partwhole.backend("triton"):

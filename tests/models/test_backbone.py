@@ -83,7 +83,7 @@ def test_a_run_stored_without_a_channel_order_stays_rgb(tmp_path):
 
 
 def test_encoding_gives_the_values_of_adaptive_pooling_where_the_sizes_do_not_divide(tmp_path):
-    model = built(saved(tmp_path, processor={"image_mean": 0.5}), (3, 30, 40), backbone_side=56, cells=5)
+    model = built(saved(tmp_path, processor={"image_mean": 0.5}), (3, 30, 40), backbone_side=56, grid_size=5)
     patches = []
     model.backbone.register_forward_hook(lambda module, inputs, output: patches.append(output))
     encoded = model.encode(torch.rand(2, 3, 30, 40))
@@ -184,7 +184,7 @@ def test_a_backbone_that_gives_no_map_of_the_image_is_refused(tmp_path, config, 
     ids=["hiera", "hiera-windows", "swin", "swin-small-grid", "two-sides"],
 )
 def test_features_lie_where_their_pixels_do_at_a_size_that_the_backbone_takes(tmp_path, config, size):
-    model = built(saved(tmp_path / "source", config, {"image_mean": 0.5}), (3, 48, 64), backbone_side=96, cells=2)
+    model = built(saved(tmp_path / "source", config, {"image_mean": 0.5}), (3, 48, 64), backbone_side=96, grid_size=2)
     assert model.config.backbone_size == size
     partwhole.save(model, tmp_path / "run")
     images = torch.rand(1, 3, 48, 64).repeat(2, 1, 1, 1)

@@ -30,7 +30,7 @@ def scenes(count=4, **options):
         ((3, 9, 14), {"levels": 3}, (9, 14)),
         ((2, 11, 7), {"levels": 5, "patch": 3}, (4, 3)),
         ((1, 1, 1), {"levels": 1}, (1, 1)),
-        ((3, 65, 40), {"ground": [0.5]}, (33, 20)),
+        ((3, 65, 40), {"background": [0.5]}, (33, 20)),
     ],
 )
 def test_any_shape_patch_and_number_of_levels_settles_trains_and_parses(shape, fields, grid):
@@ -47,9 +47,9 @@ def test_any_shape_patch_and_number_of_levels_settles_trains_and_parses(shape, f
 
 
 @pytest.mark.parametrize("images", [torch.zeros(0, 1, 24, 24), torch.zeros(3, 1, 24, 24), torch.ones(1, 1, 24, 24)])
-@pytest.mark.parametrize("ground", [None, [0]])
-def test_empty_batches_and_blank_images_stay_finite(images, ground):
-    model = glom(ground=ground, levels=3, contrast_weight=1, variance_weight=1)
+@pytest.mark.parametrize("background", [None, [0]])
+def test_empty_batches_and_blank_images_stay_finite(images, background):
+    model = glom(background=background, levels=3, contrast_weight=1, variance_weight=1)
     loss = sum(model.loss(images).values())
     loss.backward()
     assert loss.isfinite() and model(images).states.isfinite().all()
@@ -75,7 +75,7 @@ def test_a_step_is_the_normalised_sum_of_its_four_sources():
 
 @pytest.mark.parametrize("field", [*SOURCES, "location"])
 def test_a_zero_removes_its_own_source_and_nothing_else(field):
-    full, without = glom(ground=[0]), glom(ground=[0], **{field: 0})
+    full, without = glom(background=[0]), glom(background=[0], **{field: 0})
     without.load_state_dict(full.state_dict())
     assert (full(scenes()).states - without(scenes()).states).abs().max() > 0.01
     if field == "location":
@@ -91,27 +91,27 @@ def test_with_only_persistence_nothing_moves_and_settling_stops_early():
 
 
 def test_moving_the_image_moves_the_islands_and_turns_their_vectors():
-    model, images = glom(ground=[0]), torch.nn.functional.pad(scenes(), [6] * 4)
+    model, images = glom(background=[0]), torch.nn.functional.pad(scenes(), [6] * 4)
     still, moved = model(images).states, model(images.roll((3, -2), (2, 3))).states
     turns = rotary_phases(torch.tensor([[3, -2]]), model.network.frequencies)[:, None]
     assert_close([moved], [rotate(still.roll((3, -2), (2, 3)), turns)], 1e-3)
 
 
 def test_the_kernels_give_the_float64_references_states_whatever_the_batch():
-    model, images = glom(ground=[0], levels=3), scenes()
+    model, images = glom(background=[0], levels=3), scenes()
     states = model(images).states
     assert_close([states], [copy.deepcopy(model).double()(images.double()).states], 1e-3)
     assert_close([model(images[2:3]).states], [states[2:3]])
 
 
 def test_a_still_video_is_one_long_settling():
-    model, images = glom(ground=[0]), scenes()
+    model, images = glom(background=[0]), scenes()
     *_, last = model.watch([images] * 3, steps=2)
     assert_close([last.states], [model.settle(images, steps=6).states], 1e-3)
 
 
 def test_hidden_pixels_are_not_seen_and_the_others_are_kept():
-    model, images, hidden = glom(ground=[0]), scenes(), torch.zeros(4, 24, 24, dtype=torch.bool)
+    model, images, hidden = glom(background=[0]), scenes(), torch.zeros(4, 24, 24, dtype=torch.bool)
     hidden[:, 8:14, 8:14] = True
     filled = model.fill(images, hidden)
     assert torch.equal(filled, model.fill(images.where(~hidden[:, None], 1 - images), hidden))
@@ -121,7 +121,7 @@ def test_hidden_pixels_are_not_seen_and_the_others_are_kept():
 def test_each_loss_has_its_own_weight_and_zero_drops_it():
     def terms(**weights):
         torch.manual_seed(0)
-        return glom(ground=[0], **weights).loss(scenes(8))
+        return glom(background=[0], **weights).loss(scenes(8))
 
     names = ("reconstruction", "consensus", "grouping", "contrast", "variance")
     ones = terms(**{f"{name}_weight": 1 for name in names})
@@ -145,7 +145,7 @@ def test_training_never_reads_a_mask(train, tmp_path):
 
 
 def test_the_scene_level_trains_under_autocast():
-    model = glom(ground=[0], levels=3)
+    model = glom(background=[0], levels=3)
     with torch.autocast("cpu", torch.bfloat16):
         loss = sum(model.loss(scenes(8)).values())
     loss.backward()
@@ -169,11 +169,11 @@ def test_a_paste_takes_each_pixel_from_the_image_that_it_names():
 
 
 def test_a_collapsed_state_and_a_scattered_one_get_warnings():
-    image, collapsed = scenes(1)[0], glom(ground=[0], location=False)
+    image, collapsed = scenes(1)[0], glom(background=[0], location=False)
     for network in (collapsed.network.read, *collapsed.network.upward, *collapsed.network.downward):
         torch.nn.init.zeros_(network[-1].weight)
     assert "collapsed" in collapsed.parse(image).warning
-    assert "all ground" in collapsed.parse(0 * image).warning
+    assert "all background" in collapsed.parse(0 * image).warning
     trained = partwhole.load("glom-glyphs")
     assert trained.parse(image).warning is None and "no islands" in trained.parse(image, threshold=0.9999).warning
     assert "background differs" in trained.parse(0.3 + 0.7 * image).warning
@@ -191,11 +191,21 @@ def test_a_uniform_background_is_found_only_where_there_is_one():
 
 
 @pytest.mark.parametrize(
-    ("fields", "cause"), [({"dim": 7}, "dim"), ({"near": 5, "far": 3}, "near"), ({"ground": [0, 0]}, "ground")]
+    ("fields", "cause"),
+    [
+        ({"dim": 7}, "dim"),
+        ({"part_radius": 5, "whole_radius": 3}, "part_radius"),
+        ({"background": [0, 0]}, "background"),
+    ],
 )
 def test_bad_fields_are_named(fields, cause):
     with pytest.raises(partwhole.InputError, match=cause):
         glom(**fields)
+
+
+def test_a_model_without_any_loss_is_refused():
+    with pytest.raises(partwhole.InputError, match="nothing to learn"):
+        glom(reconstruction_weight=0, consensus_weight=0, grouping_weight=0)
 
 
 def test_bad_arguments_are_named():

@@ -44,7 +44,7 @@ def test_a_backbone_gives_a_grid_that_follows_the_image_and_survives_saving(tmp_
 def test_a_run_encodes_each_image_once_and_stands_without_the_backbones_source(tmp_path, monkeypatch):
     source, seen, forward = saved_backbone(tmp_path / "source", "resnet"), [], Backbone.forward
     monkeypatch.setattr(Backbone, "forward", lambda self, images: seen.append(len(images)) or forward(self, images))
-    options = {"out": tmp_path / "run", "epochs": 60, "model_options": {"noise": 0.1}, "quiet": True}
+    options = {"out": tmp_path / "run", "epochs": 60, "model_options": {"feature_noise": 0.1}, "quiet": True}
     run = partwhole.train(write_class_folders(tmp_path / "data"), backbone=source, **options)
     assert 36 <= sum(seen) < 2 * 36
     shutil.rmtree(source)

@@ -85,7 +85,7 @@ def test_the_attention_weights_give_the_ops_output(radius, gap, side):
 
 
 def test_gloms_attention_weights_are_those_that_moved_its_states():
-    model = small_model("glom", (1, 24, 24), ground=[0], bottom_up=0, top_down=0)
+    model = small_model("glom", (1, 24, 24), background=[0], bottom_up=0, top_down=0)
     images = make_glyph_scenes(2).images / 255
     model.network.log_betas.data += torch.tensor([0.1, -0.2])
     settling, attention = model.settle(images, history=True, return_attention=True)

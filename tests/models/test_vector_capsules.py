@@ -69,7 +69,7 @@ def test_autocast_stays_close_to_float32(model):
 
 
 def test_masking_hides_patches_in_training_only_and_the_decoder_must_draw_them():
-    model, (images, labels), seen = small_model("compact", masking=0.4), batch(64), []
+    model, (images, labels), seen = small_model("compact", mask_ratio=0.4), batch(64), []
     model.stem.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     torch.manual_seed(1)
     output = model(images)
@@ -81,7 +81,7 @@ def test_masking_hides_patches_in_training_only_and_the_decoder_must_draw_them()
 
 
 def test_wholes_that_are_drawn_apart_are_overlaid():
-    model, (images, _) = small_model("compact", apart=2).eval(), batch(3)
+    model, (images, _) = small_model("compact", decoded_objects=2).eval(), batch(3)
     capsules, present = model(images).capsules, torch.tensor([[1, 0, 1], [0, 1, 0], [0, 0, 0]]).bool()
     first, second, third = (model.decode(capsules, torch.full((3,), k)) for k in range(3))
     expected = torch.stack([1 - (1 - first[0]) * (1 - third[0]), second[1], torch.zeros_like(first[0])])

@@ -131,7 +131,7 @@ def test_any_number_of_threads_gives_the_same_bits_and_second_derivatives_are_th
         ({"windows": torch.tensor([[0, 1]])}, r"weight of shape \(2, 3, 4, 4\)"),
         ({"offsets": torch.zeros(6, 16)}, "offsets"),
         ({"iterations": 0}, "iterations"),
-        ({"least_variance": 0}, "least_variance"),
+        ({"min_variance": 0}, "min_variance"),
     ],
 )
 def test_bad_arguments_are_named(options, cause):

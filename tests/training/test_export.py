@@ -60,7 +60,7 @@ def test_another_kind_of_file_is_kept_and_a_missing_extra_is_named(run, monkeypa
 
 
 def test_a_backbone_whose_grid_does_not_divide_into_cells_is_exported(backbone, tmp_path):
-    fields = {"backbone": backbone, "backbone_side": 56, "cells": 5, "channel_order": "bgr", "decoder_widths": [4]}
+    fields = {"backbone": backbone, "backbone_side": 56, "grid_size": 5, "channel_order": "bgr", "decoder_widths": [4]}
     model = partwhole.create_model("pretrained", image_shape=(3, 30, 40), primary_types=1, iterations=1, **fields)
     assert partwhole.export(model, tmp_path / "model.onnx")["difference"] < 1e-4
 

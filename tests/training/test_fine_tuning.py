@@ -53,7 +53,7 @@ def test_what_describes_the_data_follows_the_new_data(train, tmp_path, monkeypat
     partwhole.save(partwhole.create_model("glom", image_shape=(1, 20, 20), **TINY_FIELDS["glom"]), "dark")
     options = {"start_from": "dark", "epochs": 1, "model_options": None, "out": None}
     tuned = train(light, **options)
-    assert tuned.model.config.ground == (1.0,) and train(light, resume=True, **options).folder == tuned.folder
+    assert tuned.model.config.background == (1.0,) and train(light, resume=True, **options).folder == tuned.folder
     partwhole.save(partwhole.create_model("cnn", image_shape=(3, 20, 20), mean=(0.1, 0.2, 0.3)), "colour")
     assert len(train(light, **options | {"start_from": "colour", "channels": 1}).model.config.mean) == 1
 

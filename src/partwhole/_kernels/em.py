@@ -55,7 +55,7 @@ def em_routing(
         # The sums are centred on the previous means, which avoids catastrophic cancellation in the variance.
         mean_shift = (differences - EPSILON * centre) * inverse_total
         raw_variance = squares.addcmul(mean_shift, mean_shift * weights - 2 * differences) * inverse_total
-        variance, centre = raw_variance.relu() + settings.least_variance, centre + mean_shift
+        variance, centre = raw_variance.relu() + settings.min_variance, centre + mean_shift
         log_sigmas = variance.log().sum(3, keepdim=True) / 2
         activation_logits = settings.lambda_at(iteration) * (beta_a - (16 * beta_u + log_sigmas) * total * data_scale)
         if not is_last:

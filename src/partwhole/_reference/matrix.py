@@ -12,7 +12,7 @@ MEAN_ASSIGNMENT = 100  # every layer's total assignment per parent is rescaled t
 class EmSettings(NamedTuple):
     iterations: int
     inverse_temperature: float
-    least_variance: float
+    min_variance: float
 
     def lambda_at(self, iteration: int) -> float:
         """The paper's inverse temperature λ, which rises with the iteration."""
@@ -42,7 +42,7 @@ def em_routing(
         total = weights.sum(2, keepdim=True) + EPSILON
         mean = (weights * votes).sum(2, keepdim=True) / total
         squares = (votes - mean).square()
-        variance = (weights * squares).sum(2, keepdim=True) / total + settings.least_variance
+        variance = (weights * squares).sum(2, keepdim=True) / total + settings.min_variance
         cost = (beta_u[:, None] + variance.log() / 2).sum(4) * total[..., 0] * data_scale
         activation_logits = settings.lambda_at(iteration) * (beta_a - cost)
 

@@ -65,7 +65,7 @@ def em_routing(dtype: torch.dtype = torch.float32) -> ForwardBackward:
     inputs = [0.3 * poses, logits.sigmoid(), torch.eye(4) + 0.1 * noise, -torch.ones(16), -1500 * torch.ones(16)]
     windows = MatrixCapsules(16, 16, 3).windows(6, 6).flatten(0, 1)
     return _forward_and_backward(
-        lambda *each: ops.em_routing(*each, windows=windows, least_variance=0.1).poses, inputs, grad, dtype
+        lambda *each: ops.em_routing(*each, windows=windows, min_variance=0.1).poses, inputs, grad, dtype
     )
 
 

@@ -112,11 +112,10 @@ def build_model(
         raise InputError(f"{clashing[0]} comes from the data, and cannot be set; leave it out.")
     config = validated(ModelConfig, fixed, f"the {name} model")
     for _ in range(2):
-        config = validated(
-            chosen.config_class,
-            fixed | chosen.default_config(config, profile) | with_current_names(chosen.config_class, options),
-            f"the {name} model",
-        )
+        # A subclass may override its base's default under the field's alias.
+        defaults = with_current_names(chosen.config_class, chosen.default_config(config, profile), strict=False)
+        fields = fixed | defaults | with_current_names(chosen.config_class, options)
+        config = validated(chosen.config_class, fields, f"the {name} model")
     return model_from(name, dataclasses.asdict(config), f"the {name} model")
 
 

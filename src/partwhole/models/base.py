@@ -30,7 +30,7 @@ _RANGE_SLACK = 0.25  # resampling and added noise leave values a little outside 
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelConfig:
+class ModelConfig(Aliased):
     __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
 
     image_shape: tuple[Size, Side, Side]

@@ -29,7 +29,7 @@ from partwhole.runtime.transfer import tensor_like
 
 _MAX_DECODED_PIXELS = 40 * 40
 _MAX_SEPARATE_OBJECTS = 4
-_MASK_GRID = 7  # patches per side, for `masking`
+_MASK_GRID = 7  # patches per side, for `mask_ratio`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class CapsuleConfig(ClassifierConfig):
     iterations: Iterations = 3
     routing: str = "dynamic"
     none_of_the_above: bool = False
-    shared: bool = False  # whether all positions use the same matrices
+    share_weights: bool = False  # whether all positions use the same matrices
     weight_scale: Positive | None = None  # std of the initial routing weights; by default from the capsule counts
     decoder_size: tuple[Size, Size] | None = None  # the reconstruction's size; by default the image's
     decoder_widths: Widths = (512, 1024)
@@ -49,8 +49,8 @@ class CapsuleConfig(ClassifierConfig):
     lower_margin: Share = 0.1  # its m-: absent classes' capsules should be at most this long
     absent_weight: Weight = 0.5  # its λ, which scales the loss of absent classes
     cross_entropy_weight: Weight = 0.0
-    masking: ShareBelowOne = 0.0  # the probability that training masks a patch
-    apart: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # how many objects to decode separately, then overlay
+    mask_ratio: ShareBelowOne = 0.0  # the probability that training masks a patch
+    decoded_objects: Annotated[int, pydantic.Field(ge=0, le=16)] = 0  # decoded separately, then overlaid
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,19 +67,19 @@ def decoder_defaults(base: ModelConfig, profile: Profile | None, weight: float =
     scale = min(1, math.sqrt(_MAX_DECODED_PIXELS / math.prod(size)))
     size = [max(1, round(scale * length)) for length in size]
     weight *= min(1, 28 * 28 / (channels * math.prod(size)))
-    apart = (
+    decoded_objects = (
         profile.max_labels
         if profile and profile.background == "dark" and 1 < profile.max_labels <= _MAX_SEPARATE_OBJECTS
         else 0
     )
-    if profile and not (profile.aligned or (apart and profile.drawings)):
+    if profile and not (profile.aligned or (decoded_objects and profile.drawings)):
         weight /= 5  # a capsule cannot reconstruct unaligned texture, so the error stays large
-    return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}"), "apart": apart}
+    return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}"), "decoded_objects": decoded_objects}
 
 
 def stale_capsule_fields(config: CapsuleConfig, profile: Profile) -> set[str]:
     """The scale of the initial routing weights depends on the number of classes."""
-    return {"apart"} if len(profile.counts) == config.num_classes else {"apart", "weight_scale"}
+    return {"decoded_objects"} if len(profile.counts) == config.num_classes else {"decoded_objects", "weight_scale"}
 
 
 class CapsuleClassifier(Classifier):
@@ -102,7 +102,7 @@ class CapsuleClassifier(Classifier):
         super().__init__(config)
         self.stem, self.primary, self.stack = stem, primary, nn.ModuleList(stack)
         self.grid = primary.conv.output_size(*features)
-        positions = math.prod(self.grid) if averaged or config.shared else 1
+        positions = math.prod(self.grid) if averaged or config.share_weights else 1
         self.routed = RoutedCapsules(
             primary.count(*features) // positions,
             config.primary_dim,
@@ -139,8 +139,8 @@ class CapsuleClassifier(Classifier):
     def _layers(self, images: Tensor, return_couplings: RoutingRequest = False) -> tuple[list[Tensor], list[Tensor]]:
         """The capsules (batch, count, dim) of each layer below the classes, and on request the stack's couplings."""
         self.check_images(images)
-        if self.training and self.config.masking:
-            images = _mask_patches(images, self.config.masking)
+        if self.training and self.config.mask_ratio:
+            images = _mask_patches(images, self.config.mask_ratio)
         layers, couplings = [self.primary(self.stem(self.config.normalised(images)))], []
         for layer in self.stack:
             parents = layer(layers[-1].unflatten(1, (*self.grid, -1)), return_couplings=return_couplings)
@@ -237,13 +237,13 @@ class CapsuleClassifier(Classifier):
         return gradient_saliency(image, self.parts, parts, directions)
 
     def _decode(self, capsules: Tensor, targets: Tensor | None) -> Tensor:
-        """The decoder's output. With `apart`, each present class is decoded alone and the results are overlaid.
+        """The decoder's output. With `decoded_objects`, present classes are decoded separately and overlaid.
 
         The paper trains on each object's own image. The overlay needs only the combined image as its target.
         """
-        if not self.config.apart or targets is None or targets.ndim == 1:
+        if not self.config.decoded_objects or targets is None or targets.ndim == 1:
             return self.decoder(capsules, targets)
-        count = min(self.config.apart, capsules.shape[1])
+        count = min(self.config.decoded_objects, capsules.shape[1])
         present, wholes = class_mask(targets, *capsules.shape[:2]).to(capsules.dtype).topk(count)
         layers = self.decoder(capsules.repeat_interleave(count, 0), wholes.flatten()).unflatten(0, wholes.shape)
         return 1 - functools.reduce(torch.mul, (1 - layers * present[..., None, None, None]).unbind(1))

@@ -35,8 +35,8 @@ _CHUNK_SIZE = 8  # images per forward pass of the backbone, which bounds its mem
 class PretrainedConfig(CapsuleConfig):
     backbone: str = "facebook/dinov2-small"  # a folder, NAME or NAME@REVISION
     backbone_side: Annotated[int, pydantic.Field(ge=32, le=2048)] = 224  # images are resized to about side² pixels
-    cells: Annotated[int, pydantic.Field(ge=1, le=64)] = 4  # patch features are pooled to cells × cells
-    noise: Weight = 1.5  # std of the Gaussian noise added to the standardised features in training
+    grid_size: Annotated[int, pydantic.Field(ge=1, le=64)] = 4  # patch features are pooled to this many per side
+    feature_noise: Weight = 1.5  # std of the Gaussian noise added to the standardised features in training
     normalisation: Literal["set"] = "set"
     mean: tuple[pydantic.FiniteFloat, ...] = ()  # by default the backbone's own
     std: tuple[Positive, ...] = ()
@@ -117,7 +117,7 @@ class Pretrained(Classifier):
         encoded = []
         for chunk in [images] if torch.compiler.is_compiling() else images.split(_CHUNK_SIZE):
             patches = self.backbone.patch_features(chunk, size, statistics)
-            grid = (min(config.cells, patches.shape[2]), min(config.cells, patches.shape[3]))
+            grid = (min(config.grid_size, patches.shape[2]), min(config.grid_size, patches.shape[3]))
             encoded.append(torch.cat([average_pool(patches, grid), max_pool(patches, grid)], 1))
         return (torch.cat(encoded) / 2).sigmoid()
 
@@ -173,7 +173,7 @@ class _Head(CapsuleClassifier):
         shared = {field.name: getattr(config, field.name) for field in fields(CapsuleConfig)}
         shared.update(image_shape=features, normalisation="none", mean=(0,), std=(1,))
         inner = CapsuleConfig(**shared)
-        stem = nn.Sequential(nn.BatchNorm2d(channels, affine=False), _FeatureNoise(config.noise))
+        stem = nn.Sequential(nn.BatchNorm2d(channels, affine=False), _FeatureNoise(config.feature_noise))
         primary = PrimaryCapsules(channels, config.primary_types, config.primary_dim, 1, batch_norm=True)
         super().__init__(inner, stem, primary, (rows, columns), averaged=True)
         self.image_size = config.image_shape[1:]

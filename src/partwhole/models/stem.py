@@ -27,7 +27,7 @@ _COST_PER_ACTIVATION = 450  # normalising and copying one activation takes as lo
 class StemConfig(ClassifierConfig):
     stages: Annotated[tuple[Stage, ...], pydantic.Field(min_length=1, max_length=16)]  # each convolution's channels
     stride: Annotated[int, pydantic.Field(ge=1, le=5)] = 2  # of the first convolution, on axes over 18 pixels
-    pooled: bool = False  # whether the stem ends in global pooling, which discards position
+    global_pool: bool = False  # whether the stem ends in global pooling, which discards position
     dropout: ShareBelowOne = 0.0  # of the stem's output
 
 
@@ -64,12 +64,12 @@ class Stem(nn.Sequential):
                 layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
                 channels, (height, width) = outputs, convolution.output_size(height, width)
                 cost += height * width * (convolution.weight.numel() + outputs * _COST_PER_ACTIVATION)
-        if config.pooled:
+        if config.global_pool:
             layers.append(GlobalAvgMaxPool())
             channels, height, width = 2 * channels, 1, 1
         super().__init__(*layers, nn.Dropout(config.dropout))
         self.channels, self.size, self.cost = channels, (height, width), cost
-        self.kernel, self.padding = (1, (0, 0)) if config.pooled else (3, (int(height < 5), int(width < 5)))
+        self.kernel, self.padding = (1, (0, 0)) if config.global_pool else (3, (int(height < 5), int(width < 5)))
 
 
 def max_input_pixels(images: int) -> int:
@@ -95,7 +95,7 @@ def stem_defaults(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
     if profile is None or profile.drawings:
         return fields
     dropout = 0.2 if profile.aligned else 0.3 if min(profile.counts) < _FEW_IMAGES else 0.0
-    return fields | {"normalisation": "set", "pooled": not profile.aligned, "dropout": dropout}
+    return fields | {"normalisation": "set", "global_pool": not profile.aligned, "dropout": dropout}
 
 
 def primary_types(base: ModelConfig, profile: Profile | None) -> int:

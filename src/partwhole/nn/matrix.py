@@ -106,7 +106,7 @@ class MatrixCapsules(nn.Module):
             windows=windows.flatten(0, 1),
             offsets=offsets,
             return_assignments=return_assignments,
-            least_variance=_MIN_VARIANCE,
+            min_variance=_MIN_VARIANCE,
         )
         return MatrixGrid(
             poses.unflatten(1, windows.shape[:2]), activations.unflatten(1, windows.shape[:2])

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from partwhole._kernels import em, native
 from partwhole._reference import matrix
+from partwhole.aliases import accepts_aliases
 from partwhole.ops import backends
 from partwhole.ops.capsules import Reduction, check_iterations, class_mask, reduce_loss
 from partwhole.ops.precision import upcast, without_autocast
@@ -18,6 +19,7 @@ class MatrixParents(NamedTuple):
     assignments: Tensor | None  # (batch, positions, slots, types), without gradients
 
 
+@accepts_aliases
 def em_routing(
     poses: Tensor,
     activations: Tensor,
@@ -29,7 +31,7 @@ def em_routing(
     windows: Tensor | None = None,
     offsets: Tensor | None = None,
     inverse_temperature: float = 0.01,
-    least_variance: float = 0.01,
+    min_variance: float = 0.01,
     return_assignments: bool = False,
 ) -> MatrixParents:
     """Fit a Gaussian to the votes for each parent, and activate the parents whose votes cluster.
@@ -43,7 +45,7 @@ def em_routing(
             sees all the children. A child's assignments sum to one over all the parents, at every position.
         offsets: (slots, 4, 4), constants that are added to the votes.
         inverse_temperature: λ is this times 1 − 0.95^i in iteration i, from 1.
-        least_variance: added to every variance, since a parent with one child has none.
+        min_variance: added to every variance, since a parent with one child has none.
     """
     windows = torch.arange(poses.shape[1:2].numel(), device=poses.device)[None] if windows is None else windows
     if (
@@ -76,12 +78,12 @@ def em_routing(
     if offsets.requires_grad:
         raise ValueError("Expected offsets to be constants, but they require a gradient; detach them.")
     check_iterations(iterations)
-    if not least_variance > 0:
-        raise ValueError(f"Expected least_variance to be above 0, but received {least_variance}.")
+    if not min_variance > 0:
+        raise ValueError(f"Expected min_variance to be above 0, but received {min_variance}.")
 
     dtype = torch.promote_types(poses.dtype, weight.dtype)
     inputs = [upcast(name, t).to(torch.promote_types(dtype, torch.float32)) for name, (t, _) in expected.items()]
-    settings = matrix.EmSettings(iterations, inverse_temperature, least_variance)
+    settings = matrix.EmSettings(iterations, inverse_temperature, min_variance)
     with without_autocast(poses.device):
         if backends.runs_native("em_routing", *inputs):
             result = em.em_routing(*inputs, windows, settings, return_assignments, backends.is_forced())  # type: ignore[call-arg,arg-type]

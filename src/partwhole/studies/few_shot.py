@@ -62,7 +62,7 @@ def weights(lab: Lab) -> dict[str, Table]:
     (dataset, test), table = train_and_test(lab, "mnist"), Table()
     shots = _shot_counts(lab, dataset)[-1]
     for width in _WIDTHS:
-        stem = {"stages": [[width, width * 3 // 2], [3 * width, 3 * width]], "stride": 2, "pooled": False}
+        stem = {"stages": [[width, width * 3 // 2], [3 * width, 3 * width]], "stride": 2, "global_pool": False}
         types, dim, column = math.ceil(width / 8), min(width, 16), None
         models = {
             CAPSULES: capsules(**stem, primary_types=types, class_dim=dim),

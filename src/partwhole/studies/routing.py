@@ -15,8 +15,8 @@ _OTHERS = {
     "Attention routing": capsules(routing="attention"),
     "Early exit": capsules(routing="early-exit"),
     "None of the above": capsules(none_of_the_above=True),
-    "Shared matrices": capsules(shared=True),
-    "Masked decoder": capsules(masking=0.15),
+    "Shared matrices": capsules(share_weights=True),
+    "Masked decoder": capsules(mask_ratio=0.15),
 }
 
 

@@ -22,7 +22,10 @@ def diagnose(
     A level has collapsed if it has nearly the same vector at every column, and the same again for shuffled pixels.
     """
     config = network.config
-    if config.ground is not None and ink_of(border(image)[None, :, None], config.ground).median() > config.tolerance:
+    if (
+        config.background is not None
+        and ink_of(border(image)[None, :, None], config.background).median() > config.background_threshold
+    ):
         return "The image's background differs from that of the training images; give it the same colour."
     if mask.sum() < _MIN_COLUMNS or (image == image[:, :1, :1]).all():
         return None

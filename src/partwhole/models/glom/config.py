@@ -17,6 +17,7 @@ MAX_STEPS = 1000
 Colour = Annotated[tuple[Share, ...], BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)]
 Radius = Annotated[int, Field(ge=1, le=MAX_RADIUS)]
 
+_LOSS_TERMS = ("reconstruction", "consensus", "grouping", "contrast", "variance")
 _MAX_COLUMNS, _MAX_COLUMNS_WITH_BACKGROUND = 32, 64  # per side; the default patch size keeps the grid within this
 
 
@@ -34,13 +35,13 @@ class GlomConfig(ModelConfig):
     dim: Annotated[int, Field(ge=2, le=4096, multiple_of=2)] = 64
     width: Annotated[int, Field(ge=4, le=65_536)] = 128  # hidden width of the MLPs
     patch: Annotated[int, Field(ge=1, le=256)] = 1  # side of the square patch under each column, in pixels
-    sight: Annotated[int, Field(ge=0, le=32)] = 2  # radius of the lowest level's receptive field, in columns
-    near: Radius = 2  # attention radius of the part level, in columns
-    far: Radius = 9  # attention radius of the whole level
+    receptive_radius: Annotated[int, Field(ge=0, le=32)] = 2  # of the pixel encoder, in columns
+    part_radius: Radius = 2  # attention radius of the part level, in columns
+    whole_radius: Radius = 9  # attention radius of the whole level
     neighbours: Size = 200  # larger attention windows are subsampled to about this many columns
     frequencies: tuple[Weight, Weight] = (2.0, 2.0)  # the highest initial rotary frequencies, of parts and wholes
-    ground: Colour | None = None  # background colour; background pixels get no column
-    tolerance: Share = 0.2  # largest difference from `ground` that still counts as background
+    background: Colour | None = None  # background colour; background pixels get no column
+    background_threshold: Share = 0.2  # largest difference from `background` that still counts as background
     steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 8
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.6  # cosine similarity above which columns form an island
 
@@ -56,19 +57,22 @@ class GlomConfig(ModelConfig):
     grouping_weight: Weight = 1.0
     contrast_weight: Weight = 0.0
     variance_weight: Weight = 0.0
-    chance: ShareBelowOne = 0.3  # prior probability that two different wholes come from the same source image
-    tightening: Weight = 3.0  # weight of the extra attraction between confidently positive pairs
-    traced_steps: Iterations = 5  # steps of backpropagation through time
-    motion: Annotated[int, Field(ge=0, le=16)] = 1  # largest random shift of a warm-started state, in columns
-    sampled: Size = 128  # training keeps about this many columns of each image, at most
+    same_source_prior: ShareBelowOne = 0.3  # the probability that two different wholes share a source image
+    positive_pair_weight: Weight = 3.0  # weight of the extra attraction between confidently positive pairs
+    bptt_steps: Iterations = 5  # steps of backpropagation through time
+    state_jitter: Annotated[int, Field(ge=0, le=16)] = 1  # largest shift of a burned-in state, in columns
+    max_columns: Size = 128  # training keeps about this many columns of each image, at most
 
     def __post_init__(self) -> None:
-        if self.ground is not None and len(self.ground) not in (1, self.image_shape[0]):
-            raise InputError(f"ground needs one value, or one for each of {self.image_shape[0]} channels.")
-        if not any(value for name, value in vars(self).items() if name.endswith("_weight")):
+        if self.background is not None and len(self.background) not in (1, self.image_shape[0]):
+            raise InputError(f"background needs one value, or one for each of {self.image_shape[0]} channels.")
+        if not any(getattr(self, f"{term}_weight") for term in _LOSS_TERMS):
             raise InputError("Every loss has a weight of 0, so there is nothing to learn; give one a weight.")
-        if self.near > self.far:
-            raise InputError(f"near is {self.near} and far is {self.far}; give a far of at least near.")
+        if self.part_radius > self.whole_radius:
+            raise InputError(
+                f"part_radius is {self.part_radius} and whole_radius is {self.whole_radius}; give a whole_radius of "
+                "at least part_radius."
+            )
 
     @property
     def has_scene(self) -> bool:
@@ -88,10 +92,10 @@ class GlomConfig(ModelConfig):
     @property
     def attention_windows(self) -> list[AttentionWindow]:
         """Each level leaves out the window of the level below, or a column's own part would dominate its attention."""
-        radii = [round(radius) for radius in self.per_level(self.near, self.far)]
+        radii = [round(radius) for radius in self.per_level(self.part_radius, self.whole_radius)]
         gaps = [0, *(min(below, radius - 1) for below, radius in itertools.pairwise(radii))]
         if self.has_scene:
-            radii, gaps = [*radii, min(3 * self.far, MAX_RADIUS)], [*gaps, 0]
+            radii, gaps = [*radii, min(3 * self.whole_radius, MAX_RADIUS)], [*gaps, 0]
         spacings = [min(math.ceil((2 * radius + 1) ** 2 / self.neighbours), MAX_RADIUS) for radius in radii]
         return list(map(AttentionWindow, radii, spacings, gaps))
 
@@ -102,12 +106,15 @@ def default_fields(base: ModelConfig, profile: Profile | None) -> dict[str, Any]
     side = math.sqrt(math.prod(base.image_shape[1:]))
     patch = getattr(base, "patch", math.ceil(side / (_MAX_COLUMNS_WITH_BACKGROUND if background else _MAX_COLUMNS)))
     scale = max(side / patch / 24, 1)
-    fields = {
+    fields: dict[str, Any] = {
         "patch": patch,
-        "sight": min(max(1, round((3 * scale - 1) / patch)), 8),
-        "near": round(2 * math.sqrt(scale)),
-        "far": min(round(9 * scale ** (2 / 3)), MAX_RADIUS),
-        "tightening": round(3 * max(2 - scale, 0), 2),  # off for large grids, where it can merge uncertain islands
+        "receptive_radius": min(max(1, round((3 * scale - 1) / patch)), 8),
+        "part_radius": round(2 * math.sqrt(scale)),
+        "whole_radius": min(round(9 * scale ** (2 / 3)), MAX_RADIUS),
+        # Zero for large grids, where it can merge uncertain islands.
+        "positive_pair_weight": round(3 * max(2 - scale, 0), 2),
         "frequencies": (round(2 / scale**0.75, 2), round(2 / scale**2, 2)),
     }
-    return fields | ({"ground": background.colour, "tolerance": background.tolerance} if background else {})
+    if background:
+        fields |= {"background": background.colour, "background_threshold": background.tolerance}
+    return fields

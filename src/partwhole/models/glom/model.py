@@ -47,7 +47,7 @@ class Glom(Model):
 
     def stale_fields(self, profile: Profile) -> set[str]:
         """The config fields that fine-tuning measures again on the new data."""
-        return {"ground", "tolerance"}
+        return {"background", "background_threshold"}
 
     def recipe(self, profile: Profile) -> Recipe:
         return Recipe(

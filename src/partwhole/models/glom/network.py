@@ -39,7 +39,7 @@ class Network(nn.Module):
         pixels = config.image_shape[0] * config.patch**2
         # The scene level's MLPs are narrower: they carry little information, and would double the cost of a step.
         widths = [config.width] * (config.levels - 1 - config.has_scene) + [config.width // 4] * config.has_scene
-        self.read = _mlp((pixels + 1) * (2 * config.sight + 1) ** 2, config.width, config.width, dim)
+        self.read = _mlp((pixels + 1) * (2 * config.receptive_radius + 1) ** 2, config.width, config.width, dim)
         self.draw = _mlp(dim, config.width, pixels)
         self.upward = nn.ModuleList(_mlp(dim, width, width, dim) for width in widths)
         self.downward = nn.ModuleList(_mlp(dim, width, width, dim) for width in widths)
@@ -65,7 +65,8 @@ class Network(nn.Module):
         """bool (batch, rows, columns): the patches with a pixel that is not background. Without a background, all."""
         config = self.config
         # A limit of -1 matches no pixel, since `ink_of` is a distance from the background colour.
-        is_background = ink_of(images, config.ground or (0,)) <= (-1 if config.ground is None else config.tolerance)
+        limit = -1 if config.background is None else config.background_threshold
+        is_background = ink_of(images, config.background or (0,)) <= limit
         return patch_mask(~is_background, config.patch)
 
     def encode_pixels(self, images: Tensor, hidden: Tensor, columns: Columns) -> Tensor:
@@ -73,10 +74,10 @@ class Network(nn.Module):
 
         `hidden` (batch, rows, columns) marks patches to blank out. The encoder gets that mask as an extra channel.
         """
-        centred = images - tensor_like(self.config.ground or (0.5,), images).view(-1, 1, 1)
+        centred = images - tensor_like(self.config.background or (0.5,), images).view(-1, 1, 1)
         patches = patchify(centred, self.config.patch).masked_fill(hidden[:, None], 0)
         patches = torch.cat([patches, hidden[:, None]], 1)
-        return self.read(receptive_fields(patches, columns, self.config.sight)).to(self.log_weights.dtype)
+        return self.read(receptive_fields(patches, columns, self.config.receptive_radius)).to(self.log_weights.dtype)
 
     def forward(self, columns: Columns, encoded: Tensor, states: Sequence[Tensor] | None) -> Update:
         """One update step, given the output of `encode_pixels`. The first step has no `states`, and is only bottom-up.

@@ -22,19 +22,19 @@ def loss_terms(network: Network, images: Tensor, progress: float) -> dict[str, T
 
     # The inputs are built on the CPU, where SciPy finds connected components and masks cost no GPU synchronisation.
     originals = images.detach().float().cpu()
-    if config.ground is None:
+    if config.background is None:
         mixture = mixing.paste_blobs(originals)
     else:
-        mixture = mixing.overlay(originals, config.ground, config.tolerance)
+        mixture = mixing.overlay(originals, config.background, config.background_threshold)
     inputs = mixture.images if config.grouping_weight else originals
     foreground = network.foreground_mask(inputs)
     hidden = mixing.random_hidden_windows(foreground)
-    active = mixing.subsample_columns(foreground, hidden, config.sampled)
+    active = mixing.subsample_columns(foreground, hidden, config.max_columns)
     columns, inputs = network.columns(active), tensor_like(inputs, network.log_weights)
     encoded = network.encode_pixels(inputs, to_device(hidden, device), columns)
 
     states, updates = _burn_in(network, columns, encoded, progress), []
-    for _ in range(config.traced_steps):
+    for _ in range(config.bptt_steps):
         updates.append(network(columns, encoded, states))
         states = updates[-1].states
     assert states is not None
@@ -44,7 +44,7 @@ def loss_terms(network: Network, images: Tensor, progress: float) -> dict[str, T
         # Parts learn to group connected components, and higher levels the source images.
         ids = [mixture.components if name == "parts" else mixture.sources for name in config.level_names]
         # The prior warms up from zero: at first all cosines are low, and it would explain every positive pair away.
-        same_source_prior = config.chance * min(4 * progress, 1)
+        same_source_prior = config.same_source_prior * min(4 * progress, 1)
         return _grouping(config, last_steps, columns, ids, active, ~hidden, same_source_prior)
 
     def reconstruction() -> Tensor:
@@ -71,7 +71,7 @@ def _burn_in(network: Network, columns: Columns, encoded: Tensor, progress: floa
     The extra steps teach a converged state to stay converged. Some such states are also shifted, like those left by a
     video's previous frame, which teaches a stale state to follow the image. Both ramp up over half of training.
     """
-    max_shift = network.config.motion
+    max_shift = network.config.state_jitter
     states, sample, ramp = None, float(torch.rand(())), min(2 * progress, 1)
     if sample < ramp * (_BURN_IN_PROBABILITY + _SHIFTED_BURN_IN_PROBABILITY * bool(max_shift)):
         for _ in range(int(torch.randint(_MAX_BURN_IN_STEPS, ())) + 1):
@@ -106,7 +106,7 @@ def _grouping(
         column_ids = patches.gather(1, patches.abs().argmax(1, keepdim=True))[:, 0] * is_visible
         pairs = losses.ColumnPairs(to_device(column_ids[active], columns.mask.device), active.sum((1, 2)))
         terms += [
-            pairs.grouping(vectors, config.threshold, same_source_prior, config.tightening) / len(by_step)
+            pairs.grouping(vectors, config.threshold, same_source_prior, config.positive_pair_weight) / len(by_step)
             for vectors in by_step
         ]
     return torch.stack(terms).sum()

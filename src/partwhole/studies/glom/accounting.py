@@ -32,7 +32,7 @@ def accounting(lab: Lab) -> dict[str, Table]:
 def _costs(lab: Lab, network: Network, columns: Columns, level: int) -> dict[str, float]:
     """Memory and time of one level's update, on random states. The lowest level's includes the pixel encoder."""
     images, count, config = len(columns.mask), int(columns.counts.sum()), network.config
-    window = torch.randn(count, (config.image_shape[0] + 1) * (2 * config.sight + 1) ** 2)
+    window = torch.randn(count, (config.image_shape[0] + 1) * (2 * config.receptive_radius + 1) ** 2)
     states = [normalize(torch.randn(count, config.dim)).requires_grad_() for _ in range(config.levels)]
 
     def step() -> object:

@@ -17,7 +17,7 @@ _PAPER = {"grouping_weight": 0}  # leaves only the losses that Hinton proposes
 
 def collapse(lab: Lab) -> dict[str, Table]:
     variants: dict[str, dict[str, Any]] = {
-        "Attention over the whole image": _PAPER | {"near": 23, "far": 23, "neighbours": 2500},
+        "Attention over the whole image": _PAPER | {"part_radius": 23, "whole_radius": 23, "neighbours": 2500},
         "Local attention": _PAPER,
         "and a contrast term": _PAPER | {"contrast_weight": 1},
         "and a variance term": _PAPER | {"variance_weight": 1},
