@@ -62,7 +62,7 @@ def test_parse_prints_the_tree_and_draws_it_and_its_settling(cli, tmp_path):
             ("scene", 48),
         ]
     assert [node["level"] for node in scene["nodes"] if node["parent"] is None] == [2]
-    assert blank["nodes"] == [] and "all ground" in outcome.err
+    assert blank["nodes"] == [] and "all background" in outcome.err
     with Image.open(tmp_path / "drawn/scene.settling.gif") as animation:
         assert animation.n_frames == 5
 

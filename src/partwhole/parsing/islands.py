@@ -37,7 +37,7 @@ def island_tree(states: Tensor, places: Tensor, names: Sequence[str], threshold:
     """
     if not states.shape[1]:
         empty = tuple(Level(name, places) for name in names)
-        return ParseTree((), empty, warning="The image is all ground, so it has no islands.")
+        return ParseTree((), empty, warning="The image is all background, so it has no islands.")
     islands = [find_islands(vectors, threshold) for vectors in states.nan_to_num()]
     sizes = [int(found.max()) + 1 for found in islands]
     pixels, nodes, levels = (places >= 0).nonzero().float(), list[Node](), []
