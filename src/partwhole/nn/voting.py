@@ -49,26 +49,30 @@ class FrameVoting(nn.Module):
             )
         self.num_classes, self.orientations = num_classes, orientations
         self.stride, self.object_size = stride, object_size
-        self.linear = nn.Linear(in_channels // orientations, hypotheses // orientations * (num_classes + 7))
-        self.background = nn.Linear(in_channels // orientations, 1)
+        block_channels, block_hypotheses = in_channels // orientations, hypotheses // orientations
+        self.classifier = nn.Linear(block_channels, num_classes * block_hypotheses)
+        self.regressor = nn.Linear(block_channels, block_hypotheses * 7)  # a frame and its three spreads
+        self.background = nn.Linear(block_channels, 1)
         # Hypotheses start spread around the circle, so that each specialises in the angles near its own.
         self.register_buffer("anchors", torch.arange(hypotheses) * (360 / hypotheses), persistent=False)
         with torch.no_grad():
-            self.linear.weight.mul_(0.3)
-            self.linear.bias.zero_()
+            for layer in (self.classifier, self.regressor):
+                layer.weight.mul_(0.3)
+                layer.bias.zero_()
 
     def forward(self, features: Tensor) -> Votes:
         """The votes of a feature map (batch, in_channels, rows, columns)."""
-        channels = self.orientations * self.linear.in_features
+        channels = self.orientations * self.background.in_features
         if features.ndim != 4 or features.shape[1] != channels:
             raise ValueError(
                 f"Expected features of shape (batch, {channels}, rows, columns), but received {tuple(features.shape)}."
             )
         features = features.movedim(1, 3).unflatten(3, (self.orientations, -1))
-        outputs = upcast("features", self.linear(features)).flatten(3).unflatten(3, (-1, self.num_classes + 7))
+        logits = upcast("features", self.classifier(features)).unflatten(4, (self.num_classes, -1)).mT
+        outputs = upcast("features", self.regressor(features)).flatten(3).unflatten(3, (-1, 7))
         background = upcast("features", self.background(features.mean(3)))
         with without_autocast(features.device):
-            logits, changes, spreads = outputs.split([self.num_classes, 4, 3], 4)
+            changes, spreads = outputs.split([4, 3], 4)
             log_probs = torch.cat([logits.flatten(3), background], 3).log_softmax(3)[..., :-1]
             return Votes(log_probs.unflatten(3, (-1, self.num_classes)), self._frames(changes), self._stds(spreads))
 

@@ -68,9 +68,10 @@ class Verifier(nn.Module):
         # A convolution over the whole map is a dense layer that Muon trains along with the other filters.
         dense = FastConv2d(channels, 4 * width, CROP_SIDE // 8, bias=False)
         self.stem = nn.Sequential(*layers, dense, ChannelNorm(4 * width), nn.ReLU(), nn.Flatten())
-        self.head = nn.Linear(4 * width, num_classes + 2 + 7)
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
+        # The classes have a layer of their own, so that fine-tuning can keep, add and drop them.
+        self.classifier, self.head = nn.Linear(4 * width, num_classes), nn.Linear(4 * width, 2 + 7)
+        for parameter in (*self.classifier.parameters(), *self.head.parameters()):
+            nn.init.zeros_(parameter)
 
     def crops(self, images: Tensor, frames: Tensor) -> Tensor:
         """What lies in `frames` (batch, count, 4), turned upright: (batch * count, channels, side, side)."""
@@ -85,7 +86,8 @@ class Verifier(nn.Module):
     def forward(self, crops: Tensor, frames: Tensor) -> Verdict:
         """Judges `frames` (..., 4) by their `crops`, which are in the same order."""
         features = self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last))
-        outputs = self.head(features).to(frames.dtype).unflatten(0, frames.shape[:-1])
+        outputs = torch.cat([self.classifier(features), self.head(features)], 1)
+        outputs = outputs.to(frames.dtype).unflatten(0, frames.shape[:-1])
         logits, changes, log_errors = outputs.split([self.num_classes + 2, 4, 3], -1)
         x, y, angle, log_scale = frames.unbind(-1)
         right, down, turn, growth = changes.unbind(-1)
