@@ -93,7 +93,6 @@ def test_training_warns_of_a_collapsed_state(cli, tmp_path):
         (("parse", "glom-glyphs", "a.png", "--steps", 0), "steps"),
         (("evaluate", "mnist", "--steps", 3), "does not settle"),
         (("evaluate", "glom-glyphs", "wide.npz", "--split", "crowd"), "'test'"),
-        (("evaluate", "glom-glyphs", "wide.npz"), "would not fit"),
         (("study", "nothing"), "glom"),
         (("study", "glom", "--only", "nothing"), "ablation"),
     ],

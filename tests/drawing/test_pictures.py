@@ -3,12 +3,14 @@ import io
 import numpy as np
 import pytest
 import torch
-from helpers import small_model
+from helpers import TINY, small_model
 from PIL import Image
 
+import partwhole
+from partwhole.data import Split
 from partwhole.drawing.sheets import plain
 from partwhole.parsing.tree_picture import parse_tree
-from partwhole.tasks.classify.pictures import confusion
+from partwhole.tasks.classify.pictures import confusion, decoder_pictures
 
 
 def pixels(png):
@@ -35,3 +37,14 @@ def test_class_names_stay_text_and_parts_are_coloured(channels):
 def test_any_class_name_can_be_drawn():
     names = ["K\udce4fer", "猫", "$\\oops$", "long " * 50]
     assert Image.open(io.BytesIO(confusion(torch.eye(4).int().tolist(), names))).width < 1000
+
+
+def test_sheets_of_large_images_hold_only_thumbnails(monkeypatch, sketches):
+    model = partwhole.create_model(
+        "compact", image_shape=(1, 200, 400), num_classes=2, **TINY | {"class_dim": 2}
+    ).eval()
+    split, sizes = Split(torch.rand(2, 1, 200, 400), torch.arange(2)), []
+    monkeypatch.setattr("partwhole.tasks.classify.pictures.show", lambda axes, pixels: sizes.append(pixels.shape[:2]))
+    with torch.no_grad():
+        decoder_pictures(model, split, torch.arange(2))
+    assert sizes == [(2 * 98, 2 * 194), (2 * 98, 11 * 194)]  # cells of 96×192, and their margins

@@ -49,7 +49,7 @@ def test_no_file_but_the_pages_is_served(ask, runs):
 
 
 def test_bad_requests_get_a_message_and_the_server_carries_on(ask, monkeypatch):
-    monkeypatch.setattr(server, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(server, "MAX_BYTES", 2**20)
     image, picture = {"input": {"image": torch.zeros(1, 20, 20)}}, io.BytesIO()
     for path, body, message in [
         ("0/upload", bytes(2**20 + 1), "over the limit of 1 MB"),

@@ -19,7 +19,7 @@ def tree_of(parts, wholes):
 @pytest.mark.parametrize("most", [2048, 16])
 @pytest.mark.parametrize("count", [1, 3, 40])
 def test_islands_are_found_without_being_told_how_many(monkeypatch, most, count):
-    monkeypatch.setattr(islands, "_MOST_LINKED", most)
+    monkeypatch.setattr(islands, "_MAX_LINKED", most)
     truth = torch.randint(count, (300,))
     vectors = functional.normalize(torch.randn(count, 128)[truth] + 0.3 * torch.randn(300, 128))
     assert rand_index(islands.find_islands(vectors, 0.6), truth + 1) == 1

@@ -61,6 +61,6 @@ def keep_freed_memory() -> None:
     The setting is process-wide, so the command makes it and the library does not.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings = -1, -4
+        trim_threshold, mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(most_mappings, 0)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)

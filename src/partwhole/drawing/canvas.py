@@ -26,7 +26,7 @@ def show(axes: Axes, pixels: NDArray[np.floating]) -> None:
 
 
 def literal(text: str, longest: int = 200) -> str:
-    """Users' text, which Matplotlib would read as mathematics between two dollar signs."""
+    """A user's text, shortened, and escaped so that Matplotlib does not read dollar signs as mathematics."""
     text = text.encode(errors="replace").decode()  # a file's name may be in no encoding
     return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
 
@@ -34,6 +34,6 @@ def literal(text: str, longest: int = 200) -> str:
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # other scripts
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # non-Latin names
         figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight", pil_kwargs={"compress_level": 0})
     return encode_png(Image.open(buffer))

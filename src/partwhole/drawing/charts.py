@@ -1,4 +1,4 @@
-"""A study's numbers."""
+"""Charts of a study's results."""
 
 import itertools
 from collections.abc import Mapping, Sequence

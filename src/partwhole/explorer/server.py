@@ -27,7 +27,7 @@ from partwhole.storage import run_folder
 from partwhole.tasks.common.messages import ViewRequest, packed
 
 HOST = "127.0.0.1"
-MOST_BYTES = 64 * 2**20
+MAX_BYTES = 64 * 2**20
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
@@ -38,7 +38,7 @@ _HEADERS = {
 
 
 def serve(runs: Sequence[str], port: int, device: str, browse: bool, announce: Callable[[str], object]) -> None:
-    """Until interrupted. Port 0 is any that is free."""
+    """Serve the explorer until interrupted. Port 0 picks a free port."""
     with listening(port) as listener:
         server = create_server(runs, device)
         announce(address := f"http://{HOST}:{listener.getsockname()[1]}/")
@@ -53,15 +53,15 @@ def listening(port: int) -> socket.socket:
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0].lower()
         raise InputError(f"Port {port} cannot be used ({reason}); choose another, or leave --port out.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms for an acknowledgement
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each response waits 40 ms for a delayed ACK
     return listener
 
 
 def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
-    """The shipped weights follow `runs`."""
+    """The application for `runs`, followed by the shipped weights."""
     galleries = [RunGallery(run, device) for run in dict.fromkeys([*runs, *run_folder.shipped_names()])]
     assets = {path.relative_to(_PAGE).as_posix(): path for path in _PAGE.rglob("*") if path.suffix in _TYPES}
-    worker = ThreadPoolExecutor(1)  # every thread would start a pool of its own in PyTorch
+    worker = ThreadPoolExecutor(1)  # one thread, since PyTorch starts a thread pool for each that calls it
 
     def gallery(number: int) -> RunGallery:
         if number >= len(galleries):
@@ -75,7 +75,7 @@ def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
 
     def catalogue(request: Request) -> Response:
         described = [{"name": each.run, **views.describe(each.model)} for each in galleries]
-        return _json({"runs": described, "page": PAGE, "mostBytes": MOST_BYTES})
+        return _json({"runs": described, "page": PAGE, "mostBytes": MAX_BYTES})
 
     def images(request: Request) -> Response:
         path = request.path_params
@@ -109,7 +109,7 @@ def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
 
 
 class _OwnPageOnly:
-    """Another site can point its name at this machine, or post to it. Any port passes, for the sake of SSH tunnels."""
+    """Refuse other hosts and origins, against DNS rebinding and CSRF. Any port is allowed, for SSH tunnels."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
@@ -127,8 +127,8 @@ async def _body(request: Request) -> bytes:
     content = bytearray()
     async for chunk in request.stream():
         content += chunk
-        if len(content) > MOST_BYTES:
-            raise InputError(f"The file is over the limit of {MOST_BYTES // 2**20} MB; shrink it first.")
+        if len(content) > MAX_BYTES:
+            raise InputError(f"The file is over the limit of {MAX_BYTES // 2**20} MB; shrink it first.")
     return bytes(content)
 
 

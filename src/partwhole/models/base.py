@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from partwhole.data.scan import ImageStats
 from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.fields import MAX_SIDE, Side, Size
 from partwhole.models.recipes import Recipe, default_recipe
+from partwhole.runtime.display import warn
 
 FROZEN = "backbone"  # the folder in a run that holds what training does not change
 MAX_NATIVE_PIXELS = 128 * 128  # the largest image that a model that takes any size reads without resizing
@@ -148,7 +148,7 @@ class Model(Aliased, nn.Module):
         """A file, a Pillow image or an array as `predict` reads it: (channels, height, width), on its device."""
         pixels, warning = self.preprocess(image)
         if warning:
-            warnings.warn(f"{name_of(image)} {warning}.", stacklevel=2)
+            warn(f"{name_of(image)} {warning}.")
         return pixels
 
     def as_input(self, image: Source) -> Tensor:
@@ -195,12 +195,11 @@ class Model(Aliased, nn.Module):
         except RuntimeError:  # There are no values to read: an empty batch, a meta tensor, or under `vmap`.
             return
         if not math.isfinite(low + high):
-            warnings.warn("The images have NaN or infinite values, so the result is meaningless.", stacklevel=3)
+            warn("The images have NaN or infinite values, so the result is meaningless.")
         elif low < -_RANGE_SLACK or high > 1 + _RANGE_SLACK:
-            warnings.warn(
+            warn(
                 f"Expected images in [0, 1], but received values from {low:g} to {high:g}; scale them without "
-                "normalising, or read each with model.read.",
-                stacklevel=3,
+                "normalising, or read each with model.read."
             )
 
     @contextlib.contextmanager

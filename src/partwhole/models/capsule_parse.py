@@ -87,8 +87,9 @@ def gradient_saliency(
 ) -> Tensor:
     """Saliency maps (parts, height, width), with a peak of 1: each part's squared gradient times pixel contrast."""
     gradients = [image.new_zeros(0, *image.shape)]
-    for first in range(0, len(parts), _CHUNK_SIZE):
-        chunk = slice(first, first + _CHUNK_SIZE)
+    size = max(1, min(_CHUNK_SIZE, 2**20 // image[0].numel()))  # fewer copies of a large image, to bound memory
+    for first in range(0, len(parts), size):
+        chunk = slice(first, first + size)
         with torch.enable_grad():
             copies = image.detach().repeat(len(parts[chunk]), 1, 1, 1).requires_grad_()
             poses = primary_capsules(copies)[torch.arange(len(copies)), parts[chunk]]

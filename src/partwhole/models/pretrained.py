@@ -85,7 +85,7 @@ class Pretrained(Classifier):
     def recipe(self, profile: Profile) -> recipes.Recipe:
         profile = replace(profile, image_shape=self.head.config.image_shape)
         return recipes.Recipe(
-            epochs=recipes.epochs_for(profile, views=30_000, least_steps=500),
+            epochs=recipes.epochs_for(profile, views=30_000, min_steps=500),
             batch_size=recipes.batch_size_for(profile),
             learning_rate=1e-2,
             weight_decay=1.0,

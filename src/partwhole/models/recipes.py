@@ -58,10 +58,10 @@ def batch_size_for(profile: Profile) -> int:
     return min(by_count, by_memory)
 
 
-def epochs_for(profile: Profile, views: float, least_steps: int = 300) -> int:
-    """Epochs that show about `views` images in all, within bounds, and that take at least `least_steps` steps."""
+def epochs_for(profile: Profile, views: float, min_steps: int = 300) -> int:
+    """Epochs that show about `views` images in all, within bounds, and that take at least `min_steps` steps."""
     steps = math.ceil(profile.images / batch_size_for(profile))
-    least = max(_MIN_EPOCHS, math.ceil(least_steps / steps))
+    least = max(_MIN_EPOCHS, math.ceil(min_steps / steps))
     return max(least, min(round(views / profile.images), _MAX_EPOCHS))
 
 

@@ -23,25 +23,25 @@ from partwhole.runtime.transfer import tensor_like
 
 _COLUMNS = {"shift": 1, "affine": 3, "viewpoint": 4}
 _SIZES = {"shift": (8, 64, 40), "affine": (25, 40, 40), "viewpoint": (32, 24, 40)}
-_WORK = 0.5e12  # weights times images, in a whole run
-_UNITS = 7  # of a pose's coordinates, along the image's side
+_WORK = 0.5e12  # the default training budget, as parameters × images seen
+_UNITS = 7  # the image's side in pose coordinates, which keeps those near unit scale
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransformingConfig(ModelConfig):
     motion: Literal["shift", "affine", "viewpoint"] = "affine"
     capsules: Size = 25
-    recognition: Size = 40  # units in each capsule
+    recognition: Size = 40  # hidden units in each capsule's encoder
     generation: Size = 40
-    upper_capsules: Annotated[int, pydantic.Field(ge=0, le=65_536)] = 0  # of a second level
-    mean: Share = 0.13  # of the pixels
+    upper_capsules: Annotated[int, pydantic.Field(ge=0, le=65_536)] = 0  # in an optional second level
+    mean: Share = 0.13  # the mean pixel value
 
 
 class TransformingAutoencoder(Model):
     name = "transforming-autoencoder"
     config_class = TransformingConfig
     tasks = ("transform",)
-    supports_augmentation = False  # it moves its images itself
+    supports_augmentation = False  # `get_batch` makes its own moved pairs
 
     def __init__(self, config: TransformingConfig) -> None:
         super().__init__(config)
@@ -65,7 +65,7 @@ class TransformingAutoencoder(Model):
     def recipe(self, profile: Profile) -> recipes.Recipe:
         weights = max(sum(weight.numel() for weight in self.capsules.parameters()), 1_500_000)
         return recipes.Recipe(
-            epochs=recipes.epochs_for(profile, views=_WORK / weights, least_steps=900),
+            epochs=recipes.epochs_for(profile, views=_WORK / weights, min_steps=900),
             batch_size=recipes.batch_size_for(profile),
             learning_rate=1e-2 if self.config.motion == "shift" else 3e-3,
             schedule="triangular",
@@ -122,7 +122,7 @@ class TransformingAutoencoder(Model):
     def upper_outputs(self, images: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         """The second level's prediction of the first's outputs after the motion, those before it, and the true ones.
 
-        The first level is its data, so no gradient reaches that.
+        The first level's outputs serve as data, so it gets no gradient from this.
         """
         assert self.upper is not None
         with torch.no_grad():

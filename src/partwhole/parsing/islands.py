@@ -11,39 +11,39 @@ from torch.nn import functional
 
 from partwhole.parsing.tree import Level, Node, ParseTree, Region
 
-_MOST_LINKED = 2048  # at a time, since linkage takes the square of their number
-_LEAST_COLUMNS, _LEAST_MEAN_SIZE = 8, 2  # for a level to be said to have formed no islands
+_MAX_LINKED = 2048  # vectors at a time, since linkage needs memory quadratic in their number
+_MIN_COLUMNS, _MIN_MEAN_SIZE = 8, 2  # a level with this many columns and smaller islands has not formed any
 
 
 def find_islands(vectors: Tensor, threshold: float) -> Tensor:
     """Each unit vector's island, numbered from 0. Groups join while their mean cosine is over `threshold`."""
     islands = torch.full((len(vectors),), -1)
     while len(free := (islands < 0).nonzero()[:, 0]):
-        sample, first = free[:: math.ceil(len(free) / _MOST_LINKED)], int(islands.max()) + 1
+        sample, first = free[:: math.ceil(len(free) / _MAX_LINKED)], int(islands.max()) + 1
         found = _linked(vectors[sample], threshold)
         if len(sample) < len(free):
             means = _means(vectors[sample], found)
-            for some in free.split(_MOST_LINKED):
+            for some in free.split(_MAX_LINKED):
                 cosines, nearest = (vectors[some] @ means.T).max(1)
                 islands[some] = (first + nearest).where(cosines > threshold, -1)
         islands[sample] = first + found
     return islands
 
 
-def island_tree(states: Tensor, places: Tensor, names: Sequence[str], threshold: float) -> ParseTree:
-    """`states` is (levels, columns, dim). `places` (height, width) has each pixel's column, or -1.
+def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], threshold: float) -> ParseTree:
+    """`states` is (levels, columns, dim). `column_index` (height, width) has each pixel's column, or -1.
 
     A node's parent is the island above that holds most of its columns.
     """
     if not states.shape[1]:
-        empty = tuple(Level(name, places) for name in names)
+        empty = tuple(Level(name, column_index) for name in names)
         return ParseTree((), empty, warning="The image is all background, so it has no islands.")
     islands = [find_islands(vectors, threshold) for vectors in states.nan_to_num()]
     sizes = [int(found.max()) + 1 for found in islands]
-    pixels, nodes, levels = (places >= 0).nonzero().float(), list[Node](), []
+    pixels, nodes, levels = (column_index >= 0).nonzero().float(), list[Node](), []
     for level, (name, vectors, found) in enumerate(zip(names, states, islands, strict=True)):
-        first, labels = len(nodes), found[places].where(places >= 0, -1)
-        means, centres = _means(vectors, found), _means(pixels, labels[places >= 0]).tolist()
+        first, labels = len(nodes), found[column_index].where(column_index >= 0, -1)
+        means, centres = _means(vectors, found), _means(pixels, labels[column_index >= 0]).tolist()
         members = found.argsort().split(found.bincount().tolist())
         for number, (rows, columns) in enumerate(ndimage.find_objects(labels.numpy() + 1)):
             parent = share = None
@@ -66,9 +66,7 @@ def island_tree(states: Tensor, places: Tensor, names: Sequence[str], threshold:
         levels.append(Level(name, (first + labels).where(labels >= 0, -1)))
 
     count, warning = states.shape[1], None
-    if scattered := [
-        n for n, size in zip(names, sizes, strict=True) if _LEAST_COLUMNS <= count < _LEAST_MEAN_SIZE * size
-    ]:
+    if scattered := [n for n, size in zip(names, sizes, strict=True) if _MIN_COLUMNS <= count < _MIN_MEAN_SIZE * size]:
         warning = (
             f"The state has formed no islands of {' or '.join(scattered)}, since hardly any columns agree; "
             "train for longer, on images like this one."

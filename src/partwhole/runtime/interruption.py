@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_ECHO_SECONDS = 2.0  # `torchrun` passes on a Ctrl-C that the terminal has already sent
+_ECHO_SECONDS = 2.0  # a repeat within this time is ignored, since `torchrun` forwards the terminal's Ctrl-C
 # SIGBREAK exists only on Windows. It is Ctrl-Break, and stands in for SIGTERM, which no process there can send.
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGBREAK")
 
 
 @dataclass
 class Interruption:
-    signal: int = 0  # none yet
+    signal: int = 0  # its number, or 0 if none has arrived
     since: float = 0.0
 
 

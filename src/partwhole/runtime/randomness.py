@@ -17,7 +17,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
             torch.mps.manual_seed(seed)
         elif device is not None and device.type in ("cuda", "xpu"):
             module = torch.get_device_module(device)
-            module.init()  # which makes the generators
+            module.init()  # creates the default generators
             generators.append(
                 module.default_generators[module.current_device() if device.index is None else device.index]
             )

@@ -1,4 +1,4 @@
-"""Moving numbers to a device without waiting for it."""
+"""Copying tensors to a device without synchronising it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,12 @@ from torch import Tensor
 
 
 def to_device(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A plain copy to a GPU waits for all that is queued there. One from pinned memory joins the queue."""
+    """`tensor.to`, through pinned memory for a GPU, so that the copy does not wait for the work queued there."""
     if tensor.device.type != "cpu":
         return tensor.to(device, dtype)
     if device.type == "cuda" and not torch.compiler.is_compiling():
         tensor = tensor.contiguous().pin_memory()
-    return tensor.to(device, dtype, non_blocking=device.type != "mps")  # MPS may read it after it is freed
+    return tensor.to(device, dtype, non_blocking=device.type != "mps")  # MPS might read the source after it is freed
 
 
 def nested_to_device(value: Any, device: torch.device) -> Any:

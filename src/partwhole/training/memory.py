@@ -48,7 +48,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def require_room(train_step: TrainStep, train: Split) -> None:
-    """Linux grants more memory than it has, and kills the process that uses it, so there is no error to catch."""
+    """Refuse a batch that cannot fit. Linux overcommits memory and kills the process, leaving no error to catch."""
     batch = min(train_step.recipe.batch_size, train_step.recipe.epoch_size(len(train)))
     at_once = math.ceil(batch / (train_step.options.accumulate * train_step.context.world_size))
     pixels = at_once * math.prod(train_step.model.config.image_shape[1:])

@@ -12,9 +12,9 @@ _WARM_UP = 0.1
 
 
 def rate_factor(recipe: Recipe, step: int, progress: float) -> float:
-    """The share of the learning rate to use, when `progress` (0 to 1) of the run is over."""
+    """The factor on the learning rate, when `progress` (0 to 1) of the run is over."""
     if recipe.schedule == "exponential":
-        # The paper's 0.96 every 2,000 steps, hastened in a short run so that it still ends near a twentieth.
+        # Sabour et al. decay by 0.96 every 2,000 steps. A short run decays faster, so that it still ends near 0.05.
         return 0.96 ** max(step // 2000, int(75 * progress))
     return min(0.01 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1.0)
 
@@ -32,7 +32,7 @@ class Muon(torch.optim.Optimizer):
     `torch.optim.Muon` takes only matrices, and multiplies in bfloat16, which most processors emulate slowly.
     """
 
-    # A `GradScaler` then leaves it these two for a step, in place of asking the GPU whether a gradient overflowed.
+    # With this flag `GradScaler` sets the two attributes below, instead of synchronising to check for an overflow.
     _step_supports_amp_scaling = True
     grad_scale: Tensor
     found_inf: Tensor
@@ -45,13 +45,13 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 average = self.state[weight].setdefault("average", torch.zeros_like(weight))
-                grad, is_sound = weight.grad, self.found_inf == 0 if hasattr(self, "found_inf") else None
-                if is_sound is not None:
-                    grad = (grad / self.grad_scale).where(is_sound, average)
+                grad, is_finite = weight.grad, self.found_inf == 0 if hasattr(self, "found_inf") else None
+                if is_finite is not None:
+                    grad = (grad / self.grad_scale).where(is_finite, average)
                 average.lerp_(grad, 1 - group["momentum"])
                 update = _orthogonalised(grad.lerp(average, group["momentum"]).flatten(1))
-                update = update if is_sound is None else update * is_sound
-                if weight.ndim > 2:  # normalisation hides a filter's scale; fixing it makes the rate a relative step
+                update = update if is_finite is None else update * is_finite
+                if weight.ndim > 2:  # batch norm ignores a filter's norm, so fix it to make the step size relative
                     weight.mul_(len(weight) ** 0.5 / weight.norm())
                 weight.sub_(update.view_as(weight), alpha=group["lr"])
 

@@ -88,9 +88,10 @@ def majority_accuracy(split: Split) -> float:
 
 
 @torch.no_grad()
-def capsule_activity(model: ReportsActivations, images: Tensor) -> dict[str, Any]:
+def capsule_activity(model: Model, split: Split) -> dict[str, Any]:
     """Each layer's fraction of live capsules, whose presence varies over the images, and the mean iterations."""
-    found = [model.activation_stats(few) for few in images.split(16)]
+    assert isinstance(model, ReportsActivations)
+    found = [model.activation_stats(few) for images, _ in batches(model, split) for few in images.split(16)]
     layers = (torch.cat(layer).float() for layer in zip(*(each.presences for each in found), strict=True))
     used = [each.iterations for each in found if each.iterations is not None]
     return {

@@ -14,8 +14,10 @@ from torch.nn import functional
 from partwhole.data import Split
 from partwhole.data.readers.labels import label_text
 from partwhole.drawing.canvas import literal, png, rgb, show
-from partwhole.models.abilities import Reconstructs, decisions
+from partwhole.drawing.sheets import thumbnails
+from partwhole.models.abilities import Classification, Reconstructs, decisions
 from partwhole.models.base import Model
+from partwhole.tasks.common.batches import batch_size, batches
 
 _MAX_NAMED = 60
 _MAX_COUNTED = 20
@@ -88,22 +90,36 @@ def _sheet(grid: Tensor, rows: Sequence[str], columns: Sequence[str], inches: fl
     return figure, axes
 
 
+def _thumbnails(split: Split) -> Tensor:
+    each = [thumbnails(split.batch(slice(index, index + 1))[0]) for index in range(len(split))]
+    return torch.cat(each) if each else torch.empty(0)
+
+
 def decoder_pictures(model: Model, split: Split, examples: Tensor) -> dict[str, bytes]:
     if not isinstance(model, Reconstructs):
         return {}
-    images, labels = split.batch(examples)
-    output = model(images := images.to(model.device, model.dtype))
+    # Large images pass through the model a few at a time, and only their thumbnails are kept.
+    shown, size = split.take(examples), batch_size(model)
+    output = Classification(
+        *map(torch.cat, zip(*(model(images)[:2] for images, _ in batches(model, shown)), strict=True))
+    )
+    assert output.capsules is not None
+
+    def decoded(capsules: Tensor, targets: Tensor) -> Tensor:
+        chunks = zip(capsules.split(size), targets.split(size), strict=True)
+        return torch.cat([thumbnails(model.decode(*chunk)) for chunk in chunks])
+
     decided = decisions(output.scores, model.multi_label)
-    names = [[label_text(label, model.classes) for label in row] for row in (labels, decided)]
+    names = [[label_text(label, model.classes) for label in row] for row in (shown.labels, decided)]
 
     # The paper's figure 4: each dimension of one capsule in turn, moved from -0.25 to 0.25.
     capsules, chosen = output.capsules[0], output.scores[0].argmax()
-    offsets = torch.linspace(-0.25, 0.25, 11, device=images.device)
-    moves = torch.eye(capsules.shape[1], device=images.device)[:32, None] * offsets[:, None]
+    offsets = torch.linspace(-0.25, 0.25, 11, device=model.device)
+    moves = torch.eye(capsules.shape[1], device=model.device)[:32, None] * offsets[:, None]
     moved = capsules + moves.flatten(0, 1).unsqueeze(1).to(capsules.dtype)
-    sheet = model.decode(moved, chosen.expand(len(moved))).unflatten(0, moves.shape[:2])
+    sheet = decoded(moved, chosen.expand(len(moved))).unflatten(0, moves.shape[:2])
     return {
-        "reconstructions.png": reconstructions(images, model.decode(output.capsules, decided), *names),
+        "reconstructions.png": reconstructions(_thumbnails(shown), decoded(output.capsules, decided), *names),
         "perturbations.png": perturbations(sheet, offsets.tolist(), model.classes[int(chosen)]),
     }
 
@@ -111,14 +127,13 @@ def decoder_pictures(model: Model, split: Split, examples: Tensor) -> dict[str, 
 def error_pictures(
     worst: Split, scores: Tensor, counts: list[list[int]] | None, classes: Sequence[str]
 ) -> dict[str, bytes]:
-    images, labels = worst.batch(slice(None))
     captions = [
         f"is {label_text(label, classes)}\nsaid {label_text(said, classes)} ({float(row.max()):.2f})"
-        for label, said, row in zip(labels, decisions(scores, worst.is_multi_label), scores, strict=True)
+        for label, said, row in zip(worst.labels, decisions(scores, worst.is_multi_label), scores, strict=True)
     ]
     if worst.names:
         captions = [f"{PurePath(name).name}\n{caption}" for name, caption in zip(worst.names, captions, strict=True)]
-    drawn = {"mistakes.png": mistakes(images, captions)}
+    drawn = {"mistakes.png": mistakes(_thumbnails(worst), captions)}
     if counts:
         drawn["confusion.png"] = confusion(counts, classes)
     return drawn

@@ -132,8 +132,7 @@ class Classify(Task):
         ]
         report |= {"loss": loss, "mistakes": mistakes}
         if isinstance(model, ReportsActivations):
-            images = split.batch(even_sample(split, _ACTIVITY_IMAGES))[0]
-            report |= metrics.capsule_activity(model, images.to(model.device, model.dtype))
+            report |= metrics.capsule_activity(model, split.take(even_sample(split, _ACTIVITY_IMAGES)))
 
         def draw() -> Pictures:
             from partwhole.tasks.classify.pictures import error_pictures
