@@ -95,6 +95,10 @@ def test_python_names_and_signatures():
                 found += described(f"{module.__name__}.{name}", value, methods)
     for result in (abilities.Classification, abilities.Recognition, abilities.Settling, MatrixParents):
         found += described(f"result {result.__name__}", result)
+    found += [
+        ("partwhole.models", partwhole.models.__all__),
+        *described("partwhole.models.Recipe", partwhole.models.Recipe),
+    ]
     assert_recorded("python ", found)
 
 
