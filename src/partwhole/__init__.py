@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from partwhole.geometry import Frame
     from partwhole.models import create_model, register_model
     from partwhole.models.base import Model, ModelConfig
+    from partwhole.models.pose.instances import Instance
     from partwhole.ops.backends import backend
     from partwhole.parsing import ParseTree
     from partwhole.storage.run_folder import load
     from partwhole.tasks import register_task
     from partwhole.tasks.base import Task
     from partwhole.tasks.classify.prediction import Prediction, predict
+    from partwhole.tasks.locate.prediction import Located, locate
     from partwhole.tasks.parse.prediction import parse
     from partwhole.training import Run, train
 
@@ -28,6 +30,8 @@ __all__ = [
     "DivergedError",
     "Frame",
     "InputError",
+    "Instance",
+    "Located",
     "Model",
     "ModelConfig",
     "ParseTree",
@@ -40,6 +44,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "locate",
     "models",
     "nn",
     "ops",
@@ -54,6 +59,8 @@ __all__ = [
 
 _HOMES = {
     "Frame": "geometry",
+    "Instance": "models.pose.instances",
+    "Located": "tasks.locate.prediction",
     "Model": "models.base",
     "ModelConfig": "models.base",
     "ParseTree": "parsing",
@@ -65,6 +72,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "export": "exporting.onnx",
     "load": "storage.run_folder",
+    "locate": "tasks.locate.prediction",
     "parse": "tasks.parse.prediction",
     "predict": "tasks.classify.prediction",
     "register_model": "models",

@@ -21,6 +21,7 @@ from partwhole.models.compact import Compact
 from partwhole.models.glimpse import Glimpse
 from partwhole.models.glom import Glom
 from partwhole.models.matrix import Matrix
+from partwhole.models.pose import Pose
 from partwhole.models.pretrained import Pretrained
 from partwhole.models.recipes import Recipe
 from partwhole.models.transforming import TransformingAutoencoder
@@ -31,7 +32,7 @@ __all__ = ["CapsNet", "Classification", "Classifier", "ClassifierConfig", "Compa
 
 MODELS: dict[str, type[Model]] = {
     model.name: model
-    for model in (Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, Cnn, Stn, Glimpse)
+    for model in (Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, Pose, Cnn, Stn, Glimpse)
 }
 _BUILT_IN = dict(MODELS)
 BACKBONE_MODEL: type[Model] = Pretrained  # what `--backbone` trains, unless another model is named

@@ -10,15 +10,21 @@ from partwhole.ops.capsules import (
     votes,
 )
 from partwhole.ops.matrix import em_routing, spread_loss
+from partwhole.ops.voting import Votes, Wholes, explain_away, frame_routing, vote_loss
 
 __all__ = [
+    "Votes",
+    "Wholes",
     "attention_routing",
     "dynamic_routing",
     "early_exit_routing",
     "em_routing",
+    "explain_away",
+    "frame_routing",
     "margin_loss",
     "neighbourhood_attention",
     "spread_loss",
     "squash",
+    "vote_loss",
     "votes",
 ]

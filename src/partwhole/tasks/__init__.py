@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from partwhole.models.base import Model
     from partwhole.tasks.base import Task
 
-BUILT_IN = ("classify", "parse", "transform")
+BUILT_IN = ("classify", "locate", "parse", "transform")
 
 _REGISTERED: dict[str, "Task"] = {}
 

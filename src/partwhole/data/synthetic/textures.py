@@ -1,8 +1,10 @@
-"""Generated clutter with the statistics of photographs: the dead leaves model (Lee, Mumford and Huang 2001)."""
+"""Backgrounds for generated scenes: the user's own, and clutter with the statistics of photographs."""
 
+import dataclasses
 import functools
 import math
 import random
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,16 +12,21 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole.data.parallel import map_images
+from partwhole.data.readers.files import find_images
+from partwhole.data.transforms.preprocessing import Preprocessing
+from partwhole.errors import InputError
 from partwhole.geometry import similarity_matrix, transform_points, warp_affine
 
 TEXTURE_SIDE = 160
 _COUNT = 32
+_MAX_READ = 256
 _SUPERSAMPLING = 2
 
 
 @functools.cache
 def dead_leaves() -> Tensor:
-    """Colour textures (count, 3, side, side) of overlapping shapes, the same at every call."""
+    """Colour textures (count, 3, side, side) of the dead leaves model (Lee, Mumford and Huang 2001)."""
     rng, generator = random.Random(0), torch.Generator().manual_seed(0)
     textures = torch.stack([_leaves(rng) for _ in range(_COUNT)])
     for cells in (5, 20, 80):  # shading and grain, which flat shapes lack
@@ -29,10 +36,25 @@ def dead_leaves() -> Tensor:
     return textures.clamp(0, 1)
 
 
+def read_textures(folder: str, preprocessing: Preprocessing, channels: int, warn: Callable[[str], object]) -> Tensor:
+    """The middle squares (count, channels, side, side) of a user's images, or of an even sample of many."""
+    files, square = find_images([folder]), dataclasses.replace(preprocessing, resize="crop")
+    files = files[:: math.ceil(len(files) / _MAX_READ)]
+    results = list(map_images(lambda k: square.read(files[k], (channels, TEXTURE_SIDE, TEXTURE_SIDE)), len(files)))
+    errors = [result for result in results if isinstance(result, InputError)]
+    if len(errors) == len(results):
+        raise InputError(f"No background in {folder} can be read. {errors[0]}")
+    if errors:
+        warn(f"{len(errors):,} of the backgrounds are left out. {errors[0]}")
+    return torch.stack([result for result in results if isinstance(result, Tensor)])
+
+
 def random_crops(textures: Tensor, count: int, side: int) -> Tensor:
     """Crops (count, channels, side, side) of square textures, each at a random place, angle and zoom."""
     places = textures.shape[3] * torch.empty(count, 2).uniform_(0.15, 0.85)
-    matrices = similarity_matrix(side / 2, side / 2, 360 * torch.rand(count), torch.empty(count).uniform_(-0.4, 0.9).exp())
+    matrices = similarity_matrix(
+        side / 2, side / 2, 360 * torch.rand(count), torch.empty(count).uniform_(-0.4, 0.9).exp()
+    )
     matrices[..., 2] = transform_points(-places, matrices)
     chosen = textures[torch.randint(len(textures), (count,))]
     return warp_affine(chosen, matrices, (side, side), padding_mode="reflection")

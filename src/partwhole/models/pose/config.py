@@ -14,6 +14,8 @@ MIN_OBJECT_SIZE = 24
 SCALE_LIMITS = (0.01, 100.0)
 MAX_LOG_SCALE = 0.25  # that the networks see, either way. A wider range is searched with an image pyramid.
 
+BoxSize = tuple[float, float]  # width and height
+Scales = tuple[float, float]  # the smallest and the largest
 Strength = Annotated[float, pydantic.Field(ge=0, le=2)]
 PhotoSide = Annotated[float, pydantic.Field(ge=1, allow_inf_nan=False)]
 
@@ -24,7 +26,8 @@ class PoseConfig(ModelConfig):
 
     num_classes: Annotated[int, pydantic.Field(ge=1, le=256)]
     object_size: Annotated[int, pydantic.Field(ge=MIN_OBJECT_SIZE, le=96, multiple_of=2)] = 40  # as the networks see it
-    crop: Annotated[float, pydantic.Field(ge=0.1, le=1)] = 1.0  # the central share of that square that holds the object
+    # The central share of that square that holds the object. By default training measures it.
+    crop: Annotated[float, pydantic.Field(ge=0.1, le=1)] | None = None
     # Each class's median (width, height) in the training files, which defines scale 1. By default `image_shape`'s.
     photo_sizes: tuple[tuple[PhotoSide, PhotoSide], ...] = ()
     max_angle: float = 180.0  # objects are turned by up to this, either way
@@ -61,10 +64,11 @@ class PoseConfig(ModelConfig):
             raise InputError(f"photo_sizes needs a width and a height for each of {self.num_classes} classes.")
 
     @property
-    def box_sizes(self) -> list[tuple[float, float]]:
+    def box_sizes(self) -> list[BoxSize]:
         """Each class's (width, height) at scale 1, in the user's pixels. The longer side becomes `object_size`."""
         sizes = self.photo_sizes or (self.image_shape[1:],) * self.num_classes
-        return [(min(size[0], self.crop * max(size)), min(size[1], self.crop * max(size))) for size in sizes]
+        sides = [(self.crop or 1) * max(size) for size in sizes]
+        return [(min(width, side), min(height, side)) for (width, height), side in zip(sizes, sides, strict=True)]
 
     @property
     def max_log_scale(self) -> float:

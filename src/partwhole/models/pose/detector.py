@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from partwhole.data.synthetic.views import SceneTargets
-from partwhole.models.pose import losses
 from partwhole.models.pose.agreement import AgreementNorm, mean_log_likelihood
 from partwhole.models.pose.config import PoseConfig
-from partwhole.models.pose.networks import STRIDE, Verdict, Verifier, Voter
+from partwhole.models.pose.losses import Matches, match, part_targets, verifier_losses
+from partwhole.models.pose.networks import STRIDE, Verifier, Voter
+from partwhole.models.pose.proposals import HardTurns, jittered, routing_mistakes
 from partwhole.ops.voting import Votes, Wholes, explain_away, frame_difference, frame_routing, vote_loss
 
 _CANDIDATES_PER_OBJECT_AREA = 6
-_MIN_CANDIDATES = 8
+_MIN_CANDIDATES = 3
 _TRAINING_CANDIDATES = 12
 _MIN_EVIDENCE = 1.0  # below which a candidate is not worth verifying
 _MIN_OBJECT_PROB = 0.02  # below which it is not worth a second look
@@ -45,17 +46,16 @@ class Detector(nn.Module):
         shape = config.image_shape[0], config.num_classes, config.object_size
         self.voter = Voter(*shape, config.width, config.hypotheses)
         self.verifier = Verifier(*shape, config.verifier_width)
-        self.agreement = AgreementNorm(config.num_classes)
+        self.agreement, self.hard_turns = AgreementNorm(config.num_classes), HardTurns(config.num_classes)
 
-    def forward(self, images: Tensor, candidates: int | None = None, *, prune: bool = True) -> Detections:
+    def forward(self, images: Tensor, *, prune: bool = True) -> Detections:
         """With `prune`, hopeless candidates are dropped early, so the output's shape depends on the images."""
         config = self.config
-        if candidates is None:
-            areas = images.shape[2] * images.shape[3] / config.object_size**2
-            candidates = max(math.ceil(_CANDIDATES_PER_OBJECT_AREA * areas), _MIN_CANDIDATES)
+        area = images.shape[2] * images.shape[3]
+        candidates = _MIN_CANDIDATES + _CANDIDATES_PER_OBJECT_AREA * area // config.object_size**2
         votes = self.voter(images)
         wholes = self._route(self._within_angles(votes), candidates, config.iterations)
-        frames, stds, probs = wholes.frames, wholes.stds, wholes.class_probs / 2
+        frames, stds, probs = wholes.frames, wholes.stds, wholes.class_probs / 2  # even odds, until verified
         is_alive = wholes.evidence > _MIN_EVIDENCE
         for _ in range(config.refinements):
             if prune:
@@ -73,10 +73,12 @@ class Detector(nn.Module):
         class_scores, is_best = _merged(probs, frames, config.object_size)
         scores, labels = class_scores.max(2)
         scores = scores * is_best
-        return Detections(scores * explain_away(votes, wholes, scores), labels, frames, stds, class_scores, votes, wholes)
+        return Detections(
+            scores * explain_away(votes, wholes, scores), labels, frames, stds, class_scores, votes, wholes
+        )
 
     def loss(self, scenes: Tensor, targets: SceneTargets) -> dict[str, Tensor]:
-        """The voter's and the verifier's losses. In training mode it also updates the statistics of agreement."""
+        """The voter's and the verifier's losses. In training mode it also updates the running statistics."""
         num_classes, size = self.config.num_classes, self.config.object_size
         count = math.ceil(self.config.voter_fraction * len(scenes))
         voted, voted_targets = scenes[:count], SceneTargets(*(each[:count] for each in targets))
@@ -85,15 +87,21 @@ class Detector(nn.Module):
             if self.training:
                 agreement = mean_log_likelihood(self._route(votes, voted_targets.frames, 0))
                 self.agreement.update(agreement, voted_targets.labels)
-            wholes = self._route(votes, _TRAINING_CANDIDATES, 2)
-            near = losses.jittered(targets.frames, size)
-            hard = losses.hard_proposals(wholes, voted_targets, num_classes, size)
-            crops = torch.cat([self.verifier.crops(scenes, near), self.verifier.crops(voted, hard)])
-            truths = losses.match(near, targets, num_classes, size), losses.match(hard, voted_targets, num_classes, size)
-            matches = losses.Matches(*(_joined(*pair) for pair in zip(*truths, strict=True)))
-        verdict: Verdict = self.verifier(crops, _joined(near, hard))
-        voting = vote_loss(votes, *losses.part_targets(voted_targets), object_size=size)
-        return {"votes": voting, **losses.verifier_losses(verdict, matches)}
+            turned, kinds = self.hard_turns(targets)
+            near = jittered(torch.cat([turned, targets.frames], 1), size)
+            mistakes = routing_mistakes(self._route(votes, _TRAINING_CANDIDATES, 2), voted_targets, num_classes, size)
+            crops = torch.cat([self.verifier.crops(scenes, near), self.verifier.crops(voted, mistakes)])
+            truths = match(near, targets, num_classes, size), match(mistakes, voted_targets, num_classes, size)
+            matches = Matches(*(_joined(*pair) for pair in zip(*truths, strict=True)))
+        cross_entropies, refinements = verifier_losses(self.verifier(crops, _joined(near, mistakes)), matches)
+        if self.training:
+            by_scene = cross_entropies.detach()[: near.shape[:2].numel()].view(near.shape[:2])
+            self.hard_turns.update(kinds, by_scene[:, : turned.shape[1]].flatten())
+        return {
+            "votes": vote_loss(votes, *part_targets(voted_targets), object_size=size),
+            "verification": cross_entropies.mean(),
+            "refinement": 0.5 * refinements.mean(),
+        }
 
     def _route(self, votes: Votes, candidates: int | Tensor, iterations: int) -> Wholes:
         return frame_routing(votes, candidates, iterations, stride=STRIDE, object_size=self.config.object_size)

@@ -94,7 +94,7 @@ def read_instance(
 
 
 def _parts(detections: Detections, index: int, box: Tensor) -> list[tuple[str, Tensor, float, Tensor]]:
-    """Groups the voting cells by the ninth of the box in which they lie: each group's name, frame, agreement and vote."""
+    """Groups the voting cells by the ninth of the box in which they lie: each one's name, frame, agreement and vote."""
     votes, wholes, whole = detections.votes, detections.wholes, detections.frames[0, index]
     cells, presences, assignments = wholes.parts[0, index], wholes.presences[0, index], wholes.assignments[0, index]
     columns = votes.frames.shape[2]

@@ -8,10 +8,9 @@ from torch.nn import functional
 
 from partwhole.data.synthetic.views import SceneTargets
 from partwhole.models.pose.networks import STRIDE, Verdict
-from partwhole.ops.voting import Wholes, frame_difference
+from partwhole.ops.voting import frame_difference
 
 _IGNORED = -100  # cross_entropy's default ignore_index
-_PROPOSALS_PER_SCENE = 3
 
 
 class Matches(NamedTuple):
@@ -29,22 +28,6 @@ def part_targets(targets: SceneTargets) -> tuple[Tensor, Tensor]:
     return targets.labels[scenes, owners].masked_fill(coverage < 0.12, -1), targets.frames[scenes, owners]
 
 
-def jittered(frames: Tensor, object_size: int) -> Tensor:
-    """True frames with errors like the routing's: mostly small, so that a second look can be precise."""
-    errors = frames.new_tensor([0.07 * object_size, 0.07 * object_size, 16, 0.12]) * torch.randn_like(frames)
-    return frames + errors * torch.rand_like(frames[..., :1]).clamp(min=0.15)
-
-
-def hard_proposals(wholes: Wholes, targets: SceneTargets, num_classes: int, object_size: int) -> Tensor:
-    """A few of the routing's frames (scenes, count, 4), mostly wrong ones for which there is much evidence."""
-    is_right = match(wholes.frames, targets, num_classes, object_size).targets
-    is_right = (is_right >= 0) & (is_right < num_classes)
-    weights = (wholes.evidence + 1) * torch.where(is_right, 0.15, 1.0)
-    # Dividing by exponential noise and keeping the largest samples without replacement (Efraimidis and Spirakis 2006).
-    chosen = (weights / torch.empty_like(weights).exponential_()).topk(_PROPOSALS_PER_SCENE).indices
-    return wholes.frames.take_along_dim(chosen.unsqueeze(2), 1)
-
-
 def match(frames: Tensor, targets: SceneTargets, num_classes: int, object_size: int) -> Matches:
     """Frames near the limits between right, turned and background are ignored, since nothing could tell them apart."""
     offsets = frames[:, :, None, :2] - targets.frames[:, None, :, :2]
@@ -58,8 +41,8 @@ def match(frames: Tensor, targets: SceneTargets, num_classes: int, object_size: 
     return Matches(torch.where(is_on_object & (turn < 35), labels, classes), labels, truth)
 
 
-def verifier_losses(verdict: Verdict, matches: Matches) -> dict[str, Tensor]:
-    """Cross-entropy, and the Laplace negative log-likelihood of the true frame where the proposal was near it.
+def verifier_losses(verdict: Verdict, matches: Matches) -> tuple[Tensor, Tensor]:
+    """Each proposal's cross-entropy, and its Laplace negative log-likelihood of the true frame if it was near that.
 
     Both arguments have one leading axis, over the proposals of all scenes.
     """
@@ -67,5 +50,4 @@ def verifier_losses(verdict: Verdict, matches: Matches) -> dict[str, Tensor]:
     cross_entropy = functional.cross_entropy(verdict.logits, matches.targets, reduction="none")
     is_right = (matches.targets >= 0) & (matches.targets < num_classes)
     errors = frame_difference(verdict.frames, matches.frames).abs()
-    likelihood = (errors / verdict.errors + verdict.errors.log()).mean(1)
-    return {"verification": cross_entropy.mean(), "refinement": 0.5 * (likelihood * is_right).mean()}
+    return cross_entropy, is_right * (errors / verdict.errors + verdict.errors.log()).mean(1)

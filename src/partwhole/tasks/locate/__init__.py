@@ -1,0 +1,1 @@
+"""Finding objects, with their frames and parts, in images of any size."""

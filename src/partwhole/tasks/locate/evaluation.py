@@ -1,0 +1,113 @@
+"""`evaluate` for a pose model: on a folder of scenes with a frames.csv, or on scenes generated from photos."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from partwhole.data import Split, open_data
+from partwhole.data.readers.files import Folder, short_list
+from partwhole.data.readers.frames import find_frames_table, read_frames
+from partwhole.data.readers.split_names import exact_split
+from partwhole.errors import InputError
+from partwhole.models.pose import Pose
+from partwhole.runtime.display import Display
+from partwhole.tasks.classify.labels import relabelled
+from partwhole.tasks.common.preparation import prepare_for
+from partwhole.tasks.common.splits import EvaluationRequest, choose_split
+from partwhole.tasks.locate.metrics import Truth, match, summarise
+from partwhole.tasks.locate.photos import open_photos
+from partwhole.tasks.locate.scenes import Scored, score_generated, tolerances
+
+_GENERATED_SCENES = (100, 500)  # the fewest and the most
+_MISTAKES = 24  # listed in a report
+
+
+def evaluate_scenes(model: Pose, request: EvaluationRequest, display: Display) -> tuple[dict[str, Any], list[Scored]]:
+    training = request.config.training
+    data = request.data if request.data is not None or training is None else training.data
+    if table := _frames_table(data, request.split):
+        request.check_out(table.parent)
+        truths = read_frames(table, model.classes, request.include)
+        source, name, count = str(table.parent), request.split or "all", len(truths)
+        results = _score_files(model, {file: [Truth(*each) for each in rows] for file, rows in truths.items()}, display)
+    else:
+        source, name, split = _photos(model, data, request, display)
+        count = min(max(len(split) // 4, _GENERATED_SCENES[0]), _GENERATED_SCENES[1])
+        results = score_generated(model, split, count)
+    scored = []
+    with display.counting("Locating", count) as advance:
+        for scene in results:
+            scored.append(scene)
+            advance(1)
+    wrong = [scene for scene in scored if scene.result.false or scene.result.missed]
+    outcomes = [scene.result for scene in scored]
+    return {
+        "images": len(scored),
+        "data": source,
+        "split": name,
+        "generated": table is None,
+        **summarise(outcomes),
+        "per_class": {label: summarise(outcomes, label) for label in model.classes},
+        "mistakes": [
+            {"image": scene.name, "false": len(scene.result.false), "missed": len(scene.result.missed)}
+            for scene in wrong[:_MISTAKES]
+        ],
+    }, scored
+
+
+def _frames_table(data: object, split: str | None) -> Path | None:
+    """The table that `data` is or holds. Of several folders of scenes, that of `split`, or else test or validation."""
+    if not data or not isinstance(data, str | os.PathLike):
+        return None
+    path = Path(data).expanduser().resolve()
+    if (table := find_frames_table(path)) or not path.is_dir():
+        return table
+    folders = [child.path for child in Folder(path).folders]
+    tables = {
+        exact_split(each.name) or each.name.lower(): found for each in folders if (found := find_frames_table(each))
+    }
+    if not tables or split == "train":
+        return None
+    if chosen := tables.get(split) if split else tables.get("test") or tables.get("validation"):
+        return chosen
+    raise InputError(f"{path} has no {split or 'test'} scenes; choose the split {short_list(tables)}.")
+
+
+def _score_files(model: Pose, truths: dict[Path, list[Truth]], display: Display) -> Iterator[Scored]:
+    """An unreadable scene is an error, since leaving it out would change the scores."""
+    limits, channels = tolerances(model), model.config.image_shape[0]
+    for file, objects in truths.items():
+        image, warning = model.read_scene(file)
+        if warning:
+            display.warn(f"{file} {warning}.")
+        found = model.locate(image)
+        read = functools.partial(model.preprocessing.read_full_size, file, 3 if channels == 1 else channels)
+        yield Scored(str(file), read, found, match(found, objects, limits))
+
+
+def _photos(model: Pose, data: object, request: EvaluationRequest, display: Display) -> tuple[str, str, Split]:
+    """The source, the split's name and the prepared photos. A run that held none out has only its training photos."""
+    training = request.config.training
+    dataset = open_photos(data, request.include, lambda *given: open_data(given[0], include=given[1])) if data else None
+    is_own = bool(dataset and training and dataset.source == training.data)
+    is_held_out = bool(is_own and training and training.validation)
+    if dataset and dataset.train and len(dataset.splits) == 1 and not is_held_out and request.split in (None, "train"):
+        request.check_out(dataset.source)
+        name, split = "train" if is_own else "all", dataset.train
+    else:
+        chosen = choose_split(request, True, display)
+        dataset, name, split = chosen.dataset, chosen.name, chosen.split
+    if name == "train":
+        display.warn(
+            "These scenes are generated from the training photos, so the scores flatter; for a true test, give other "
+            "photos, or a folder of scenes with a frames.csv."
+        )
+    if not len(dataset.classes) == len(model.classes) == 1:
+        split = relabelled(split, dataset, model, request.owner)
+    if split.is_multi_label:
+        raise InputError(
+            "Some images have several labels; give photos of one object each, or scenes with a frames.csv."
+        )
+    return dataset.source, name, prepare_for(model, split, name, display)

@@ -1,0 +1,99 @@
+"""Locating objects in a user's images with a trained model."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from partwhole.data.dataset import Source
+from partwhole.data.readers.files import Include
+from partwhole.data.readers.images import UNNAMED
+from partwhole.errors import InputError
+from partwhole.models.base import Model
+from partwhole.models.pose import Pose
+from partwhole.models.pose.config import Scales
+from partwhole.models.pose.instances import Instance
+from partwhole.storage.run_folder import RunName, load
+from partwhole.tasks import require_task
+from partwhole.tasks.common.inputs import gather
+
+
+@dataclass(frozen=True, kw_only=True)
+class Located:
+    """The objects in one image."""
+
+    path: str | None  # of the image, if it was a file
+    instances: list[Instance]  # best first
+    warning: str | None = None
+    error: str | None = None  # why it could not be searched, in which case it has no instances
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return {"path": self.path, "instances": [each.to_dict() for each in self.instances], "warning": self.warning}
+
+
+def locate(
+    run: RunName | Model,
+    images: Source | Iterable[Source],
+    *,
+    threshold: float | None = None,
+    min_scale: float | None = None,
+    max_scale: float | None = None,
+    include: Include = (),
+    device: str = "auto",
+) -> list[Located]:
+    """One result for each image, in order. `run` and `images` are as for `predict`, but the images keep their size.
+
+    `threshold` is the lowest score to report, and the scales are relative to the training photos. All three default to
+    the run's own. An image that cannot be read, or is too large, gets a result with an `error`, and a warning.
+    """
+    model = run if isinstance(run, Model) else load(run, device=device)
+    sources = gather(images, model.config.image_shape[0], include)
+    results = list(locate_each(model, sources, threshold, min_scale, max_scale))
+    for result in results:
+        if problem := result.error or result.warning:
+            warnings.warn(problem, stacklevel=2)
+    return results
+
+
+def locate_each(
+    model: Model, sources: Sequence[Source], threshold: float | None, min_scale: float | None, max_scale: float | None
+) -> Iterator[Located]:
+    """Checks the options at once, and then reads one image at a time."""
+    require_task(model, "locate")
+    assert isinstance(model, Pose)
+    scales = search_scales(model, min_scale, max_scale)
+    pyramid, threshold = model.pyramid(scales), model.threshold(threshold)
+
+    def result(index: int, source: Source) -> Located:
+        path = str(source) if isinstance(source, str | Path) else None
+        name = path or f"Image {index}"
+        try:
+            image, warning = model.read_scene(source, scales)
+        except InputError as error:
+            return Located(path=path, instances=[], error=str(error).replace(UNNAMED, name, 1))
+        found = model.search(image, pyramid, threshold)
+        warning = warning or (None if found else _why_empty(model, image, scales))
+        return Located(path=path, instances=found, warning=warning and f"{name} {warning}.")
+
+    return (result(index, source) for index, source in enumerate(sources))
+
+
+def search_scales(model: Pose, min_scale: float | None, max_scale: float | None) -> Scales:
+    """The run's range, with either end replaced. One given end moves the other if it has to."""
+    low, high = model.config.min_scale, model.config.max_scale
+    return (
+        min(low, max_scale or low) if min_scale is None else min_scale,
+        max(high, min_scale or high) if max_scale is None else max_scale,
+    )
+
+
+def _why_empty(model: Pose, image: Tensor, scales: Scales) -> str | None:
+    """A warning if nothing could have been found in the image."""
+    smallest = scales[0] * min(map(max, model.config.box_sizes))
+    if smallest > 1.5 * max(image.shape[1:]):
+        return f"is smaller than the smallest object that is sought, of {smallest:.0f} pixels; lower the minimum scale"
+    return "has no contrast" if image.amax() - image.amin() < 1 / 255 else None
