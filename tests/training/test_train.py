@@ -236,7 +236,7 @@ def test_balancing_draws_each_class_equally_and_each_rare_image_in_turn():
     assert abs(int(split.labels[drawn].sum()) - 155) <= 5
     assert set(drawn.bincount(minlength=310)[300:].tolist()) <= {15, 16}
     assert drawn.bincount()[:300].max() == 1
-    plain = torch.cat(shuffled_batches(balanced_repeats(split, 0), 32, torch.Generator()))
+    plain = torch.cat(shuffled_batches(balanced_repeats(split, 0), len(split), 32, torch.Generator()))
     assert sorted(plain.tolist()) == list(range(310))
 
 
