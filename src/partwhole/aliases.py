@@ -1,15 +1,14 @@
-"""Names from earlier releases, which keep working. Each table maps a released name to the current one.
+"""Names from earlier releases, which keep working. `ALIASES` maps each to the current one.
 
 Aliases are permanent, so they raise no warning. Type checkers do not see them, which keeps them out of our own code.
 """
 
 import dataclasses
 import functools
-import importlib.util
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from partwhole.errors import InputError
@@ -17,7 +16,7 @@ from partwhole.errors import InputError
 F = TypeVar("F", bound=Callable[..., Any])
 
 # By the name of a class that derives from `Aliased`, a function under `accepts_aliases`, or a module. A class's rows
-# also apply to its subclasses. A module's rows give the full path of the name that replaces each.
+# also apply to its subclasses. A module's rows give the current path within the package.
 ALIASES: dict[str, dict[str, str]] = {
     "Model": {
         "augments": "supports_augmentation",
@@ -55,17 +54,48 @@ ALIASES: dict[str, dict[str, str]] = {
     },
     "Augmentation": {"flip": "vflip", "mirror": "hflip", "sharp": "skip_affine_prob"},
     "Recipe": {"muon_rate": "muon_learning_rate"},
-    "Preprocessing": {
-        "black": "min_value",
-        "ground": "background",
-        "read_stranger": "read_with_warning",
-        "white": "max_value",
-    },
+    "Preprocessing": {"ground": "background", "read_stranger": "read_with_warning", "white": "max_value"},
     "Profile": {"blank": "uniform_background", "ground": "background", "most_labels": "max_labels"},
     "OodThresholds": {"least_score": "min_score", "most_error": "max_error"},
-    "Training": {"even_rations": "balanced_subsample", "rations": "subsample_fractions"},
+    "Training": {"rations": "subsample_fractions"},
     "em_routing": {"least_variance": "min_variance"},
     "hold_out": {"share": "fraction"},
+    "partwhole.evaluation": {
+        "Prediction": "tasks.classify.prediction.Prediction",
+        "predict": "tasks.classify.prediction.predict",
+    },
+    "partwhole.models.abilities": {
+        "Appraises": "models.abilities.ReportsReconstructionError",
+        "Inspection": "models.abilities.ActivationStats",
+        "Inspects": "models.abilities.ReportsActivations",
+    },
+    "partwhole.pictures": {
+        "by_step": "drawing.charts.by_step",
+        "charts": "drawing.charts.charts",
+        "confusion": "tasks.classify.pictures.confusion",
+        "curves": "drawing.curves.curves",
+        "generative_fields": "tasks.transform.pictures.generative_fields",
+        "image_rows": "drawing.sheets.image_rows",
+        "island_sheet": "parsing.island_pictures.island_sheet",
+        "mistakes": "tasks.classify.pictures.mistakes",
+        "parse_tree": "parsing.tree_picture.parse_tree",
+        "perturbations": "tasks.classify.pictures.perturbations",
+        "plain": "drawing.sheets.plain",
+        "pose_tracking": "tasks.transform.pictures.pose_tracking",
+        "reconstructions": "tasks.classify.pictures.reconstructions",
+        "settling": "parsing.island_pictures.settling",
+    },
+    "partwhole.storage": {
+        "export": "exporting.onnx.export",
+        "load": "storage.run_folder.load",
+        "save": "exporting.saving.save",
+    },
+}
+
+# Released attributes that have no current name, since they now belong to a task. They read as they did.
+_CONSTANTS: dict[str, dict[str, object]] = {
+    "Model": {"familiar": None, "needs_labels": False},
+    "Classifier": {"needs_labels": True},
 }
 
 
@@ -112,9 +142,13 @@ class Aliased:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("partwhole."):
+            for name, value in _CONSTANTS.get(cls.__name__, {}).items():
+                setattr(cls, name, value)
         names = aliases_of(cls)
         if names.keys() & (annotations := inspect.get_annotations(cls)).keys():  # a dataclass redeclares a field
             cls.__annotations__ = _renamed(names, annotations, None)
+        # Whichever name the nearest class defines becomes the current one, and the alias then points to that.
         for old, new in names.items():
             definer = next((base for base in cls.__mro__ if {old, new} & vars(base).keys()), cls)
             if definer is cls or not issubclass(definer, Aliased):  # a mixin has not passed through here
@@ -161,23 +195,15 @@ class _Alias:
         object.__setattr__(instance, self.name, value)
 
 
-def module_getattr(module: str) -> Callable[[str], Any]:
-    """A `__getattr__` for `module` that resolves its aliases. A package's submodules that moved become importable."""
-    moved = {name: ModuleType(name) for name in ALIASES if name.rpartition(".")[0] == module and not _exists(name)}
-    for name, stand_in in moved.items():
-        vars(stand_in)["__getattr__"] = module_getattr(name)
-        sys.modules[name] = stand_in
+def add_module_aliases(module: str) -> None:
+    """Let the module of this name export its aliases. Each is imported on first use, so no import cycle arises."""
+    names, namespace = ALIASES[module], vars(sys.modules[module])
 
     def __getattr__(name: str) -> Any:
-        if f"{module}.{name}" in moved:
-            return moved[f"{module}.{name}"]
-        if name not in ALIASES.get(module, {}):
+        if name not in names:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        home, _, current = ALIASES[module][name].rpartition(".")
-        return getattr(importlib.import_module(home), current)
+        home, _, current = names[name].rpartition(".")
+        return getattr(importlib.import_module(f"partwhole.{home}"), current)
 
-    return __getattr__
-
-
-def _exists(module: str) -> bool:
-    return module in sys.modules or importlib.util.find_spec(module) is not None
+    public = [name for name in namespace if not name.startswith("_")]
+    namespace.update(__getattr__=__getattr__, __all__=[*public, *names])

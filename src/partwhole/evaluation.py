@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from partwhole.aliases import add_module_aliases
 from partwhole.data.readers.files import Include
 from partwhole.data.readers.split_names import exact_split
 from partwhole.errors import InputError
@@ -61,3 +62,6 @@ def _write_pictures(evaluation: Evaluation, folder: Path, run: Path | None) -> l
     for name, content in pictures.items():
         write_picture(folder / name, content)
     return [folder / name for name in pictures]
+
+
+add_module_aliases(__name__)

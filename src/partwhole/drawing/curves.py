@@ -8,7 +8,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from partwhole.drawing.canvas import png
 
 
-def curves(history: Sequence[Mapping[str, float]], other_title: str, lines: Mapping[str, Sequence[float]]) -> bytes:
+def curves(
+    history: Sequence[Mapping[str, float]], other_title: str = "", lines: Mapping[str, Sequence[float]] | None = None
+) -> bytes:
     """The loss in `history`, the rows of metrics.jsonl, beside a panel of `lines` with a value for each row."""
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     loss, other = figure.subplots(1, 2)
@@ -16,7 +18,7 @@ def curves(history: Sequence[Mapping[str, float]], other_title: str, lines: Mapp
     for split, style in (("train", ".--"), ("validation", ".-")):
         if f"{split}_loss" in history[0]:
             loss.plot(epochs, [row[f"{split}_loss"] for row in history], style, label=split)
-    for label, values in lines.items():
+    for label, values in (lines or {}).items():
         other.plot(epochs, values, ".-" if label == "validation" else ".--", label=label)
     for axes, title in ((loss, "Loss"), (other, other_title)):
         values = [value for line in axes.lines for value in line.get_xydata()[:, 1]]

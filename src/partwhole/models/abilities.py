@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
+from partwhole.aliases import add_module_aliases
 from partwhole.data.dataset import Source
 from partwhole.data.transforms.motions import Pairs
 from partwhole.parsing import ParseTree
@@ -127,3 +128,6 @@ class Reconstructs(Protocol):
 
     def decode(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
         """Images decoded from the chosen capsules, by default the longest."""
+
+
+add_module_aliases(__name__)

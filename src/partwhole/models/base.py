@@ -27,6 +27,8 @@ MAX_NATIVE_PIXELS = 128 * 128  # the largest image that a model that takes any s
 _MAX_NATIVE_SIDE = 64  # training images of one size up to this keep it
 _MIN_SIDE = 8
 _RANGE_SLACK = 0.25  # resampling and added noise leave values a little outside [0, 1]
+# A subclass that lists no `tasks` of its own serves its base's, and then those for which it has a method.
+_TASK_BY_METHOD = {"read_out": "parse", "recognise": "transform", "classify": "classify", "parse": "parse"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +55,9 @@ class Model(Aliased, nn.Module):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "tasks" not in vars(cls) and hasattr(cls, "parse") and "parse" not in cls.tasks:
-            cls.tasks = (*cls.tasks, "parse")
+        if "tasks" not in vars(cls):
+            implied = [task for method, task in _TASK_BY_METHOD.items() if hasattr(cls, method)]
+            cls.tasks = tuple(dict.fromkeys([*cls.tasks, *implied]))
 
     def __init__(self, config: Any) -> None:
         super().__init__()
