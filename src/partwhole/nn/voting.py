@@ -29,8 +29,6 @@ class FrameVoting(nn.Module):
             the response to the one before it turned counter-clockwise. The blocks then share their weights.
     """
 
-    anchors: Tensor
-
     def __init__(
         self,
         in_channels: int,
@@ -47,14 +45,12 @@ class FrameVoting(nn.Module):
                 "Expected at least one class, and in_channels and hypotheses that are multiples of orientations, but "
                 f"received {num_classes} classes, {in_channels}, {hypotheses} and {orientations}."
             )
-        self.num_classes, self.orientations = num_classes, orientations
+        self.num_classes, self.hypotheses, self.orientations = num_classes, hypotheses, orientations
         self.stride, self.object_size = stride, object_size
         block_channels, block_hypotheses = in_channels // orientations, hypotheses // orientations
         self.classifier = nn.Linear(block_channels, num_classes * block_hypotheses)
         self.regressor = nn.Linear(block_channels, block_hypotheses * 7)  # a frame and its three spreads
         self.background = nn.Linear(block_channels, 1)
-        # Hypotheses start spread around the circle, so that each specialises in the angles near its own.
-        self.register_buffer("anchors", torch.arange(hypotheses) * (360 / hypotheses), persistent=False)
         with torch.no_grad():
             for layer in (self.classifier, self.regressor):
                 layer.weight.mul_(0.3)
@@ -78,7 +74,8 @@ class FrameVoting(nn.Module):
 
     def _frames(self, changes: Tensor) -> Tensor:
         right, down, turn, growth = changes.unbind(4)
-        anchors = self.anchors.to(changes.dtype)
+        # Hypotheses start spread around the circle, so that each specialises in the angles near its own.
+        anchors = torch.arange(self.hypotheses, device=changes.device, dtype=changes.dtype) * (360 / self.hypotheses)
         # The offset to the whole's centre is in the hypothesis's own axes, so that it turns with the features.
         axes = similarity_matrix(angle=anchors, scale=self.object_size / 4)
         y, x = ((torch.arange(side, device=anchors.device) + 0.5) * self.stride for side in changes.shape[1:3])
@@ -94,4 +91,4 @@ class FrameVoting(nn.Module):
         return (low + (high - low) * (spreads + 0.7).sigmoid()).exp()
 
     def extra_repr(self) -> str:
-        return f"hypotheses={len(self.anchors)}, stride={self.stride}, object_size={self.object_size}"
+        return f"hypotheses={self.hypotheses}, stride={self.stride}, object_size={self.object_size}"

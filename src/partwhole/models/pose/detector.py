@@ -63,7 +63,7 @@ class Detector(nn.Module):
             verdict = self.verifier(self.verifier.crops(images, frames), frames)
             all_probs = verdict.logits.softmax(2)
             # A Laplace distribution's standard deviation is √2 times its mean absolute error.
-            frames, stds, probs = verdict.frames, math.sqrt(2) * verdict.errors, all_probs[..., :-2]
+            frames, stds, probs = verdict.frames, math.sqrt(2) * verdict.errors, all_probs[..., : config.num_classes]
             is_alive = is_alive & (probs.sum(2) > _MIN_OBJECT_PROB)
 
         wholes = self._route(votes, frames, 0)
@@ -100,7 +100,7 @@ class Detector(nn.Module):
         return {
             "votes": vote_loss(votes, *part_targets(voted_targets), object_size=size),
             "verification": cross_entropies.mean(),
-            "refinement": 0.5 * refinements.mean(),
+            "refinement": 0.3 * refinements.mean(),
         }
 
     def _route(self, votes: Votes, candidates: int | Tensor, iterations: int) -> Wholes:

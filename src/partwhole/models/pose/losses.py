@@ -10,15 +10,13 @@ from partwhole.data.synthetic.views import SceneTargets
 from partwhole.models.pose.networks import STRIDE, Verdict
 from partwhole.ops.voting import frame_difference
 
-_IGNORED = -100  # cross_entropy's default ignore_index
-
 
 class Matches(NamedTuple):
     """The truth about each frame that the verifier judges."""
 
-    targets: Tensor  # int64 (scenes, count): an index into the verifier's logits, or ignored
-    labels: Tensor  # int64 (scenes, count): the class of the nearest object
-    frames: Tensor  # (scenes, count, 4): its frame
+    allowed: Tensor  # bool (scenes, count, 2 * classes + 1): which of the verifier's answers are right
+    is_aligned: Tensor  # bool (scenes, count): whether the frame is nearly that of an object
+    frames: Tensor  # (scenes, count, 4): the frame of the nearest object
 
 
 def part_targets(targets: SceneTargets) -> tuple[Tensor, Tensor]:
@@ -29,16 +27,16 @@ def part_targets(targets: SceneTargets) -> tuple[Tensor, Tensor]:
 
 
 def match(frames: Tensor, targets: SceneTargets, num_classes: int, object_size: int) -> Matches:
-    """Frames near the limits between right, turned and background are ignored, since nothing could tell them apart."""
+    """Near the limits between aligned, turned and background, the answers on both sides are allowed."""
     offsets = frames[:, :, None, :2] - targets.frames[:, None, :, :2]
     distances = offsets.norm(dim=3) / (object_size * targets.frames[:, None, :, 3].exp())
     distance, nearest = distances.masked_fill(targets.labels.unsqueeze(1) < 0, torch.inf).min(2)
     labels, truth = targets.labels.gather(1, nearest), targets.frames.take_along_dim(nearest.unsqueeze(2), 1)
     turn, growth = frame_difference(frames, truth)[..., 2:].abs().unbind(2)
     is_on_object = (distance < 0.18) & (growth < 0.4)
-    classes = torch.where(distance > 0.25, num_classes + 1, _IGNORED)
-    classes = torch.where(is_on_object & (turn > 50), num_classes, classes)
-    return Matches(torch.where(is_on_object & (turn < 35), labels, classes), labels, truth)
+    own = (labels.unsqueeze(2) == torch.arange(num_classes, device=labels.device)) & (distance < 0.25).unsqueeze(2)
+    allowed = torch.cat([own & (turn < 50).unsqueeze(2), own & (turn > 35).unsqueeze(2), ~is_on_object.unsqueeze(2)], 2)
+    return Matches(allowed, is_on_object & (turn < 35), truth)
 
 
 def verifier_losses(verdict: Verdict, matches: Matches) -> tuple[Tensor, Tensor]:
@@ -46,8 +44,6 @@ def verifier_losses(verdict: Verdict, matches: Matches) -> tuple[Tensor, Tensor]
 
     Both arguments have one leading axis, over the proposals of all scenes.
     """
-    num_classes = verdict.logits.shape[1] - 2
-    cross_entropy = functional.cross_entropy(verdict.logits, matches.targets, reduction="none")
-    is_right = (matches.targets >= 0) & (matches.targets < num_classes)
+    cross_entropy = -verdict.logits.log_softmax(1).masked_fill(~matches.allowed, -torch.inf).logsumexp(1)
     errors = frame_difference(verdict.frames, matches.frames).abs()
-    return cross_entropy, is_right * (errors / verdict.errors + verdict.errors.log()).mean(1)
+    return cross_entropy, matches.is_aligned * (errors / verdict.errors + verdict.errors.log()).mean(1)

@@ -161,14 +161,14 @@ class Pose(Model):
         return {"photo_sizes", "crop", "backgrounds"} | self.default_config(self.config, profile).keys()
 
     def recipe(self, profile: Profile) -> Recipe:
-        batch_size = 64 if profile.images >= _LARGE_SET else 32
+        batch_size, rate = (64, 0.6) if profile.images >= _LARGE_SET else (32, 1.0)
         steps = _STEPS_PER_CLASS * math.sqrt(len(profile.counts)) * (2 if profile.images >= _MANY_PHOTOS else 1)
         per_epoch = max(profile.images // batch_size, _STEPS_PER_EPOCH)
         return Recipe(
             epochs=math.ceil(steps / per_epoch),
             batch_size=batch_size,
-            learning_rate=4e-3,
-            muon_learning_rate=0.04,
+            learning_rate=4e-3 * rate,
+            muon_learning_rate=0.04 * rate,
             schedule="triangular",
             augmentation=Augmentation(),
             balance=balance_for(profile),

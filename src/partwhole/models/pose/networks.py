@@ -48,7 +48,7 @@ class Voter(nn.Module):
 
 
 class Verdict(NamedTuple):
-    logits: Tensor  # (..., classes + 2): each class in the proposed frame, any object at another angle, and background
+    logits: Tensor  # (..., 2 * classes + 1): each class in the proposed frame, each at another angle, and background
     frames: Tensor  # (..., 4): the corrected x, y, angle and log scale
     errors: Tensor  # (..., 4): the expected absolute error of each
 
@@ -69,7 +69,7 @@ class Verifier(nn.Module):
         dense = FastConv2d(channels, 4 * width, CROP_SIDE // 8, bias=False)
         self.stem = nn.Sequential(*layers, dense, ChannelNorm(4 * width), nn.ReLU(), nn.Flatten())
         # The classes have a layer of their own, so that fine-tuning can keep, add and drop them.
-        self.classifier, self.head = nn.Linear(4 * width, num_classes), nn.Linear(4 * width, 2 + 7)
+        self.classifier, self.head = nn.Linear(4 * width, 2 * num_classes), nn.Linear(4 * width, 1 + 7)
         for parameter in (*self.classifier.parameters(), *self.head.parameters()):
             nn.init.zeros_(parameter)
 
@@ -86,9 +86,9 @@ class Verifier(nn.Module):
     def forward(self, crops: Tensor, frames: Tensor) -> Verdict:
         """Judges `frames` (..., 4) by their `crops`, which are in the same order."""
         features = self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last))
-        outputs = torch.cat([self.classifier(features), self.head(features)], 1)
+        outputs = torch.cat([self.classifier(features).unflatten(1, (-1, 2)).mT.flatten(1), self.head(features)], 1)
         outputs = outputs.to(frames.dtype).unflatten(0, frames.shape[:-1])
-        logits, changes, log_errors = outputs.split([self.num_classes + 2, 4, 3], -1)
+        logits, changes, log_errors = outputs.split([2 * self.num_classes + 1, 4, 3], -1)
         x, y, angle, log_scale = frames.unbind(-1)
         right, down, turn, growth = changes.unbind(-1)
         # The network's outputs are about 1 for a proposal's usual errors, and are in the crop's own axes.

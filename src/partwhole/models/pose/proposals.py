@@ -7,10 +7,10 @@ from partwhole.data.synthetic.views import SceneTargets
 from partwhole.models.pose.losses import match
 from partwhole.ops.voting import Wholes
 
-_MISTAKES_PER_SCENE, _TURNS_PER_SCENE = 3, 2
+_MISTAKES_PER_SCENE, _TURNS_PER_SCENE = 3, 3
 _TURNS = range(60, 301, 30)  # degrees
 _MOMENTUM = 0.03
-_MIN_WEIGHT = 0.01  # keeps easy turns in play, in case they become hard again
+_MIN_WEIGHT = 0.005  # keeps easy turns in play, in case they become hard again
 
 
 def jittered(frames: Tensor, object_size: int) -> Tensor:
@@ -21,8 +21,7 @@ def jittered(frames: Tensor, object_size: int) -> Tensor:
 
 def routing_mistakes(wholes: Wholes, targets: SceneTargets, num_classes: int, object_size: int) -> Tensor:
     """A few of the routing's frames (scenes, count, 4), mostly wrong ones for which there is much evidence."""
-    classes = match(wholes.frames, targets, num_classes, object_size).targets
-    is_right = (classes >= 0) & (classes < num_classes)
+    is_right = match(wholes.frames, targets, num_classes, object_size).is_aligned
     chosen = _sample((wholes.evidence + 1) * torch.where(is_right, 0.15, 1.0), _MISTAKES_PER_SCENE)
     return wholes.frames.take_along_dim(chosen.unsqueeze(2), 1)
 
@@ -39,7 +38,7 @@ class HardTurns(nn.Module):
     def forward(self, targets: SceneTargets) -> tuple[Tensor, Tensor]:
         """True frames turned by wrong angles (scenes, count, 4), and the flat index of each in `losses`."""
         labels = targets.labels.clamp(min=0)
-        weights = (self.losses[labels] + _MIN_WEIGHT) * (targets.labels >= 0).unsqueeze(2)
+        weights = (self.losses[labels].square() + _MIN_WEIGHT) * (targets.labels >= 0).unsqueeze(2)
         chosen = _sample(weights.flatten(1), _TURNS_PER_SCENE)
         slots, turns = chosen // len(_TURNS), chosen % len(_TURNS)
         angles = (_TURNS.start + _TURNS.step * turns).unsqueeze(2) * targets.frames.new_tensor([0, 0, 1, 0])
