@@ -119,7 +119,7 @@ def write_idx_set(folder, size=20):
 
 
 def noisy_bar(label, seed, size=(30, 40)):
-    """A Pillow image of a bar or a cross on a grey ground, which no other seed repeats."""
+    """A Pillow image of a bar or a cross on a grey background, which no other seed repeats."""
     noise = np.random.default_rng(seed).integers(0, 30, (20, 20))
     image = Image.fromarray((bar_image(label, seed % 4) * 0.4 + 110 + noise).astype(np.uint8))
     return image.resize(size[::-1], Image.Resampling.BILINEAR)

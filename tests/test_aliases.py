@@ -113,7 +113,7 @@ def test_a_classifier_that_lists_no_tasks_trains_through_its_released_hooks(trai
 
         def recipe(self, profile):
             recipe = recipes.sabour_recipe(profile)
-            return dataclasses.replace(recipe, learning_rate=0.1, augmentation=type(recipe.augmentation)(mirror=False))
+            return dataclasses.replace(recipe, learning_rate=0.01, augmentation=type(recipe.augmentation)(mirror=False))
 
         def forward(self, images):
             return Classification(self.layer(images.flatten(1)).softmax(1))
@@ -127,6 +127,6 @@ def test_a_classifier_that_lists_no_tasks_trains_through_its_released_hooks(trai
             return {"margin": partwhole.ops.margin_loss(scores, targets)}, scores
 
     monkeypatch.setitem(MODELS, "linear", Linear)
-    run = train(model="linear", model_options={}, epochs=2)
+    run = train(model="linear", model_options={}, epochs=4)
     assert len(batches) > 10 and not Linear.supports_augmentation
     assert partwhole.evaluate(run)["accuracy"] > 0.9

@@ -45,7 +45,7 @@ def test_an_edge_is_right_only_if_its_part_and_its_whole_both_are():
     assert share(PARTS, WHOLES.sign()) == 0.5  # the wholes merge, and count as the larger
 
 
-def test_scores_leave_out_the_ground_and_a_pixels_agreement_with_itself():
+def test_scores_leave_out_the_background_and_a_pixels_agreement_with_itself():
     assert rand_index(PARTS + 10 * (PARTS == 0) * torch.arange(4), PARTS) == 1
     vectors = functional.one_hot(PARTS).float()
     assert cosine_within(vectors, PARTS) == 1

@@ -134,13 +134,13 @@ def test_a_grey_source_says_that_it_loses_the_colour(train, run, recwarn):
 def test_the_sources_pixel_range_is_kept_where_the_new_images_fit_it(train, tmp_path):
     source = train((NOISE.astype(np.uint16) * 257, LABELS), out=tmp_path / "source", epochs=1)
     options = {"start_from": source, "epochs": 1, "overwrite": True}
-    assert train((NOISE.astype(np.uint16) * 16, LABELS), **options).model.preprocessing.white == 65535
+    assert train((NOISE.astype(np.uint16) * 16, LABELS), **options).model.preprocessing.max_value == 65535
     with pytest.warns(UserWarning, match="learned on values from 0 to 65,535, and these images are read as 0 to 255"):
         tuned = train((NOISE.astype(np.float32), LABELS), **options)
-    assert tuned.model.preprocessing.white == 255 and held_out(tuned, 42) == held_out(source, 42)
+    assert tuned.model.preprocessing.max_value == 255 and held_out(tuned, 42) == held_out(source, 42)
 
 
 def test_the_opposite_polarity_is_named(train, run):
     light = torch.stack([255 - torch.tensor(bar_image(k % 2, k % 4)) for k in range(8)]), [0, 1] * 4
     with pytest.warns(UserWarning, match="light backgrounds and .* learned on dark ones"):
-        assert train(light, start_from=run, epochs=1, model_options=None).model.preprocessing.ground == "light"
+        assert train(light, start_from=run, epochs=1, model_options=None).model.preprocessing.background == "light"

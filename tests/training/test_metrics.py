@@ -25,5 +25,5 @@ def test_with_several_labels_all_must_be_right():
     assert (found["per_class"]["b"]["precision"], found["confusion"]) == (0.5, None)
 
 
-def test_the_surest_mistakes_come_first():
+def test_the_most_confident_mistakes_come_first():
     assert mistakes(SCORES, LABELS).tolist() == [3, 2]

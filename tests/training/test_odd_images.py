@@ -46,16 +46,16 @@ SCENES = {
 
 @pytest.mark.parametrize("name", SCENES)
 def test_a_photographed_digit_is_found(mnist, name):
-    image, oddity = mnist.read_stranger(SCENES[name].astype("u1"))
-    clean, _ = mnist.read_stranger(seven(0, 255).astype("u1"))
+    image, warning = mnist.preprocess(SCENES[name].astype("u1"))
+    clean, _ = mnist.preprocess(seven(0, 255).astype("u1"))
     assert (image - clean).abs().mean() < 0.03 and mnist.classify(image[None]).argmax() == 7
-    assert ("background removed" if name == "chalk" else "polarity was inverted") in oddity
+    assert ("background removed" if name == "chalk" else "polarity was inverted") in warning
 
 
 def test_the_hole_of_a_bold_zero_is_no_drawing_on_a_sheet(mnist):
     image = Image.new("L", (100, 100))
     ImageDraw.Draw(image).rounded_rectangle([25, 12, 75, 88], 16, outline=255, width=18)
-    assert mnist.read_stranger(image)[0].sum() > 150
+    assert mnist.preprocess(image)[0].sum() > 150
 
 
 @pytest.mark.parametrize("run", ["figures", "glom-figures"])
@@ -93,7 +93,7 @@ def test_training_names_pages_that_it_leaves_out_and_stores_the_range(tmp_path):
         tifffile.imwrite(folder / f"{index}.tif", frames[index : index + 1 + (index < 3)], photometric="minisblack")
     with pytest.warns(UserWarning, match="several pages.* 3 of 8"):
         run = partwhole.train(tmp_path / "data", model="cnn", epochs=1, validation=0, out=tmp_path / "run", quiet=True)
-    assert partwhole.load(run.folder).preprocessing.white == 4095
+    assert partwhole.load(run.folder).preprocessing.max_value == 4095
     with pytest.warns(UserWarning, match="never passes 255"):
         partwhole.evaluate(run.model, (frames[2:] // 16, ["a", "b"] * 3), quiet=True)
 

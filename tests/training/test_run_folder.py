@@ -54,9 +54,9 @@ def test_one_changed_bit_of_the_weights_is_noticed(folder):
         partwhole.load(folder)
 
 
-def test_a_copy_keeps_the_ground_and_drops_stale_pictures(run, folder):
+def test_a_copy_keeps_the_background_and_drops_stale_pictures(run, folder):
     partwhole.save(torch.compile(partwhole.load(run.folder), backend="eager"), folder, overwrite=True)
-    assert partwhole.load(folder).preprocessing.ground == "dark"
+    assert partwhole.load(folder).preprocessing.background == "dark"
     assert not list(folder.glob("*.png"))
 
 

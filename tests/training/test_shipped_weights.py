@@ -8,8 +8,8 @@ from partwhole.data import FIGURE_CLASSES, make_figures
 from partwhole.storage.run_folder import SHIPPED
 
 
-def seven(size, ground, ink, place=(0.25, 0.2), scale=0.55, pen=0.05, mode="L"):
-    image = Image.new(mode, size, ground)
+def seven(size, background, ink, place=(0.25, 0.2), scale=0.55, pen=0.05, mode="L"):
+    image = Image.new(mode, size, background)
     points = (np.array([(0, 0), (0.9, 0), (0.35, 1.1)]) * scale + place) * min(size)
     ImageDraw.Draw(image).line(points.ravel().tolist(), ink, max(2, round(pen * min(size))))
     return image

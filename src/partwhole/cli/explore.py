@@ -22,7 +22,7 @@ def explore(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     device: DeviceOption = "auto",
 ) -> None:
-    """Open a local page on which a model's routing, poses and parses are live."""
+    """Explore a model's routing, poses and parses in a local web page."""
     from partwhole.explorer import serve
 
     def announce(address: str) -> None:

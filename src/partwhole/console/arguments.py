@@ -56,7 +56,7 @@ DeviceOption = Annotated[
 IncludeOption = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="Use only image files with such names, as in '*.jpg'.")
 ]
-StepsOption = Annotated[int | None, typer.Option(help="How long a glom settles. By default the run's own number.")]
+StepsOption = Annotated[int | None, typer.Option(help="Settling steps, for glom. By default the run's own number.")]
 DATA_HELP = (
     "Class folders, a CSV of paths and labels, an .npz or other array files; or figures, solids, mnist, "
     "fashion-mnist, cifar10, multi-mnist, affine-mnist. "

@@ -55,7 +55,7 @@ def sketches(split: Split) -> Tensor:
         if signs is None:  # from a hash, since a random generator's stream may change between releases
             bits = np.frombuffer(hashlib.shake_128(b"partwhole").digest(pixels.shape[1]), np.uint8) & 1
             signs = (2 * torch.from_numpy(bits).float() - 1) / pixels.shape[1] ** 0.5
-        # Pixels are dealt to the buckets in turn, so that a small patch reaches most of them.
+        # Pixels go to the buckets round-robin, so that a small patch reaches most of them.
         padded = torch.nn.functional.pad(pixels * signs, (0, -pixels.shape[1] % _PROJECTIONS))
         found.append(padded.unflatten(1, (-1, _PROJECTIONS)).sum(1))
     return torch.cat(found).half()

@@ -1,4 +1,4 @@
-"""A local page on which a run's pictures are live."""
+"""A local web page for exploring a run interactively."""
 
 from partwhole.explorer.server import serve
 

@@ -40,7 +40,7 @@ class RunGallery:
             split, note, review = self._gallery
         order = torch.arange(len(split or ()))
         if review and only_mistakes:
-            order, note = review.mistakes, f"{len(review.mistakes):,} mistakes, the surest first, among {note}"
+            order, note = review.mistakes, f"{len(review.mistakes):,} mistakes, the most confident first, among {note}"
         items = []
         for index in order[first : first + PAGE].tolist():
             assert split is not None

@@ -24,7 +24,7 @@ from partwhole.storage import run_folder
 from partwhole.storage.run_config import RunConfig
 from partwhole.tasks import task_of
 
-_MAX_DIFFERENCE = 1e-3  # beyond which it is a fault, and not rounding
+_MAX_DIFFERENCE = 1e-3  # from PyTorch's outputs; more than this cannot be rounding error
 _OPSET = 20
 _MAX_BYTES = 2**31 - 2**24  # of one protocol buffer
 
@@ -107,7 +107,7 @@ def _metadata(model: Model, run: run_folder.RunName | Model) -> dict[str, str]:
     digest = hashlib.sha256(json.dumps([model.name, config["model_config"], values]).encode())
     for tensor in model.state_dict().values():
         digest.update(tensor.contiguous().numpy().data)
-    # Only the folder's name, since the file is shared and a path tells of the machine.
+    # Only the folder's name, since the file is shared and a full path would reveal private details.
     name = "" if isinstance(run, Model) else Path(run).expanduser().resolve().name
     origin = {"run": name.encode(errors="replace").decode(), "digest": digest.hexdigest()}
     return {"model": model.name, "package_version": config["package_version"], **values, **origin}

@@ -24,8 +24,10 @@ def save(model: Model, folder: str | Path, *, overwrite: bool = False) -> None:
         raise TypeError(f"Expected a model from create_model, but received a {type(model).__name__}.")
     config, folder = RunConfig.of(model), Path(folder).expanduser()
     config.check_classes(model.config.num_classes, "The model")
-    if spoiled := [name for name, tensor in model.trainable_module.state_dict().items() if not tensor.isfinite().all()]:
-        raise InputError(f"{spoiled[0]} in the model is not finite, so nothing is saved; save earlier weights.")
+    if non_finite := [
+        name for name, tensor in model.trainable_module.state_dict().items() if not tensor.isfinite().all()
+    ]:
+        raise InputError(f"{non_finite[0]} in the model is not finite, so nothing is saved; save earlier weights.")
     register_instance(model)
     with run_folder.locked(folder):
         run_folder.require_free(folder, overwrite)

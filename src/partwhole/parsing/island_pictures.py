@@ -100,12 +100,12 @@ def _draw_tree(axes: Axes, pixels: NDArray[np.floating], tree: ParseTree, colour
     )
     leaves = sorted((node for node in tree.nodes if not node.level), key=lambda node: -sizes[node.id + 1])[:_MAX_LEAVES]
 
-    def lineage(node: Node) -> list[int]:
-        return [*([] if node.parent is None else lineage(tree.nodes[node.parent])), node.id]
+    def path_from_root(node: Node) -> list[int]:
+        return [*([] if node.parent is None else path_from_root(tree.nodes[node.parent])), node.id]
 
     under: dict[int, list[int]] = {}
-    for slot, leaf in enumerate(sorted(leaves, key=lineage)):
-        for member in lineage(leaf):
+    for slot, leaf in enumerate(sorted(leaves, key=path_from_root)):
+        for member in path_from_root(leaf):
             under.setdefault(member, []).append(slot)
     places = {member: (np.mean(slots), 1.5 * tree.nodes[member].level) for member, slots in under.items()}
     for member, (x, y) in places.items():
@@ -118,8 +118,8 @@ def _draw_tree(axes: Axes, pixels: NDArray[np.floating], tree: ParseTree, colour
         )
         if node.parent is not None:
             axes.plot((x, places[node.parent][0]), (y + half[0], y + 1.5 - half[0]), color="0.4", linewidth=1)
-    spare = (max(len(leaves), 12) - len(leaves)) / 2 + 0.5
-    axes.set(xlim=(-spare, len(leaves) - 1 + spare), ylim=(-0.5, 1.5 * len(tree.levels) - 1))
+    margin = (max(len(leaves), 12) - len(leaves)) / 2 + 0.5
+    axes.set(xlim=(-margin, len(leaves) - 1 + margin), ylim=(-0.5, 1.5 * len(tree.levels) - 1))
     axes.axis("off")
     if (count := sum(not node.level for node in tree.nodes)) > len(leaves):
         axes.set_title(f"The {len(leaves)} largest of {count} {tree.levels[0].name}", y=-0.15, color="0.35", fontsize=9)

@@ -83,7 +83,7 @@ def layered_tree(
 def _strongest_paths(presences: Tensor, edges: Edges, above: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each child: its path's strength, its parent and its coupling to that.
 
-    A step's strength is the child's share of all that its parent was given.
+    An edge's strength is the child's fraction of its parent's total input.
     """
     windows, couplings = edges
     positions, slots, types = couplings.shape

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from partwhole.data.readers.files import is_drawn
+from partwhole.data.readers.own_outputs import VERSION_1_PICTURES
 from partwhole.models.base import FROZEN
 
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
@@ -14,21 +15,6 @@ FINGERPRINTS, RESUME, CARD, BOARD = "fingerprints.safetensors", "resume.pt", "RE
 BOARD_SUFFIX = ".partwhole"  # of our TensorBoard event files
 STATE = (RESUME, CONFIG, WEIGHTS, METRICS, FINGERPRINTS)
 CARD_MARK = "<!-- partwhole rewrites this card for as long as this line is here. -->"
-# A run lists its pictures in its config. One of format version 1 does not, and may have any of these.
-VERSION_1_PICTURES = (
-    "confusion.png",
-    "fields.png",
-    "islands.png",
-    "mistakes.png",
-    "curves.png",
-    "example.png",
-    "parse.png",
-    "perturbations.png",
-    "poses.png",
-    "reconstructions.png",
-    "settling.gif",
-    "transformations.png",
-)
 _BACKBONE_FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
 # Any one of these near the start of its file is enough, so that a damaged run can still be overwritten.
 _SIGNATURES = {CONFIG: b'"model_config"', RESUME: b'"model_config"', WEIGHTS: b'"crc32"'}

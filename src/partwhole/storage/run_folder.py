@@ -16,6 +16,7 @@ import torch
 
 from partwhole.aliases import with_current_names
 from partwhole.data.fingerprints import SeenImages
+from partwhole.data.readers.own_outputs import VERSION_1_PICTURES
 from partwhole.errors import InputError
 from partwhole.models import model_from, shape_difference
 from partwhole.models.base import FROZEN, Model
@@ -29,7 +30,6 @@ from partwhole.storage.run_files import (
     BOARD,
     FINGERPRINTS,
     STATE,
-    VERSION_1_PICTURES,
     WEIGHTS,
     holds_run,
     own_pictures,
@@ -80,14 +80,14 @@ def locked(folder: Path) -> Iterator[None]:
                 each.rmdir()
 
 
-def write_constants(folder: Path, model: Model, history: SeenImages | None) -> None:
+def write_constants(folder: Path, model: Model, seen: SeenImages | None) -> None:
     """Write the files that do not change during training."""
     model.save_frozen(folder)
-    if history is not None:
-        write_file(folder / FINGERPRINTS, safetensors.torch.save(vars(history)))
+    if seen is not None:
+        write_file(folder / FINGERPRINTS, safetensors.torch.save(vars(seen)))
 
 
-def read_history(run: RunName) -> SeenImages:
+def read_seen_images(run: RunName) -> SeenImages:
     """The fingerprints of the images that a run trained on; empty if it has none."""
     with contextlib.suppress(OSError, safetensors.SafetensorError):
         stored = safetensors.torch.load((resolve_run(run) / FINGERPRINTS).read_bytes())
@@ -204,8 +204,8 @@ def read_model(run: RunName, device: str | torch.device = "cpu", overrides: Mapp
     model.trainable_module.load_state_dict(
         {name: stored[name].to(expected[name].dtype) for name in stored}, assign=True
     )
-    if spoiled := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
-        raise InputError(f"{spoiled[0]} in {folder / WEIGHTS} is not finite; restore the file from a copy.")
+    if non_finite := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
+        raise InputError(f"{non_finite[0]} in {folder / WEIGHTS} is not finite; restore the file from a copy.")
     model.classes = config.classes
     model.multi_label = model.trainable_module.multi_label = config.multi_label
     model.preprocessing, model.task_state = config.preprocessing, config.task_state

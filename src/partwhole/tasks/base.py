@@ -16,7 +16,7 @@ from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
 from partwhole.runtime.transfer import nested_to_device
-from partwhole.storage.run_folder import read_history
+from partwhole.storage.run_folder import read_seen_images
 from partwhole.tasks.common.batches import batch_size
 from partwhole.tasks.common.messages import View
 from partwhole.tasks.common.preparation import prepare_for, warn_of_copies
@@ -39,7 +39,7 @@ class Review(NamedTuple):
 
 
 class Task:
-    """One job that models can do. A subclass needs a `name`; every method has a default that goes by the loss.
+    """One job that models can do. A subclass needs a `name`; the default methods report only the loss.
 
     During training, a model with a frozen backbone is passed as its `trainable_module`, with splits of its cached
     features. Only `illustrate` and `illustrate_image` get the whole model.
@@ -114,7 +114,7 @@ class Task:
     def curves(self, history: Sequence[Metrics]) -> tuple[str, dict[str, list[float]]]:
         """The title and the lines of the panel beside the loss in curves.png."""
         keys = [key for key in history[0] if key.startswith("train_") and key != "train_loss"]
-        return "Its terms, in training", {key.removeprefix("train_"): [row[key] for row in history] for key in keys}
+        return "Training loss terms", {key.removeprefix("train_"): [row[key] for row in history] for key in keys}
 
     def illustrate(self, model: Model, split: Split, examples: Tensor) -> Pictures:
         """Pictures of a finished run, from its primary task. `examples` index one image of each of a few classes."""
@@ -132,7 +132,7 @@ class Task:
         split = self.prepare(model, chosen.split, chosen.name, display)
         if request.split != "train" and request.run is not None:
             name = "scored" if chosen.name == "all" else chosen.name
-            warn_of_copies(split, name, read_history(request.run).train, display)
+            warn_of_copies(split, name, read_seen_images(request.run).train, display)
         report, draw = self.score_split(model, replace(chosen, split=split), request.steps, display)
         counts = {"images": len(split), "unreadable": len(chosen.split) - len(split)}
         return Evaluation({**counts, "data": chosen.dataset.source, "split": chosen.name, **report}, draw)

@@ -41,11 +41,11 @@ class CheckpointManager:
     due: float = 0.0  # the time of the next checkpoint
 
     @contextlib.contextmanager
-    def training(self, state: TrainerState, history: SeenImages) -> Iterator[None]:
+    def training(self, state: TrainerState, seen: SeenImages) -> Iterator[None]:
         """Around the training loop: writes the first checkpoint, and tidies up if training fails."""
         context, (out, folder) = self.train_step.context, self.destination
         if not state.step:
-            context.run_on_main(lambda: self._create(state, history))
+            context.run_on_main(lambda: self._create(state, seen))
         self.due = time.monotonic() + (self.train_step.options.checkpoint_every or _INTERVAL_SECONDS)
         try:
             with contextlib.ExitStack() as stack:
@@ -100,12 +100,12 @@ class CheckpointManager:
                 is_of_split = name.startswith(("train_", "validation_"))
                 self.tensorboard.add_scalar(name.replace("_", "/", is_of_split), value, metrics["step"])
 
-    def _create(self, state: TrainerState, history: SeenImages) -> None:
+    def _create(self, state: TrainerState, seen: SeenImages) -> None:
         """Write the run's first files, which appear all together or not at all."""
         out, folder = self.destination
         with replacement.staging(out) as staged:
             Checkpoint(self.config, state, self.train_step.state_dict()).write(staged)
-            run_folder.write_constants(staged, self.model, history)
+            run_folder.write_constants(staged, self.model, seen)
             write_run(staged, self.config, self.model, state.history)
             if self.destination.overwrites:
                 nested = [path.relative_to(staged).as_posix() for path in staged.glob("*/*")]

@@ -34,13 +34,13 @@ class ParentRun:
     data: str  # that it trained on, if that is recorded
     shape: Shape
     preprocessing: Preprocessing
-    history: SeenImages
+    seen: SeenImages
 
     @classmethod
     def read(cls, run: str) -> "ParentRun":
         config = run_folder.read_config(run)
         data, shape = config.training.data if config.training else "", tuple(config.model_config["image_shape"])
-        return cls(run, data, shape, config.preprocessing, run_folder.read_history(run))
+        return cls(run, data, shape, config.preprocessing, run_folder.read_seen_images(run))
 
 
 def inherited_options(run: str, given: Mapping[str, Any]) -> Options:
@@ -79,7 +79,7 @@ def warn_of_polarity(parent: ParentRun, preprocessing: Preprocessing, display: D
 def started_from(
     run: str, profile: Profile, classes: Sequence[str], changes: Mapping[str, Any], display: Display
 ) -> Model:
-    """A model for the new data with the run's weights. Those of new classes or other shapes are initialised anew."""
+    """A model for the new data with the run's weights. Those of new classes or other shapes are reinitialised."""
     parent, folder = run_folder.load(run), run_folder.resolve_run(run)
     stale, base = parent.stale_fields(profile), ModelConfig(image_shape=profile.image_shape, num_classes=len(classes))
     fields = {key: value for key, value in dataclasses.asdict(parent.config).items() if key not in stale}
@@ -107,7 +107,9 @@ def started_from(
             else:
                 fresh.append(name)
     if fresh:
-        display.warn(f"{len(set(fresh))} tensors, such as {fresh[0]}, have no counterpart in {run}, and start afresh.")
+        display.warn(
+            f"{len(set(fresh))} tensors, such as {fresh[0]}, have no counterpart in {run}, and are newly initialised."
+        )
     display.say(
         f"Starting from {run}" + (f", which knows {len(places)} of the {len(classes)} classes." if classes else ".")
     )

@@ -44,7 +44,8 @@ def fit(
     start, has_warned = time.monotonic() - state.seconds, False
     model.train()
 
-    def read_metrics() -> None:
+    def flush_metrics() -> None:
+        """Read the running sums from the device, check that the loss is finite, and show them."""
         if means := sums.flush_to(state):
             guard.check(means["loss"], state.step)
             display.set_metrics(means)
@@ -68,19 +69,19 @@ def fit(
             state.step, state.batch = state.step + 1, state.batch + 1
 
             # Clocks and signals differ between processes, so all act on the maximum.
-            state.progress, is_due, signal = context.all_max(
+            state.progress, is_checkpoint_due, signal = context.all_max(
                 budget.progress(state.step), checkpoints.is_due(), checkpoints.interruption.signal
             )
             if options.until and validation and state.step % _UNTIL_STEPS == 0:
                 state.progress = max(state.progress, float(is_target_reached(validate(validation)[0])))
-            if is_logged or is_due or signal:
-                read_metrics()
-            if (is_due or signal) and state.progress < 1:
+            if is_logged or is_checkpoint_due or signal:
+                flush_metrics()
+            if (is_checkpoint_due or signal) and state.progress < 1:
                 guard.check(context.all_max(0 if all_finite(model.state_dict()) else math.inf)[0], state.step)
                 checkpoints.save(state, is_interrupted=bool(signal))
             display.step(len(state.history) + 1, state.progress)
 
-        read_metrics()
+        flush_metrics()
         # The last update may have diverged, so without a validation split the last batch's loss is computed again.
         validated, warning = validate(validation or train.take(batches[state.batch - 1]))
         guard.check(validated["loss"] if all_finite(model.state_dict()) else math.inf, state.step)

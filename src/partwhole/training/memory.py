@@ -29,7 +29,7 @@ class OutOfMemoryError(InputError, torch.OutOfMemoryError, MemoryError):
 
 
 @contextlib.contextmanager
-def explained(options: Options) -> Iterator[None]:
+def explain_out_of_memory(options: Options) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -47,7 +47,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def require_room(train_step: TrainStep, train: Split) -> None:
+def require_batch_fits(train_step: TrainStep, train: Split) -> None:
     """Refuse a batch that cannot fit. Linux overcommits memory and kills the process, leaving no error to catch."""
     batch = min(train_step.recipe.batch_size, train_step.recipe.epoch_size(len(train)))
     at_once = math.ceil(batch / (train_step.options.accumulate * train_step.context.world_size))

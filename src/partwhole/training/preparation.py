@@ -42,7 +42,7 @@ class PreparedData:
     held_out: tuple[int, ...] | None  # their indices, in a fine-tuned run
     preprocessing: Preprocessing
     profile: Profile
-    history: SeenImages
+    seen: SeenImages  # what the weights will have been trained and validated on
     digest: str  # of the training images and their labels
     validation_digest: str
 
@@ -66,7 +66,7 @@ def prepare_data(
     if options.minutes and isinstance(splits["train"].images, LazyImages):
         seconds = _READING_SECONDS * options.minutes
         splits = subsampler.within(splits, lambda few: Preprocessing().prepare(few, (3, 64, 64)), seconds, "Reading")
-    if parent and len(parent.history.train) and "validation" in splits and "validation" in dataset.splits:
+    if parent and len(parent.seen.train) and "validation" in splits and "validation" in dataset.splits:
         warn_of_seen(splits["validation"], parent, display)
 
     stats = _scan(splits["train"], parent, stored, display)
@@ -86,11 +86,11 @@ def prepare_data(
     ready = prepare_splits(splits, preprocessing, shape, display)
     if (train := ready.get("train")) is None:
         raise InputError("No training image can be read; replace them.")
-    validation, known = ready.get("validation"), fingerprints(train)
-    task.check_training_split(train, dataset.classes, known, display)
+    validation, hashes = ready.get("validation"), fingerprints(train)
+    task.check_training_split(train, dataset.classes, hashes, display)
     for name in ("validation", "test"):
         if name in ready:
-            warn_of_copies(ready[name], name, known, display)
+            warn_of_copies(ready[name], name, hashes, display)
 
     profiled = profile(train, len(dataset.classes))
     preprocessing = dataclasses.replace(preprocessing, unscaled=list(stats.sizes) == [shape[1:]])
@@ -107,8 +107,8 @@ def prepare_data(
         held_out=held_out,
         preprocessing=preprocessing,
         profile=profiled,
-        history=_history(known, train, validation, parent, shape),
-        digest=_digest(known, train),
+        seen=_seen_images(hashes, train, validation, parent, shape),
+        digest=_digest(hashes, train),
         validation_digest=_digest(fingerprints(validation), validation) if validation else "none",
     )
 
@@ -151,7 +151,7 @@ def _with_validation(
     if resumed and resumed.training:
         if resumed.training.images == len(whole):  # otherwise `check_same_data` reports the difference
             held_out = resumed.training.held_out
-    elif parent and len(parent.history.train):
+    elif parent and len(parent.seen.train):
         compared = 1.0
         if options.minutes and isinstance(whole.images, LazyImages):
             compared = subsampler.fraction(
@@ -161,7 +161,7 @@ def _with_validation(
     train, validation = hold_out(whole, fraction, options.seed) if held_out is None else partition(whole, held_out)
     if len(validation):
         splits["train"], splits["validation"] = train, validation
-    if parent and not len(parent.history.train) and parent.data and parent.data == dataset.source:
+    if parent and not len(parent.seen.train) and parent.data and parent.data == dataset.source:
         display.warn(
             f"{parent.name} has trained on {dataset.source} and does not record on which images, so the "
             "validation score may be flattered; judge by a test split."
@@ -180,14 +180,14 @@ def _scan(train: Split, parent: ParentRun | None, resumed: RunConfig | None, dis
     return stats
 
 
-def _history(
-    known: Tensor, train: Split, validation: Split | None, parent: ParentRun | None, shape: Shape
+def _seen_images(
+    hashes: Tensor, train: Split, validation: Split | None, parent: ParentRun | None, shape: Shape
 ) -> SeenImages:
     """Fingerprints of all images that the weights have seen. A parent's are comparable only at the same shape."""
-    earlier, own = parent.history if parent and parent.shape == shape else SeenImages(), sketches(train)
+    earlier, own = parent.seen if parent and parent.shape == shape else SeenImages(), sketches(train)
     inherited = earlier.train_sketches[~is_near(earlier.train_sketches, own)] if parent else earlier.train_sketches
     return SeenImages(
-        torch.cat([known, earlier.train[~torch.isin(earlier.train, known)]]),
+        torch.cat([hashes, earlier.train[~torch.isin(earlier.train, hashes)]]),
         torch.cat([own, inherited]),
         sketches(validation) if validation else SeenImages().validation_sketches,
     )

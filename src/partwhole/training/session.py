@@ -91,7 +91,7 @@ def train(
         summary_writer()  # fails now if TensorBoard is not installed
 
     with contextlib.ExitStack() as stack:
-        # 1. Open the run folder, and settle the options.
+        # 1. Open the run folder. A resumed or fine-tuned run takes options from the stored one.
         display = stack.enter_context(Display(options.quiet, silent=not context.is_main))
         destination, resumed = context.run_on_main(lambda: open_destination(data, options, stack))
         if resumed:
@@ -99,9 +99,9 @@ def train(
             resuming.check_same_model(instance, resumed.config, destination.out)
         elif options.start_from:
             options = fine_tuning.inherited_options(options.start_from, given)
-        stack.enter_context(memory.explained(options))
-        target = context.device(options.device)
-        check_precision(options.precision, target)
+        stack.enter_context(memory.explain_out_of_memory(options))
+        torch_device = context.device(options.device)
+        check_precision(options.precision, torch_device)
         model_class = building.chosen_class(options)
         task, subsampler = task_of(model_class), Subsampler.create(resumed, context, display)
 
@@ -113,34 +113,39 @@ def train(
             if resumed and resumed.is_finished:
                 display.say(f"{destination.out} is finished, so there is nothing to resume.")
                 network = resuming.finished_model(destination.out, instance, context)
-                return Run(destination.out, network.to(target), resumed.state.history)
+                return Run(destination.out, network.to(torch_device), resumed.state.history)
 
             # 3. Build the model and its recipe.
             network, recipe = building.build(options, prepared, instance, resumed, destination.folder, display)
-        display.say(summary.of_choices(network.to(target), recipe, options.minutes))
-        train_split, held_out = cache_features(network, prepared, options.minutes, subsampler, display)
-        config = RunConfig.of(network, seed=options.seed, training=_record(prepared, options, recipe, subsampler))
+        display.say(summary.of_choices(network.to(torch_device), recipe, options.minutes))
+        train_split, validation_split = cache_features(network, prepared, options.minutes, subsampler, display)
+        config = RunConfig.of(
+            network, seed=options.seed, training=_training_record(prepared, options, recipe, subsampler)
+        )
 
         # 4. Fit. Ctrl-C takes effect once a checkpoint is written.
         train_step = TrainStep(network.trainable_module, task, recipe, options, context)
         state = resuming.restore(train_step, resumed, display) if options.resume else TrainerState()
-        memory.require_room(train_step, train_split)
-        budget = _budget(train_step, train_split, held_out, state, started)
+        memory.require_batch_fits(train_step, train_split)
+        budget = _budget(train_step, train_split, validation_split, state, started)
         with deferred_signals() as interruption:
             checkpoints = CheckpointManager(destination, config, network, train_step, interruption, display)
-            with checkpoints.training(state, prepared.history):
-                fit(train_step, train_split, held_out, budget, state, checkpoints, display)
+            with checkpoints.training(state, prepared.seen):
+                fit(train_step, train_split, validation_split, budget, state, checkpoints, display)
 
             # 5. Calibrate, and save.
-            network.eval().task_state |= task.finish(train_step.model, train_split, held_out)
+            network.eval().task_state |= task.finish(train_step.model, train_split, validation_split)
             context.run_on_main(lambda: checkpoints.finish(state, prepared.validation or prepared.train))
         display.say(f"Saved the run in {destination.out}")
-        if warning := task.failure_warning(train_step.model, train_split, held_out, state.history[-1], options.minutes):
+        if warning := task.failure_warning(
+            train_step.model, train_split, validation_split, state.history[-1], options.minutes
+        ):
             display.warn(warning)
         return Run(destination.out, network, state.history)
 
 
-def _record(prepared: PreparedData, options: Options, recipe: Recipe, subsampler: Subsampler) -> Training:
+def _training_record(prepared: PreparedData, options: Options, recipe: Recipe, subsampler: Subsampler) -> Training:
+    """What config.json records of this training, so that it can be resumed and evaluated on its own data."""
     return Training(
         data=prepared.dataset.source,
         images=len(prepared.dataset.train or ()),
@@ -158,6 +163,7 @@ def _record(prepared: PreparedData, options: Options, recipe: Recipe, subsampler
 def _budget(
     train_step: TrainStep, train: Split, validation: Split | None, state: TrainerState, started: float
 ) -> Budget:
+    """How long to train: a number of steps or, with `minutes`, what is left of that time since `started`."""
     recipe, minutes = train_step.recipe, train_step.options.minutes
     if not minutes:
         return StepBudget(recipe.epochs * math.ceil(recipe.epoch_size(len(train)) / recipe.batch_size))

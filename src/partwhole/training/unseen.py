@@ -60,7 +60,7 @@ def _statuses(split: Split, parent: ParentRun, display: Display) -> Tensor:
         # An image that the parent cannot read is not one of its own.
         with contextlib.suppress(InputError), display.counting("Comparing the images", len(split)) as advance:
             if ready := reading.prepare(numbered, parent.shape, advance)[0]:
-                validated = ready.labels[is_near(sketches(ready), parent.history.validation_sketches)]
+                validated = ready.labels[is_near(sketches(ready), parent.seen.validation_sketches)]
                 statuses[validated[statuses[validated] == _NEW]] = _VALIDATED
-                statuses[ready.labels[parent.history.was_trained_on(ready)]] = _TRAINED_ON
+                statuses[ready.labels[parent.seen.was_trained_on(ready)]] = _TRAINED_ON
     return statuses

@@ -22,9 +22,9 @@ GREY = COLOUR[..., 0]
 
 def assert_reads_as(source, expected, atol=1e-3):
     expected = torch.from_numpy(np.atleast_3d(expected) / 255).float().movedim(2, 0)
-    image, oddity = Preprocessing().read_with_warning(source, expected.shape)
+    image, warning = Preprocessing().read_with_warning(source, expected.shape)
     torch.testing.assert_close(image, expected, atol=atol, rtol=0)
-    assert oddity is None and images.read_header(source)[0] == expected.shape[1:]
+    assert warning is None and images.read_header(source)[0] == expected.shape[1:]
 
 
 def deep(pixels, white=65535):

@@ -96,12 +96,12 @@ def test_exif_orientation_is_applied(tmp_path, name):
 
 
 @pytest.mark.parametrize("ink", [0, 255])
-def test_a_drawing_on_a_transparent_ground_stays_visible(tmp_path, ink):
+def test_a_drawing_on_a_transparent_background_stays_visible(tmp_path, ink):
     path = saved(tmp_path, np.dstack([np.full_like(PIXELS, ink)] * 3 + [PIXELS]))
     assert torch.allclose(read_image(path, (1, 12, 16)), EXPECTED if ink else 1 - EXPECTED, atol=1e-6)
 
 
-def test_a_transparent_palette_entry_is_ground(tmp_path):
+def test_a_transparent_palette_entry_is_background(tmp_path):
     image = Image.frombytes("P", (2, 1), bytes([0, 1]))
     image.putpalette([0, 0, 0, 0, 0, 0])
     assert read_image(saved(tmp_path, image, transparency=0), (1, 1, 2)).flatten().tolist() == [1, 0]

@@ -20,29 +20,29 @@ def splits(frames):
 
 def read_every_way(preprocessing, frame):
     """The image and its warning, which are the same for `predict`, for files and for an array."""
-    image, oddity = preprocessing.read_with_warning(frame, SHAPE)
+    image, warning = preprocessing.read_with_warning(frame, SHAPE)
     for split in splits([frame]):
         said = {}
         ready, _ = preprocessing.prepare(split, SHAPE, warn=said.__setitem__)
         torch.testing.assert_close(ready.batch(slice(None))[0][0], image, atol=1e-3, rtol=0)
-        assert said.get(0) == oddity
-    return image[0].numpy(), oddity
+        assert said.get(0) == warning
+    return image[0].numpy(), warning
 
 
 @pytest.mark.parametrize("dtype", ["u2", "i8", "f4"])
 def test_zeros_and_ones_are_black_in_a_deep_run(dtype):
-    image, oddity = read_every_way(Preprocessing(max_value=65535), RAMP.round().astype(dtype))
-    assert image.max() < 1e-4 and "dark image" in oddity
+    image, warning = read_every_way(Preprocessing(max_value=65535), RAMP.round().astype(dtype))
+    assert image.max() < 1e-4 and "dark image" in warning
 
 
 def test_fractions_below_one_are_dark_only_if_the_training_values_had_fractions():
     whole, fractional = (
         scan_images(splits([frame])[1]).preprocessing("pad") for frame in ((RAMP * 255).round(), RAMP * 250)
     )
-    image, oddity = read_every_way(whole, RAMP)
-    assert np.allclose(image, RAMP) and oddity is None
-    image, oddity = read_every_way(fractional, RAMP)
-    assert np.allclose(image, RAMP / 255) and "dark image" in oddity
+    image, warning = read_every_way(whole, RAMP)
+    assert np.allclose(image, RAMP) and warning is None
+    image, warning = read_every_way(fractional, RAMP)
+    assert np.allclose(image, RAMP / 255) and "dark image" in warning
 
 
 @pytest.mark.parametrize(
@@ -66,10 +66,10 @@ def test_small_bright_spots_are_no_outliers():
 
 def test_values_over_the_training_range_get_a_warning():
     run, frame = Preprocessing(max_value=4095), (RAMP * 5000).round()
-    image, oddity = read_every_way(run, frame)
-    assert np.allclose(image, (frame / 4095).clip(0, 1)) and "clipped" in oddity
-    image, oddity = read_every_way(run, (RAMP * 65535).round())
-    assert np.allclose(image, RAMP, atol=1e-4) and "does not fit" in oddity
+    image, warning = read_every_way(run, frame)
+    assert np.allclose(image, (frame / 4095).clip(0, 1)) and "clipped" in warning
+    image, warning = read_every_way(run, (RAMP * 65535).round())
+    assert np.allclose(image, RAMP, atol=1e-4) and "does not fit" in warning
 
 
 def test_a_signed_range_holds_for_a_frame_with_no_negative_value():

@@ -27,20 +27,20 @@ def test_rotation_does_not_stretch_an_oblong_image():
     assert offsets[:, 0].abs().max() > 6.8
 
 
-def test_a_light_ground_gets_no_black_border():
+def test_a_light_background_gets_no_black_border():
     images = torch.ones(8, 3, 10, 10)
     torch.testing.assert_close(Augmentation(3, 30, 0.2, 0.2)(images, torch.Generator()), images)
 
 
-def test_the_ground_is_named_only_where_images_agree():
+def test_the_background_is_named_only_where_images_agree():
     dark = torch.zeros(10, 1, 8, 8)
     dark[..., 1:-1, 1:-1] = 1
     found = [common_background(images) for images in (dark, 1 - dark, torch.cat([dark, 1 - dark]), dark * 0 + 0.5)]
     assert found == ["dark", "light", None, None]
 
 
-@pytest.mark.parametrize(("name", "moved"), [("mirror", (2, 7)), ("flip", (8, 3)), ("transpose", (3, 2))])
-def test_a_mirror_applies_to_about_half_of_the_images(name, moved):
+@pytest.mark.parametrize(("name", "moved"), [("hflip", (2, 7)), ("vflip", (8, 3)), ("transpose", (3, 2))])
+def test_a_flip_applies_to_about_half_of_the_images(name, moved):
     _, positions = ink_positions(Augmentation(**{name: True}), 11, 11, 2, 3)
     places = [tuple(place) for place in positions.round().tolist()]
     assert set(places) == {(2, 3), moved}

@@ -77,7 +77,7 @@ def test_a_drawing_that_is_only_off_centre_keeps_its_size():
     assert torch.equal(image[0] > 0.5, torch.nn.functional.pad(torch.ones(4, 4), [8] * 4).bool())
 
 
-def test_a_cut_out_goes_on_the_runs_own_ground():
+def test_a_cut_out_goes_on_the_runs_own_background():
     cut_out = Image.new("RGBA", (8, 8))
     cut_out.paste((90, 90, 90, 255), (2, 2, 6, 6))
     assert [

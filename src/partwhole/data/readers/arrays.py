@@ -62,8 +62,8 @@ def unzipped(path: Path) -> Iterator[tuple[BufferedIOBase, int]]:
             yield file, size
 
 
-def check_size(owner: object, content: str, shape: Shape, itemsize: int = 1, room: float = math.inf) -> None:
-    """Refuse an array by its header. `room` is the most bytes that can follow that."""
+def check_size(owner: object, content: str, shape: Shape, itemsize: int = 1, max_bytes: float = math.inf) -> None:
+    """Refuse an array by its header. `max_bytes` bounds the size of the data that follows the header."""
     declared = f"{owner} declares {content} of size {size_text(shape)}"
     size = math.prod(shape) * itemsize
     if min(shape, default=0) < 1:
@@ -74,7 +74,7 @@ def check_size(owner: object, content: str, shape: Shape, itemsize: int = 1, roo
         raise InputError(f"{declared}, over the limit of {MAX_IMAGES:,} images; use a smaller or intact one.")
     if content == "images" and math.prod(image_shape(shape, owner)[1:]) > MAX_PIXELS:
         raise InputError(f"{declared}, over the limit of {MAX_PIXELS:,} pixels an image; shrink them first.")
-    if size > room:
+    if size > max_bytes:
         raise InputError(f"{declared}, more than it can hold, so it is truncated; replace it with a new copy.")
 
 

@@ -41,6 +41,7 @@ def open_file(path: Path, splits: tuple[SplitName, ...], include: Include, label
 
 
 def open_folder(path: Path, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:
+    """Try array files, then tables, and last image folders. A folder that holds just one other is looked through."""
     root = folder = Folder(path)
     read_images = folders.read if labelled else folders.read_any
     while True:

@@ -21,7 +21,7 @@ from partwhole.errors import InputError
 Content = Literal["images", "labels"]
 
 LAYOUT = "idx files"
-_MAGIC: dict[Content, bytes] = {"images": b"\0\0\x08\x03", "labels": b"\0\0\x08\x01"}
+_MAGIC: dict[Content, bytes] = {"images": b"\0\0\x08\x03", "labels": b"\0\0\x08\x01"}  # 8 is uint8; then the axes
 _SPLIT_WORDS: dict[str, SplitName] = {**SPLIT_WORDS, "t10k": "test"}
 _NAME = re.compile(r"(?:(.*)[-_.])?(images|labels)[-_.]idx\d[-_.]ubyte(?:\.gz)?", re.IGNORECASE)
 
@@ -37,8 +37,10 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, splits: tuple[SplitName, ...]) -> DataSet:
+    """Read a folder of idx files or, given one file, its split alone, with the matching images or labels beside it."""
     folder, given = path, None
     if not path.is_dir():
+        # The file may lie in a folder of its own name; see `_files`.
         folder = path.parent.parent if _NAME.fullmatch(path.parent.name) else path.parent
         given = _name(path)
         splits = tuple(split for split in splits if split == (given.split or "train"))
@@ -119,8 +121,9 @@ def _name(path: Path) -> _Name:
 
 
 def _chunks(path: Path, content: Content, sha256: str | None) -> Iterator[Tensor]:
-    with arrays.unzipped(path) as (stream, room):
-        header, shape = _read_header(stream, path, content, room)
+    """The file's records in chunks. Any `sha256` of the decompressed bytes is checked after the last one."""
+    with arrays.unzipped(path) as (stream, max_bytes):
+        header, shape = _read_header(stream, path, content, max_bytes)
         digest = hashlib.sha256(header)
         for chunk in arrays.records(stream, path, shape):
             digest.update(chunk.data)
@@ -137,7 +140,8 @@ def _checksum(path: Path) -> bytes:
         return hashlib.file_digest(stream, "sha256").digest()
 
 
-def _read_header(stream: BufferedIOBase, path: Path, content: Content, room: int) -> tuple[bytes, arrays.Shape]:
+def _read_header(stream: BufferedIOBase, path: Path, content: Content, max_bytes: int) -> tuple[bytes, arrays.Shape]:
+    """The header's bytes and the array's shape. It has a magic number, then each axis's size as a big-endian uint32."""
     axes = _MAGIC[content][3]
     header = stream.read(4 + 4 * axes)
     for other, magic in _MAGIC.items():
@@ -151,5 +155,5 @@ def _read_header(stream: BufferedIOBase, path: Path, content: Content, room: int
     if len(header) < 4 + 4 * axes:
         raise InputError(f"{path} is truncated inside its header; replace it with a new copy.")
     shape = struct.unpack(f">{axes}I", header[4:])
-    arrays.check_size(path, content, shape, room=room - len(header))
+    arrays.check_size(path, content, shape, max_bytes=max_bytes - len(header))
     return header, shape

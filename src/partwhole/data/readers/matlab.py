@@ -112,7 +112,7 @@ def _load(path: Path) -> tuple[np.ndarray, np.ndarray]:
         if shapes.get("X", ())[:3] == _SVHN_SHAPE and len(shapes["X"]) <= 4 and "y" in shapes:
             count = math.prod(shapes["X"][3:])  # MATLAB drops a last axis of size 1.
             arrays.check_size(
-                path, "images", (count, *_SVHN_SHAPE), room=path.stat().st_size * arrays.MAX_DEFLATE_RATIO
+                path, "images", (count, *_SVHN_SHAPE), max_bytes=path.stat().st_size * arrays.MAX_DEFLATE_RATIO
             )
             arrays.check_counts(path, count, "it", math.prod(shapes["y"]))
             return _svhn(path, loadmat(file, variable_names=["X", "y"]))

@@ -88,12 +88,12 @@ def _views(path: Path, labels: np.ndarray) -> Tensor:
 def _chunks(path: Path, content: str) -> Iterator[np.ndarray]:
     magic, axes, dtype = _HEADERS[content]
     layout = struct.Struct(f"<{2 + max(3, axes)}i")
-    with arrays.unzipped(path) as (stream, room):
+    with arrays.unzipped(path) as (stream, max_bytes):
         header = stream.read(layout.size)
         if not struct.pack("<2i", magic, axes).startswith(header[:8]):
             raise InputError(f"{path} is not a smallNORB file of {content}; replace it with one that is.")
         if len(header) < layout.size:
             raise InputError(f"{path} is truncated inside its header; replace it with a new copy.")
         shape = layout.unpack(header)[2 : 2 + axes]
-        arrays.check_size(path, content, shape, dtype.itemsize, room - layout.size)
+        arrays.check_size(path, content, shape, dtype.itemsize, max_bytes - layout.size)
         yield from arrays.records(stream, path, shape, dtype)

@@ -39,8 +39,8 @@ def open_array(archive: zipfile.ZipFile, file: Path, member: str, content: str) 
         )
     # The archive's directory declares a size too, and that may be as wrong as the header's.
     ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: arrays.MAX_DEFLATE_RATIO}.get(info.compress_type, math.inf)
-    room = min(info.file_size, file.stat().st_size * ratio) - stream.tell()
-    arrays.check_size(owner, content, shape, dtype.itemsize, room)
+    max_bytes = min(info.file_size, file.stat().st_size * ratio) - stream.tell()
+    arrays.check_size(owner, content, shape, dtype.itemsize, max_bytes)
     return Array(owner, shape, (_fortran_records if is_fortran else arrays.records)(stream, owner, shape, dtype))
 
 

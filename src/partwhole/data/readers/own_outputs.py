@@ -12,23 +12,21 @@ _HEADER_BYTES = 1024  # a GIF's comment follows its palette of up to 768 bytes
 _LONG_SERIES = 200
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
-# Version 0.1 did not mark its pictures, so those are known by name.
+# The first release neither marked its pictures nor listed them in a run's config, so those are known by name.
 _PARSE_PICTURES = (".parse.png", ".settling.gif")
-RUN_PICTURES = frozenset(
-    {
-        "confusion.png",
-        "curves.png",
-        "example.png",
-        "fields.png",
-        "islands.png",
-        "mistakes.png",
-        "parse.png",
-        "perturbations.png",
-        "poses.png",
-        "reconstructions.png",
-        "settling.gif",
-        "transformations.png",
-    }
+VERSION_1_PICTURES = (
+    "confusion.png",
+    "curves.png",
+    "example.png",
+    "fields.png",
+    "islands.png",
+    "mistakes.png",
+    "parse.png",
+    "perturbations.png",
+    "poses.png",
+    "reconstructions.png",
+    "settling.gif",
+    "transformations.png",
 )
 _RUN_FILES = frozenset({"config.json", "model.safetensors"})
 _SPLIT_FOLDERS = ("train", "val", "valid", "validation", "test")
@@ -77,7 +75,7 @@ def drawn_among(entries: Iterable[os.DirEntry[str]], in_run: bool) -> set[str]:
     for entry in entries:
         name = entry.name
         if name[-4:].lower() in (".png", ".gif") and entry.is_file():
-            if name.endswith(_PARSE_PICTURES) or (in_run and name in RUN_PICTURES):
+            if name.endswith(_PARSE_PICTURES) or (in_run and name in VERSION_1_PICTURES):
                 drawn.add(name)
             else:
                 series[name.translate(_NO_DIGITS)].append(entry)

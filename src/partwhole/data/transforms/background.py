@@ -36,8 +36,8 @@ def common_background(images: Tensor) -> Background | None:
     )
 
 
-def ink_of(images: Tensor, colour: Sequence[float]) -> Tensor:
-    """How far each pixel of (count, channels, height, width) is from a background colour, in any channel."""
+def background_distance(images: Tensor, colour: Sequence[float]) -> Tensor:
+    """Each pixel's largest difference in any channel from a colour, for images (count, channels, height, width)."""
     return (images - tensor_like(colour, images).view(-1, 1, 1)).abs().amax(1)
 
 
@@ -51,7 +51,7 @@ class UniformBackground:
     @classmethod
     def of(cls, images: Tensor) -> "UniformBackground | None":
         colour = tuple(round(value, 3) for value in border(images).movedim(1, 0).flatten(1).median(1).values.tolist())
-        ink = ink_of(images, colour).flatten(1)
+        ink = background_distance(images, colour).flatten(1)
         tolerance = round(_BACKGROUND_THRESHOLD * float(ink.amax(1).median()), 3)
         coverage = (ink <= tolerance / 2).float().mean(1)
         is_uniform = tolerance > 0 and coverage.median() >= 0.4 and (coverage >= 0.15).float().mean() >= 0.95

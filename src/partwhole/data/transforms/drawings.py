@@ -50,7 +50,7 @@ def drawing_on_sheet(grey: np.ndarray) -> Drawing | None:
 
 
 def _largest_region(mask: np.ndarray) -> np.ndarray | None:
-    """The largest connected component, with its holes filled. None if it is too small or too holey to be a sheet."""
+    """The largest connected component, with its holes filled. None if it is too small or too sparse to be a sheet."""
     regions, count = ndimage.label(mask)
     if not count:
         return None

@@ -62,7 +62,7 @@ export function frame(shape, [top, left, bottom, right], stroke = "#fff") {
   return svg("rect", { ...box, fill: "none", stroke, "stroke-width": 2, "pointer-events": "none" });
 }
 
-/** Lines between pixels of different islands, so that colour is not all that parts them. @param {Grid} labels */
+/** Lines between pixels of different islands, so that they differ by more than colour. @param {Grid} labels */
 export function borders({ shape: [height, width], values }) {
   let d = "";
   values.forEach((id, pixel) => {
@@ -82,10 +82,10 @@ export function borders({ shape: [height, width], values }) {
 
 /** @type {(image: Grid, level: Level, prefix?: string, attributes?: Attributes, ...over: Child[]) => SVGElement} */
 export function islandFigure(image, { name, labels }, prefix = "", attributes = {}, ...over) {
-  const [order, ground] = [ranks(labels), dimmed(image)];
+  const [order, background] = [ranks(labels), dimmed(image)];
   const paint = (/** @type {number} */ pixel) => {
     const rank = order.get(labels.values[pixel]);
-    return rank === undefined ? ground(pixel) : colour(rank);
+    return rank === undefined ? background(pixel) : colour(rank);
   };
   return pictureFigure(
     `${prefix}${order.size} ${order.size === 1 ? name.replace(/s$/, "") : name}`,
@@ -97,7 +97,7 @@ export function islandFigure(image, { name, labels }, prefix = "", attributes = 
   );
 }
 
-/** @type {(title: string, verdict: Verdict) => SVGElement} */
+/** @type {(title: string, summary: Summary) => SVGElement} */
 export function scoreFigure(title, { scores = [], present = [], unfamiliar }) {
   const left = Math.min(Math.max(...scores.map(({ name }) => name.length)), 14) * 8 + 12;
   const room = SIDE - left - 38;
@@ -125,7 +125,7 @@ export function scoreFigure(title, { scores = [], present = [], unfamiliar }) {
   return figure(title, SIDE, scores.length * 25 + 20, ...rows, notice);
 }
 
-/** Each present whole as its own capsule draws it. @type {(verdict: Verdict, prefix?: string) => SVGElement[]} */
+/** Each present whole as its own capsule draws it. @type {(summary: Summary, prefix?: string) => SVGElement[]} */
 export function wholeFigures({ wholes, scores = [], present = [] }, prefix = "") {
   if (!wholes) return [];
   const layers = present.map((_, place) => plain(at(wholes, place)));

@@ -7,10 +7,13 @@ import { painted, plain } from "./pixels.js";
 const UNCHANGED = { right: 0, down: 0, rotation: 0, scale: 1, shear: 0, apart: 0, second: null, cover: null };
 const PEN = 1 / 24; // its radius, as a share of the image's side
 
-/** @param {Run} run @param {number} number @param {number} mostBytes @param {() => void} changed */
-export function openInput(run, number, mostBytes, changed) {
-  const ground = Number(run.light);
-  const blank = () => ({ shape: run.shape, values: new Float32Array(run.shape.reduce((a, b) => a * b)).fill(ground) });
+/** @param {Run} run @param {number} number @param {number} maxBytes @param {() => void} changed */
+export function openInput(run, number, maxBytes, changed) {
+  const background = Number(run.light);
+  const blank = () => ({
+    shape: run.shape,
+    values: new Float32Array(run.shape.reduce((a, b) => a * b)).fill(background),
+  });
   /** @type {Record<string, any>} */
   let input = { ...UNCHANGED, image: blank() };
   let [seen, isOpen, choices, names] = [input.image, true, 0, [""]];
@@ -62,7 +65,7 @@ export function openInput(run, number, mostBytes, changed) {
       const [y, x] = [(Math.floor(index / width) % height) + 0.5 - from[0], (index % width) + 0.5 - from[1]];
       const along = Math.min(Math.max((y * down + x * right) / (down * down + right * right || 1), 0), 1);
       const ink = Math.min(Math.max(radius + 0.5 - Math.hypot(y - along * down, x - along * right), 0), 1);
-      return ground ? Math.min(value, 1 - ink) : Math.max(value, ink);
+      return background ? Math.min(value, 1 - ink) : Math.max(value, ink);
     });
     edit({ image: { shape, values: drawn } });
   }
@@ -94,8 +97,8 @@ export function openInput(run, number, mostBytes, changed) {
     if (!file) return;
     const turn = ++choices;
     try {
-      if (file.size > mostBytes)
-        throw new Error(`The file is over the limit of ${mostBytes / 2 ** 20} MB; shrink it first.`);
+      if (file.size > maxBytes)
+        throw new Error(`The file is over the limit of ${maxBytes / 2 ** 20} MB; shrink it first.`);
       const { picture, note } = await call(`runs/${number}/upload`, file);
       if (!isOpen || turn !== choices) return;
       choose(picture, file.name);

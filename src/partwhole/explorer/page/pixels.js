@@ -11,7 +11,7 @@ const PALETTE = [
 ];
 export const [WARM, COOL] = PALETTE;
 
-/** Paler each time round. @type {(index: number) => Rgb} */
+/** The palette repeats, paler each time. @type {(index: number) => Rgb} */
 export const colour = (index) => mix(PALETTE[index % 7], [255, 255, 255], [0, 0.55, 0.3][Math.floor(index / 7) % 3]);
 
 /** @type {(rgb: Rgb) => string} */

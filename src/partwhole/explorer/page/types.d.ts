@@ -32,7 +32,7 @@ interface Level {
   labels: Grid;
 }
 
-interface Verdict {
+interface Summary {
   image: Grid;
   scores?: Scored[];
   present?: number[];

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from partwhole.data.transforms.background import border, ink_of
+from partwhole.data.transforms.background import background_distance, border
 from partwhole.models.abilities import Settling
 from partwhole.models.glom.network import Network
 
@@ -24,7 +24,7 @@ def diagnose(
     config = network.config
     if (
         config.background is not None
-        and ink_of(border(image)[None, :, None], config.background).median() > config.background_threshold
+        and background_distance(border(image)[None, :, None], config.background).median() > config.background_threshold
     ):
         return "The image's background differs from that of the training images; give it the same colour."
     if mask.sum() < _MIN_COLUMNS or (image == image[:, :1, :1]).all():

@@ -14,7 +14,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.transforms.background import ink_of
+from partwhole.data.transforms.background import background_distance
 
 # Only pixels with this fraction of the local maximum contrast form components, or soft edges would connect everything.
 _CORE_FRACTION = 0.7
@@ -37,10 +37,10 @@ class Mixture(NamedTuple):
 
 def overlay(images: Tensor, background: tuple[float, ...], threshold: float) -> Mixture:
     """Overlay each image with a shifted copy of the previous one in the batch. The higher contrast wins each pixel."""
-    contrast = ink_of(images, background)
+    contrast = background_distance(images, background)
     partners = zip(images.roll(1, 0), (contrast > threshold).roll(1, 0), contrast > threshold, strict=True)
     others = torch.stack([image.roll(_overlay_offset(moving, fixed), (1, 2)) for image, moving, fixed in partners])
-    other_contrast = ink_of(others, background)
+    other_contrast = background_distance(others, background)
     is_first = contrast >= other_contrast
     strongest = torch.maximum(contrast, other_contrast)
     is_ambiguous = torch.minimum(contrast, other_contrast) > _AMBIGUOUS_FRACTION * strongest.amax((1, 2), keepdim=True)
@@ -92,6 +92,7 @@ def _overlay_offset(moving: Tensor, fixed: Tensor) -> list[int]:
 
 
 def _foreground_components(contrast: Tensor, threshold: float) -> Tensor:
+    """Ids of the connected strokes, without their soft edges."""
     local_max = ndimage.maximum_filter(contrast.numpy(), (1, 3, 3))
     return _label_components(contrast.numpy() > np.maximum(_CORE_FRACTION * local_max, threshold))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from partwhole.data.transforms.background import ink_of
+from partwhole.data.transforms.background import background_distance
 from partwhole.models.glom.columns import Columns, normalize, patch_mask, patchify, receptive_fields
 from partwhole.models.glom.config import GlomConfig
 from partwhole.runtime.transfer import tensor_like
@@ -64,9 +64,9 @@ class Network(nn.Module):
     def foreground_mask(self, images: Tensor) -> Tensor:
         """bool (batch, rows, columns): the patches with a pixel that is not background. Without a background, all."""
         config = self.config
-        # A limit of -1 matches no pixel, since `ink_of` is a distance from the background colour.
+        # A limit of -1 matches no pixel, since `background_distance` is a distance from the background colour.
         limit = -1 if config.background is None else config.background_threshold
-        is_background = ink_of(images, config.background or (0,)) <= limit
+        is_background = background_distance(images, config.background or (0,)) <= limit
         return patch_mask(~is_background, config.patch)
 
     def encode_pixels(self, images: Tensor, hidden: Tensor, columns: Columns) -> Tensor:

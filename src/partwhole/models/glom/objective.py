@@ -26,7 +26,8 @@ def loss_terms(network: Network, images: Tensor, progress: float) -> dict[str, T
         mixture = mixing.paste_blobs(originals)
     else:
         mixture = mixing.overlay(originals, config.background, config.background_threshold)
-    inputs = mixture.images if config.grouping_weight else originals
+    inputs = mixture.images if config.grouping_weight else originals  # only the grouping loss needs mixed images
+    # Masks of columns, (batch, rows, columns). Only the active ones are computed; hidden ones cannot see their pixels.
     foreground = network.foreground_mask(inputs)
     hidden = mixing.random_hidden_windows(foreground)
     active = mixing.subsample_columns(foreground, hidden, config.max_columns)
@@ -48,9 +49,10 @@ def loss_terms(network: Network, images: Tensor, progress: float) -> dict[str, T
         return _grouping(config, last_steps, columns, ids, active, ~hidden, same_source_prior)
 
     def reconstruction() -> Tensor:
+        # The pixel decoder, `network.draw`, predicts the hidden columns' patches from the lowest level.
         hidden_columns = Packing(hidden[active], device)
         pixels = hidden_columns.pack(columns.pack(patchify(inputs, config.patch).permute(0, 2, 3, 1)))
-        logits = [network.predict(network.draw, hidden_columns.pack(levels[0])) for levels in last_steps]
+        logits = [network.predict(network.draw, hidden_columns.pack(step[0])) for step in last_steps]
         return losses.reconstruction(torch.cat(logits), pixels.repeat(len(logits), 1))
 
     terms = {  # functions, so that a term of weight zero is never computed
@@ -73,6 +75,7 @@ def _burn_in(network: Network, columns: Columns, encoded: Tensor, progress: floa
     """
     max_shift = network.config.state_jitter
     states, sample, ramp = None, float(torch.rand(())), min(2 * progress, 1)
+    # One random number chooses among three cases, in this order: a burn-in, a shifted burn-in, or none.
     if sample < ramp * (_BURN_IN_PROBABILITY + _SHIFTED_BURN_IN_PROBABILITY * bool(max_shift)):
         for _ in range(int(torch.randint(_MAX_BURN_IN_STEPS, ())) + 1):
             states = network(columns, encoded, states).states

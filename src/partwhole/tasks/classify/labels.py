@@ -31,7 +31,7 @@ def check_classes(dataset: DataSet) -> None:
 
 
 def is_imbalanced(split: Split) -> bool:
-    """Whether plain accuracy would hide how the rarer classes fare."""
+    """Whether plain accuracy would hide poor results on the rarer classes."""
     counts = split.labels.unique(dim=0, return_counts=True)[1]
     return split.is_multi_label or bool(counts.max() > _MAX_BALANCED_RATIO * counts.min())
 

@@ -103,11 +103,11 @@ def capsule_activity(model: Model, split: Split) -> dict[str, Any]:
 def mistakes(scores: Tensor, labels: Tensor) -> Tensor:
     """The indices of the wrong answers, by how much the scores favour them."""
     if labels.ndim == 2:
-        wrongness = (THRESHOLD - scores).where(labels, scores - THRESHOLD).amax(1)
+        error_margins = (THRESHOLD - scores).where(labels, scores - THRESHOLD).amax(1)
     else:
         is_true = functional.one_hot(labels, scores.shape[1]).bool()
-        wrongness = scores.masked_fill(is_true, 0).amax(1) - scores[is_true]
-    order = wrongness.argsort(descending=True, stable=True)
+        error_margins = scores.masked_fill(is_true, 0).amax(1) - scores[is_true]
+    order = error_margins.argsort(descending=True, stable=True)
     return order[~are_right(scores, labels)[order]]
 
 

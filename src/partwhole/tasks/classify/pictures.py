@@ -78,8 +78,10 @@ def perturbations(sheet: Tensor, offsets: Sequence[float], name: str) -> bytes:
 
 
 def _sheet(grid: Tensor, rows: Sequence[str], columns: Sequence[str], inches: float) -> tuple[Figure, Axes]:
-    spare = max(0, grid.shape[4] // 3 - grid.shape[3]) // 2  # a row of slivers still needs room for its label
-    cells = functional.pad(grid, (1, 1, 1 + spare, 1 + spare), value=1)
+    padding = (
+        max(0, grid.shape[4] // 3 - grid.shape[3]) // 2
+    )  # rows of very wide images still need the height of a label
+    cells = functional.pad(grid, (1, 1, 1 + padding, 1 + padding), value=1)
     height, width = cells.shape[3:]
     figure = Figure(figsize=(inches * len(columns) + 1, inches * len(rows) + 1))
     axes = figure.subplots()

@@ -8,7 +8,7 @@ from pathlib import Path
 from partwhole.data.dataset import SPLITS, DataSet, LazyImages, SplitName, unlabelled
 from partwhole.data.readers.files import Folder, Include, matching, require_match, short_list, suffix
 from partwhole.data.readers.folders.layout import MASK_FOLDERS, PHOTO_FOLDERS, Classes, find_classes
-from partwhole.data.readers.folders.non_classes import doubtful_classes
+from partwhole.data.readers.folders.non_classes import suspect_class_warnings
 from partwhole.data.readers.labels import Labelled, assemble
 from partwhole.data.readers.skipped import unread_containers, unread_files
 from partwhole.data.readers.split_names import exact_split, paired_splits, splits_in_file_names
@@ -45,7 +45,7 @@ def read(root: Folder, splits: tuple[SplitName, ...], include: Include = ()) -> 
     if not include:
         notes += _file_warnings(root, [folder for classes in by_split for folder in classes.values()])
     if by_split:
-        notes += [*_nested_class_warnings(by_split[0], include), *doubtful_classes(by_split[0])]
+        notes += [*_nested_class_warnings(by_split[0], include), *suspect_class_warnings(by_split[0])]
     notes += unread_containers(root)
     return assemble(str(root.path), LAYOUT, found, notes=notes)
 

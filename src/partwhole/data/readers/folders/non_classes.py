@@ -39,7 +39,7 @@ def without_non_classes(classes: dict[str, Folder], notes: list[str]) -> dict[st
     return kept
 
 
-def doubtful_classes(classes: dict[str, Folder]) -> Iterator[str]:
+def suspect_class_warnings(classes: dict[str, Folder]) -> Iterator[str]:
     """Warnings for classes that are named like masks, copies or a program's output."""
     names = {name.lower() for name in classes}
     # `mask` beside `no_mask` is a class.

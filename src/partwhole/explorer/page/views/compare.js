@@ -8,11 +8,11 @@ function shortName(own, other) {
   return ours.find((folder, k) => folder !== theirs[k]) ?? ours[0];
 }
 
-/** @type {(name: string, verdict: Verdict) => SVGElement[]} */
-function side(name, verdict) {
-  const { image, scores, levels, drawn } = verdict;
+/** @type {(name: string, summary: Summary) => SVGElement[]} */
+function side(name, summary) {
+  const { image, scores, levels, drawn } = summary;
   const prefix = `${clipped(name, 16)}: `;
-  if (scores) return [scoreFigure(`${prefix}scores`, verdict), ...wholeFigures(verdict, prefix).slice(0, 1)];
+  if (scores) return [scoreFigure(`${prefix}scores`, summary), ...wholeFigures(summary, prefix).slice(0, 1)];
   if (levels) return levels.slice(0, 2).map((level) => islandFigure(image, level, prefix));
   return drawn ? [pictureFigure(`${prefix}redrawn`, drawn.shape, plain(drawn))] : [];
 }
@@ -32,7 +32,7 @@ export const compare = {
     choice.select.value = String(other);
     controls.append(choice);
     ask({ other });
-    return (/** @type {{sides: Verdict[], other: number}} */ answer) => {
+    return (/** @type {{sides: Summary[], other: number}} */ answer) => {
       const names = [number, answer.other].map((run) => runs[run].name);
       return names.flatMap((name, k) => side(shortName(name, names[1 - k]), answer.sides[k]));
     };

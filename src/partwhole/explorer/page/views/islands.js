@@ -25,15 +25,15 @@ export const islands = {
     const scrubber = slider("step", { min: 1, max: Math.min(2 * steps, 1000), step: 1, value: steps }, (step) =>
       ask({ step }),
     );
-    const hider = slider("hide", { min: 0, max: 0.6, step: 0.01, value: 0 }, (share) =>
+    const hideSlider = slider("hide", { min: 0, max: 0.6, step: 0.01, value: 0 }, (share) =>
       hide(middleBox(shape(), share)),
     );
     const onclick = () => {
-      hider.set(0);
+      hideSlider.set(0);
       hide(null);
     };
     const notice = html("p", { class: "notice" });
-    controls.append(scrubber, hider, html("button", { onclick }, "Hide nothing"), notice);
+    controls.append(scrubber, hideSlider, html("button", { onclick }, "Hide nothing"), notice);
 
     const hiding = drags(shape, (from, to) => hide(boxBetween(from, to)));
     const choosing = {
@@ -55,14 +55,14 @@ export const islands = {
     return (/** @type {Answer} */ { image, levels, filled, agreement, warning }) => {
       // An empty notice keeps its line, so that the pictures stay under the pointer.
       notice.textContent = agreement?.values.every((value) => !value)
-        ? "Blank ground has no columns; choose some ink."
+        ? "The background has no columns; choose some ink."
         : warning;
       const mark = () => pixel && frame(image.shape, [...pixel, pixel[0] + 1, pixel[1] + 1]);
-      const ground = dimmed(filled);
+      const background = dimmed(filled);
       const agreeing = levels.flatMap(({ name }, k) => {
         if (!agreement) return [];
         const paint = (/** @type {number} */ place) =>
-          mix(ground(place), WARM, Math.max(at(agreement, k).values[place], 0) ** 2);
+          mix(background(place), WARM, Math.max(at(agreement, k).values[place], 0) ** 2);
         return pictureFigure(`Agreement: ${name}`, image.shape, paint, choosing, mark());
       });
       return [

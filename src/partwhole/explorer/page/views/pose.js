@@ -13,7 +13,7 @@ import { at, peak, plain } from "../pixels.js";
  * @property {Grid} [drawn] as it is, and with the offsets
  */
 
-const [WIDTH, LEFT, MOST_SLIDERS] = [420, 38, 32];
+const [WIDTH, LEFT, MAX_SLIDERS] = [420, 38, 32];
 
 /** @type {(answer: Answer, now: number, marked: number) => SVGElement} */
 function plot({ name, sweep, amounts, path, lengths }, now, marked) {
@@ -98,7 +98,7 @@ export const pose = {
       if (!drawn) return [curves];
       if (!sliders.length) {
         const range = { min: -0.5, max: 0.5, step: 0.01, value: 0 };
-        sliders = Array.from({ length: Math.min(path.shape[1], MOST_SLIDERS) }, (_, d) =>
+        sliders = Array.from({ length: Math.min(path.shape[1], MAX_SLIDERS) }, (_, d) =>
           slider(`dimension ${d}`, range, () => push(d), String(d)),
         );
         bank.append(...sliders);

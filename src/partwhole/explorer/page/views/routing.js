@@ -139,11 +139,13 @@ export const routing = {
       const { image, glow, iterations, classes, parts, whole, part, litByPart } = answer;
       Object.assign(steps, { hidden: iterations < 2 }).input.max = String(iterations);
       steps.set(steps.input.valueAsNumber);
-      const ground = dimmed(image);
+      const background = dimmed(image);
       const title = litByPart
         ? `What ${parts.find(({ id }) => id === part)?.name} sees`
         : `The parts of ${classes.find(({ id }) => id === whole)?.name}`;
-      const lit = pictureFigure(title, image.shape, (pixel) => mix(ground(pixel), WARM, Math.sqrt(glow.values[pixel])));
+      const lit = pictureFigure(title, image.shape, (pixel) =>
+        mix(background(pixel), WARM, Math.sqrt(glow.values[pixel])),
+      );
       return [lit, network(answer, ask), ballot(answer)];
     };
   },

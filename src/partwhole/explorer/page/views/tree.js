@@ -18,10 +18,10 @@ import { colour, dimmed, mix, ranks } from "../pixels.js";
 /** @typedef {{id: number, level: number, name: string, presence: number, region: Box, parent: number | null, coupling: number | null}} Part */
 /** @typedef {{image: Grid, nodes: Part[], levels: Level[], warning: string | null}} Answer */
 
-const [MOST_LEAVES, ROW, WIDEST] = [40, 104, 684];
+const [MAX_LEAVES, ROW, MAX_WIDTH] = [40, 104, 684];
 
 /** A node and those above it, from the top. @type {(nodes: Part[], id: number | null) => number[]} */
-const lineage = (nodes, id) => (id === null ? [] : [...lineage(nodes, nodes[id].parent), id]);
+const pathFromRoot = (nodes, id) => (id === null ? [] : [...pathFromRoot(nodes, nodes[id].parent), id]);
 
 /** Each shown node's place along its row, in slots. The largest leaves are shown. @param {Answer} answer */
 function layout({ nodes, levels }) {
@@ -31,8 +31,8 @@ function layout({ nodes, levels }) {
   const leaves = nodes.filter(({ id }) => !parents.has(id)).sort((a, b) => sizes[b.id] - sizes[a.id]);
   const key = (/** @type {number[]} */ line) => line.map((id) => String(id).padStart(7, "0")).join();
   const lines = leaves
-    .slice(0, MOST_LEAVES)
-    .map(({ id }) => lineage(nodes, id))
+    .slice(0, MAX_LEAVES)
+    .map(({ id }) => pathFromRoot(nodes, id))
     .sort((a, b) => key(a).localeCompare(key(b)));
   /** @type {Map<number, number[]>} */
   const slots = new Map();
@@ -69,13 +69,13 @@ export const tree = {
       const { image, nodes, levels, warning } = answer;
       Object.assign(notice, { textContent: warning, hidden: !warning });
       const node = chosen === null ? undefined : nodes[chosen];
-      const [ground, leaves, above] = [dimmed(image), levels[0].labels, lineage(nodes, node?.id ?? null)];
+      const [background, leaves, above] = [dimmed(image), levels[0].labels, pathFromRoot(nodes, node?.id ?? null)];
       const order = ranks(leaves);
       /** @type {(within: Part | undefined, faded: number) => (pixel: number) => Rgb} */
       const paint = (within, faded) => (pixel) => {
         const rank = order.get(leaves.values[pixel]);
         const isInside = !within || levels[within.level].labels.values[pixel] === within.id;
-        return rank === undefined ? ground(pixel) : mix(colour(rank), ground(pixel), isInside ? 0 : faded);
+        return rank === undefined ? background(pixel) : mix(colour(rank), background(pixel), isInside ? 0 : faded);
       };
       const onpointermove = (/** @type {PointerEvent} */ event) => {
         const [row, column] = placeOf(event, image.shape).map(Math.floor);
@@ -93,10 +93,10 @@ export const tree = {
       );
 
       const { places, count, left } = layout(answer);
-      const slot = Math.min(72, WIDEST / Math.max(count, 1));
+      const slot = Math.min(72, MAX_WIDTH / Math.max(count, 1));
       const sizeOf = (/** @type {number} */ id) => {
-        const fellows = [...places].filter(([other]) => other !== id && nodes[other].level === nodes[id].level);
-        const gap = Math.min(...fellows.map(([, place]) => Math.abs(place - (places.get(id) ?? 0))));
+        const sameLevel = [...places].filter(([other]) => other !== id && nodes[other].level === nodes[id].level);
+        const gap = Math.min(...sameLevel.map(([, place]) => Math.abs(place - (places.get(id) ?? 0))));
         return fitted(image.shape, Math.min(66, slot * gap - 3));
       };
       const centre = (/** @type {number} */ id) => [
@@ -104,7 +104,7 @@ export const tree = {
         52 + ROW * (levels.length - 1 - nodes[id].level),
       ];
       const isLit = (/** @type {number} */ id) =>
-        above.includes(id) || (!!node && lineage(nodes, id).includes(node.id));
+        above.includes(id) || (!!node && pathFromRoot(nodes, id).includes(node.id));
       const edges = [...places.keys()].flatMap((id) => {
         const { parent, coupling } = nodes[id];
         if (parent === null) return [];
