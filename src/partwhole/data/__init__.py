@@ -4,6 +4,7 @@ from partwhole.data.dataset import DataSet, Split, hold_out
 from partwhole.data.sources import open_data
 from partwhole.data.synthetic.figures import FIGURE_CLASSES, Figures, make_figures
 from partwhole.data.synthetic.glyphs import make_glyph_scenes
+from partwhole.data.synthetic.pieces import write_pieces
 from partwhole.data.synthetic.primitives import PART_KINDS
 from partwhole.data.synthetic.scenes import Scenes, make_figure_scenes
 from partwhole.data.synthetic.solids import SOLID_CLASSES, Solids, make_solids
@@ -27,4 +28,5 @@ __all__ = [
     "make_solids",
     "open_data",
     "view_motion",
+    "write_pieces",
 ]
