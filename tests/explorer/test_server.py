@@ -136,3 +136,8 @@ def test_a_tree_shows_itself_in_a_notebook(name):
     model = partwhole.load(name)
     tree = model.parse(torch.rand(model.config.image_shape).gt(0.9).float())
     assert tree._repr_png_() == parse_tree(tree.image, tree) and Image.open(io.BytesIO(tree._repr_png_())).width > 200
+
+
+def test_every_model_is_described_with_the_same_keys():
+    described = [views.describe(partwhole.load(name)) for name in ("mnist", "glom-glyphs")]
+    assert [(each["steps"], each["motions"]) for each in described] == [(0, {}), (8, {})]

@@ -21,6 +21,8 @@ def describe(model: Model) -> ViewResponse:
         "light": model.preprocessing.background == "light",
         "views": list(views_of(model)),
         "changes": slider_ranges(model),
+        "steps": 0,  # the response always has these two keys, which a task may replace
+        "motions": {},
         **{key: value for task in tasks_of(model) for key, value in task.describe(model).items()},
     }
 
