@@ -49,11 +49,6 @@ class Wholes(NamedTuple):
         return likelihoods / (likelihoods + OUTLIER_DENSITY)
 
 
-def wrap_degrees(angles: Tensor) -> Tensor:
-    """The same angles, from -180 to 180."""
-    return angles - 360 * (angles / 360).round()
-
-
 def frame_difference(frames: Tensor, origins: Tensor) -> Tensor:
     """`frames - origins`, with the angle taken the short way round."""
     difference = frames - origins

@@ -84,6 +84,12 @@ class Parses(Protocol):
 
 
 @runtime_checkable
+class ReadsScenes(Protocol):
+    def read_scene(self, source: Source) -> tuple[Tensor, str | None]:
+        """As `Model.preprocess`, but the image keeps its size. `parse` takes such an image."""
+
+
+@runtime_checkable
 class Settles(Parses, Protocol):
     def parse(self, image: Source, *, steps: int | None = None) -> ParseTree:
         """The islands of one image."""

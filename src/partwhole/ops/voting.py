@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from partwhole._reference import voting
-from partwhole._reference.voting import Votes, Wholes, frame_difference
+from partwhole._reference.voting import OUTLIER_DENSITY, Votes, Wholes, frame_difference
 from partwhole.ops.capsules import Reduction, reduce_loss
 from partwhole.ops.precision import upcast, without_autocast
 
-__all__ = ["Votes", "Wholes", "explain_away", "frame_difference", "frame_routing", "vote_loss"]
+__all__ = ["OUTLIER_DENSITY", "Votes", "Wholes", "explain_away", "frame_difference", "frame_routing", "vote_loss"]
 
 
 def frame_routing(

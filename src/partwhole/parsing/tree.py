@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from partwhole.errors import InputError
+from partwhole.geometry import Frame
 from partwhole.runtime.files import write_file
 
 
@@ -38,6 +39,7 @@ class Node:
     parent: int | None = None
     coupling: float | None = None  # the share of its output, or of an island's columns, that goes to its parent
     position: tuple[float, float] | None = None  # an island's mean row and column
+    frame: Frame | None = None  # from a model with true poses
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +68,7 @@ class ParseTree:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
         return {
-            "nodes": [
-                {**vars(node), "pose": node.pose.tolist(), "region": node.region._asdict()} for node in self.nodes
-            ],
+            "nodes": [_node_dict(node) for node in self.nodes],
             "levels": [{"name": level.name, "labels": level.labels.tolist()} for level in self.levels],
             "warning": self.warning,
         }
@@ -95,3 +95,9 @@ class ParseTree:
         coupling = "" if node.coupling is None else f"  coupling {node.coupling:.2f}"
         head = f"{node.name}  presence {node.presence:.2f}{coupling}  rows {top}:{bottom}  columns {left}:{right}"
         return [head, *(f"  {line}" for child in self.children(node) for line in self._outline(child))]
+
+
+def _node_dict(node: Node) -> dict[str, Any]:
+    values = {**vars(node), "pose": node.pose.tolist(), "region": node.region._asdict()}
+    del values["frame"]
+    return values | ({"frame": vars(node.frame).copy()} if node.frame else {})

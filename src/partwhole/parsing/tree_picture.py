@@ -1,5 +1,7 @@
 """A parse tree, drawn on its image."""
 
+import math
+
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,13 +15,38 @@ from partwhole.parsing.island_pictures import islands_and_tree
 from partwhole.parsing.tree import Node, ParseTree
 
 _MAX_WHOLES, _MAX_PARTS = 3, 8
+_MAX_SIDE = 1300  # of a scene as it is drawn
 _LEGEND = "Each colours the pixels that\nit responds to most. A line's\nwidth is the part's coupling."
 _COLOURS = np.array([matplotlib.color_sequences["tab10"][index] for index in (0, 1, 2, 3, 4, 6, 8, 9)])
 
 
 def parse_tree(image: Tensor, tree: ParseTree) -> bytes:
-    """Of capsules, or of islands, which have positions."""
-    return (_capsule_tree if tree.nodes and tree.nodes[0].position is None else islands_and_tree)(image, tree)
+    """Of capsules with frames or without, or of islands, which have positions."""
+    if not tree.nodes or tree.nodes[0].frame is not None:
+        return _frame_tree(image, tree)
+    return (_capsule_tree if tree.nodes[0].position is None else islands_and_tree)(image, tree)
+
+
+def _frame_tree(image: Tensor, tree: ParseTree) -> bytes:
+    """A panel for each level, with its nodes tinted. A line leads from each part to its whole."""
+    step = math.ceil(max(image.shape[1:]) / _MAX_SIDE)
+    pixels, (height, width) = rgb(image[:, ::step, ::step]), image.shape[1:]
+    figure = Figure(figsize=(12, min(max(6 * height / width, 1), 12) + 0.4), layout="constrained")
+    for axes, level in zip(figure.subplots(1, len(tree.levels), squeeze=False)[0], tree.levels, strict=True):
+        labels = level.labels[::step, ::step].numpy()
+        tinted = np.where(labels[..., None] < 0, 0.6 * pixels, 0.55 * pixels + 0.45 * _COLOURS[labels % len(_COLOURS)])
+        axes.imshow(tinted.clip(0, 1), extent=(0, width, height, 0))
+        axes.set(title=level.name, xticks=[], yticks=[], xlim=(0, width), ylim=(height, 0))
+    for node in tree.nodes:
+        assert node.frame is not None
+        axes, place = figure.axes[node.level], (node.frame.x, node.frame.y)
+        if node.parent is None:
+            text = f"{literal(node.name, 32)} {node.presence:.2f}\n{node.frame.angle:.0f}°"
+            axes.annotate(text, place, color="white", ha="center", va="center", fontsize=9, fontweight="bold")
+        elif whole := tree.nodes[node.parent].frame:
+            line = [place[0], whole.x], [place[1], whole.y]
+            axes.plot(*line, "o-", color="white", markevery=[0], markersize=3, linewidth=0.3 + (node.coupling or 0))
+    return png(figure)
 
 
 def _capsule_tree(image: Tensor, tree: ParseTree) -> bytes:

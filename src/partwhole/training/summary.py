@@ -60,6 +60,8 @@ def of_choices(model: Model, recipe: Recipe, minutes: float | None) -> str:
         "--augmentation": _settings(training["augmentation"]),
         "--set": _settings(config),
     }
+    if not model.supports_augmentation:
+        del rows["--augmentation"]
     size = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     return _table(f"Chose for {model.name}, with {size:,} parameters to train on {model.device}:", rows)
 

@@ -83,7 +83,8 @@ def _object_layers(images: Tensor, mattes: Matte, style: SceneStyle) -> Tensor:
     patch = _patches(count, side)
     patch = torch.where(mattes.is_cut_out, patch * _chance(0.5, count), patch * mattes.photo)
     mask = torch.where(mattes.is_cut_out, mattes.foreground, patch)
-    opacity = patch.maximum(mask)
+    # One photo cannot tell a hole from a marking in the background's colour, so each is shown both ways.
+    opacity = patch.maximum(mattes.opaque.where(mattes.is_cut_out & _chance(0.5, count), mask))
     images = _recolored(images, style.color_jitter).lerp(_clutter(count, side, images.shape[1], style), hidden)
     return torch.cat([images * opacity, opacity, mask * (1 - hidden)], 1)
 

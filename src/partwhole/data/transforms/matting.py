@@ -14,6 +14,7 @@ _IN_PLANE = [[[0, 1, 0], [1, 1, 1], [0, 1, 0]]]  # connects the pixels of one im
 
 class Matte(NamedTuple):
     foreground: Tensor  # (count, 1, side, side), from 0 to 1: the object, or the whole photo if it was not cut out
+    opaque: Tensor  # the same without its enclosed areas of the background's colour, which may be holes
     photo: Tensor  # (count, 1, side, side): 1 in the photo, and 0 in the padding that made it square
     is_cut_out: Tensor  # bool (count, 1, 1, 1)
     color: Tensor  # (count, channels, 1, 1): the median of the photo's border
@@ -33,7 +34,8 @@ def matte(images: Tensor, extents: Tensor, drawings: bool = False) -> Matte:
     depth = torch.minimum(x_margin - offsets, y_margin - offsets[:, None])  # in pixels, from the photo's edge
     photo = (depth > 0).float()
     if drawings:
-        return Matte(images.amax(1, keepdim=True), photo, torch.ones(count, 1, 1, 1).bool(), images[..., :1, :1] * 0)
+        ink = images.amax(1, keepdim=True)
+        return Matte(ink, ink, photo, torch.ones(count, 1, 1, 1).bool(), images[..., :1, :1] * 0)
 
     border = images.masked_fill((depth <= 0) | (depth > 2), torch.nan)
     color = border.flatten(2).nanmedian(2).values.nan_to_num().view(count, channels, 1, 1)
@@ -41,11 +43,10 @@ def matte(images: Tensor, extents: Tensor, drawings: bool = False) -> Matte:
     distance = (images - color).abs().amax(1, keepdim=True) * photo
     # The threshold rises above the background's own shading, and with the object's contrast, to leave out shadows.
     threshold = (2 * deviation).maximum(0.15 * distance.amax((2, 3), keepdim=True)).clamp(min=0.02)
-    foreground = (distance / threshold - 0.5).clamp(0, 1)
+    opaque = (distance / threshold - 0.5).clamp(0, 1)
 
-    # Parts of the object that have the background's colour are inside it. A true hole is filled too, at no great cost.
-    solid = functional.max_pool2d((foreground > 0.5).float(), 3, 1, 1).bool().numpy()
+    solid = functional.max_pool2d((opaque > 0.5).float(), 3, 1, 1).bool().numpy()
     filled = torch.from_numpy(ndimage.binary_fill_holes(solid[:, 0], _IN_PLANE)[:, None]).float()
-    foreground = foreground.maximum(-functional.max_pool2d(functional.pad(-filled, (2, 2, 2, 2)), 5, 1))
+    foreground = opaque.maximum(-functional.max_pool2d(functional.pad(-filled, (2, 2, 2, 2)), 5, 1))
     is_cut_out = (deviation < _MAX_BORDER_DEVIATION) & (foreground.mean((2, 3), keepdim=True) > _MIN_OBJECT_AREA)
-    return Matte(torch.where(is_cut_out, foreground, photo), photo, is_cut_out, color)
+    return Matte(foreground.where(is_cut_out, photo), opaque.where(is_cut_out, photo), photo, is_cut_out, color)

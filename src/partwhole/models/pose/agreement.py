@@ -5,14 +5,14 @@ from torch import Tensor, nn
 
 from partwhole.ops.voting import Wholes
 
-_DISSENT = 0.05  # the likelihood ratio of a part that is sure of another whole
+_MIN_LIKELIHOOD = 0.05  # the likelihood ratio of a part that is sure of another whole
 _MOMENTUM = 0.02
 
 
 def mean_log_likelihood(wholes: Wholes) -> Tensor:
     """(batch, wholes). A part that votes for the whole adds, one that votes for another subtracts, and one that sees
     only background abstains. So a covered object loses less than one whose parts are in the wrong places."""
-    return (wholes.likelihoods.sum(3) + 1 - (1 - _DISSENT) * wholes.presences).log().mean(2)
+    return (wholes.likelihoods.sum(3) + 1 - (1 - _MIN_LIKELIHOOD) * wholes.presences).log().mean(2)
 
 
 class AgreementNorm(nn.Module):

@@ -22,28 +22,27 @@ class Candidates(NamedTuple):
 
 
 def search_batch(detector: Detector, images: Tensor, pyramid: Pyramid, threshold: float) -> Candidates:
-    config, (height, width) = detector.config, images.shape[2:]
-    class_sides = images.new_tensor([max(box) for box in pyramid.boxes]).float()
-    images = 1 - images if config.paper == "light" else images
-    levels = []
-    for level, side in enumerate(pyramid.sides()):
-        zoom = round(_PRECISION * config.object_size / side)
-        rows, columns = (torch.sym_max((n * zoom + _PRECISION // 2) // _PRECISION, 8) for n in (height, width))
-        resized = functional.interpolate(images.float(), (rows, columns), mode="bilinear", antialias=zoom < _PRECISION)
-        found = detector(resized.to(images.dtype), prune=False)
-        x, y, angle, log_scale = found.frames.unbind(2)
-        scale = side * log_scale.exp() / class_sides[found.labels]
-        is_in_range = (scale >= pyramid.scales[0] / SCALE_SLACK) & (scale <= pyramid.scales[1] * SCALE_SLACK)
-        frames = torch.stack([x * width / columns, y * height / rows, angle, scale], 2)
-        pixel = torch.full_like(scale, side / config.object_size)
-        stds = found.stds * torch.stack([pixel, pixel, torch.ones_like(scale), scale], 2)
-        levels.append((found.scores * is_in_range, found.labels, frames, stds, torch.full_like(scale, level)))
-    scores, labels, frames, stds, owners = (torch.cat(each, 1) for each in zip(*levels, strict=True))
+    config, sides = detector.config, pyramid.sides()
+    mosaic, tops, zooms = _mosaic(1 - images if config.paper == "light" else images, sides, config.object_size)
+    found = detector(mosaic, prune=False)
+    x, y, angle, log_scale = found.frames.unbind(2)
+    levels = (
+        (y.unsqueeze(2) >= tops[1:] - config.object_size / 2).sum(2)
+        if len(sides) > 1
+        else torch.zeros_like(found.labels)
+    )
+    places = torch.stack([x, y - tops[levels]], 2) / zooms[levels]
+    object_sides = x.new_tensor(sides)[levels] * log_scale.exp()
+    scale = object_sides / x.new_tensor([max(box) for box in pyramid.boxes])[found.labels]
+    frames = torch.cat([places, torch.stack([angle, scale], 2)], 2)
+    stds = found.stds * torch.cat([1 / zooms[levels], torch.stack([torch.ones_like(scale), scale], 2)], 2)
+    is_in_range = (scale >= pyramid.scales[0] / SCALE_SLACK) & (scale <= pyramid.scales[1] * SCALE_SLACK)
+    scores, labels = found.scores * (is_in_range & (places[..., 0] < images.shape[3] + object_sides / 8)), found.labels
 
-    if len(levels) > 1:
-        reach = OTHER_LEVEL_PLACE * frames[..., 3:] * class_sides[labels].unsqueeze(2)
-        distances = (frames[:, :, None, :2] - frames[:, None, :, :2]).square().sum(3).sqrt()
-        is_rival = (distances < reach.maximum(reach.mT)) & (owners.unsqueeze(2) != owners.unsqueeze(1))
+    if len(sides) > 1:
+        reach = OTHER_LEVEL_PLACE * object_sides.unsqueeze(2)
+        distances = (places.unsqueeze(2) - places.unsqueeze(1)).square().sum(3).sqrt()
+        is_rival = (distances < reach.maximum(reach.mT)) & (levels.unsqueeze(2) != levels.unsqueeze(1))
         scores = scores * (scores >= (is_rival * scores.unsqueeze(1)).amax(2))
     scores, order = (scores * (scores >= threshold)).sort(1, descending=True)
     is_found = scores > 0
@@ -51,3 +50,18 @@ def search_batch(detector: Detector, images: Tensor, pyramid: Pyramid, threshold
         each.gather(1, order.unsqueeze(2).expand(-1, -1, 4)) * is_found.unsqueeze(2) for each in (frames, stds)
     )
     return Candidates(scores, labels.gather(1, order) * is_found, frames, stds)
+
+
+def _mosaic(images: Tensor, sides: list[float], object_size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The levels one below another, so that one pass of the detector serves all; and each one's top and (x, y) zoom."""
+    (height, width), levels, tops, zooms = images.shape[2:], list[Tensor](), [0], []
+    for side in sides:
+        zoom = round(_PRECISION * object_size / side)
+        rows, columns = ((length * zoom + _PRECISION - 1) // _PRECISION for length in (height, width))
+        level = functional.interpolate(images.float(), (rows, columns), mode="bilinear", antialias=zoom < _PRECISION)
+        gap = 0 if side == sides[-1] else object_size
+        levels.append(functional.pad(level, (0, levels[0].shape[3] - columns if levels else 0, 0, gap), "replicate"))
+        tops.append(tops[-1] + rows + gap)
+        zooms.append(torch.stack([level.new_full((), columns) / width, level.new_full((), rows) / height]))
+    starts = torch.stack([images.new_full((), top, dtype=torch.float32) for top in tops[:-1]])
+    return torch.cat(levels, 2).to(images.dtype), starts, torch.stack(zooms)

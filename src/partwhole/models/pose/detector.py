@@ -60,10 +60,14 @@ class Detector(nn.Module):
         for _ in range(config.refinements):
             if prune:
                 frames, is_alive = _alive_first(frames, is_alive)
-            verdict = self.verifier(self.verifier.crops(images, frames), frames)
-            all_probs = verdict.logits.softmax(2)
+            verification = self.verifier(self.verifier.crops(images, frames), frames)
+            all_probs = verification.logits.softmax(2)
             # A Laplace distribution's standard deviation is √2 times its mean absolute error.
-            frames, stds, probs = verdict.frames, math.sqrt(2) * verdict.errors, all_probs[..., : config.num_classes]
+            frames, stds, probs = (
+                verification.frames,
+                math.sqrt(2) * verification.errors,
+                all_probs[..., : config.num_classes],
+            )
             is_alive = is_alive & (probs.sum(2) > _MIN_OBJECT_PROB)
 
         wholes = self._route(votes, frames, 0)
@@ -145,8 +149,8 @@ def _merged(probs: Tensor, frames: Tensor, object_size: int) -> tuple[Tensor, Te
     totals = probs.sum(2, keepdim=True)
     shares = totals / (is_repeat.to(probs.dtype) @ totals).clamp(min=1e-12)
     sums = is_near.to(probs.dtype) @ (shares * probs)
-    doubt = 1 - (is_near * totals.mT).amax(2, keepdim=True)
-    scores = sums / (sums.sum(2, keepdim=True) + 0.1 * doubt).clamp(min=1)
+    shortfall = 1 - (is_near * totals.mT).amax(2, keepdim=True)
+    scores = sums / (sums.sum(2, keepdim=True) + 0.1 * shortfall).clamp(min=1)
     rivals = probs.mT.take_along_dim(scores.argmax(2, keepdim=True), 1)  # [i, j]: j's probability of i's class
     own = probs.take_along_dim(scores.argmax(2, keepdim=True), 2)
     return scores, (own >= (rivals * is_near).amax(2, keepdim=True)).squeeze(2) & (own.squeeze(2) > 0)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.synthetic.views import SceneTargets
-from partwhole.models.pose.networks import STRIDE, Verdict
+from partwhole.models.pose.networks import STRIDE, Verification
 from partwhole.ops.voting import frame_difference
 
 
@@ -39,11 +39,11 @@ def match(frames: Tensor, targets: SceneTargets, num_classes: int, object_size: 
     return Matches(allowed, is_on_object & (turn < 35), truth)
 
 
-def verifier_losses(verdict: Verdict, matches: Matches) -> tuple[Tensor, Tensor]:
+def verifier_losses(verification: Verification, matches: Matches) -> tuple[Tensor, Tensor]:
     """Each proposal's cross-entropy, and its Laplace negative log-likelihood of the true frame if it was near that.
 
     Both arguments have one leading axis, over the proposals of all scenes.
     """
-    cross_entropy = -verdict.logits.log_softmax(1).masked_fill(~matches.allowed, -torch.inf).logsumexp(1)
-    errors = frame_difference(verdict.frames, matches.frames).abs()
-    return cross_entropy, matches.is_aligned * (errors / verdict.errors + verdict.errors.log()).mean(1)
+    cross_entropy = -verification.logits.log_softmax(1).masked_fill(~matches.allowed, -torch.inf).logsumexp(1)
+    errors = frame_difference(verification.frames, matches.frames).abs()
+    return cross_entropy, matches.is_aligned * (errors / verification.errors + verification.errors.log()).mean(1)

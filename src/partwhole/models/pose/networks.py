@@ -47,7 +47,7 @@ class Voter(nn.Module):
         return self.voting(self.stem(padded.contiguous(memory_format=torch.channels_last)))
 
 
-class Verdict(NamedTuple):
+class Verification(NamedTuple):
     logits: Tensor  # (..., 2 * classes + 1): each class in the proposed frame, each at another angle, and background
     frames: Tensor  # (..., 4): the corrected x, y, angle and log scale
     errors: Tensor  # (..., 4): the expected absolute error of each
@@ -83,7 +83,7 @@ class Verifier(nn.Module):
         crops = sample(images, torch.stack([2 * x / images.shape[3] - 1, 2 * y / images.shape[2] - 1], 3).to(images))
         return crops.unflatten(2, (-1, CROP_SIDE)).transpose(1, 2).flatten(0, 1)
 
-    def forward(self, crops: Tensor, frames: Tensor) -> Verdict:
+    def forward(self, crops: Tensor, frames: Tensor) -> Verification:
         """Judges `frames` (..., 4) by their `crops`, which are in the same order."""
         features = self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last))
         outputs = torch.cat([self.classifier(features).unflatten(1, (-1, 2)).mT.flatten(1), self.head(features)], 1)
@@ -97,4 +97,4 @@ class Verifier(nn.Module):
         position = transform_points(torch.stack([right, down], -1), axes)
         corrected = torch.cat([position, torch.stack([angle + 10 * turn, log_scale + 0.08 * growth], -1)], -1)
         shift, turn, growth = (0.05 + functional.softplus(log_errors)).unbind(-1)
-        return Verdict(logits, corrected, torch.stack([step * shift, step * shift, 10 * turn, 0.08 * growth], -1))
+        return Verification(logits, corrected, torch.stack([step * shift, step * shift, 10 * turn, 0.08 * growth], -1))

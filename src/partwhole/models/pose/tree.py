@@ -1,5 +1,6 @@
 """A parse tree of located instances and their parts."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -9,11 +10,14 @@ from partwhole.geometry import Frame
 from partwhole.models.pose.instances import Instance
 from partwhole.parsing import Level, Node, ParseTree, Region
 
-_PART_RADIUS = 0.2  # of the box's longer side: how far from a part's centre a pixel may belong to it
+_CELL_RADIUS = 0.085  # of the box's longer side; enough to close the gaps between neighbouring cells
 
 
 def parse_instances(instances: Sequence[Instance], image: Tensor) -> ParseTree:
-    """A node's pose is its frame, and a part's coupling is its agreement. Each pixel goes to the nearest part."""
+    """A node's pose holds its frame's four numbers, and a part's coupling is its agreement.
+
+    A pixel near the voting cells of an instance belongs to the part with the nearest cell.
+    """
     height, width = image.shape[1:]
     part_ids, whole_ids = torch.full((2, height, width), -1)
     wholes, parts = list[Node](), list[Node]()
@@ -28,8 +32,8 @@ def parse_instances(instances: Sequence[Instance], image: Tensor) -> ParseTree:
             continue
         rows, columns = slice(region.top, region.bottom), slice(region.left, region.right)
         y, x = torch.arange(height)[rows, None] + 0.5, torch.arange(width)[columns] + 0.5
-        distances, nearest = torch.stack([(x - part.x).hypot(y - part.y) for part in instance.parts]).min(0)
-        is_inside = distances <= _PART_RADIUS * instance.scale * max(instance.size)
+        distances, nearest = torch.stack([_distances(x, y, part.cells) for part in instance.parts]).min(0)
+        is_inside = distances <= _CELL_RADIUS * instance.scale * max(instance.size)
         first = len(instances) + len(parts)
         part_ids[rows, columns] = (first + nearest).where(is_inside, part_ids[rows, columns])
         whole_ids[rows, columns].masked_fill_(is_inside, whole)
@@ -39,6 +43,10 @@ def parse_instances(instances: Sequence[Instance], image: Tensor) -> ParseTree:
             presence = instance.score * part.agreement
             parts.append(_node(first + index, 0, part.name, presence, part.frame, box, whole, part.agreement))
     return ParseTree((*wholes, *parts), (Level("parts", part_ids), Level("wholes", whole_ids)), image=image.cpu())
+
+
+def _distances(x: Tensor, y: Tensor, points: Sequence[tuple[float, float]]) -> Tensor:
+    return functools.reduce(torch.minimum, ((x - right).hypot(y - down) for right, down in points))
 
 
 def _node(
@@ -52,4 +60,4 @@ def _node(
     coupling: float | None = None,
 ) -> Node:
     pose = torch.tensor([frame.x, frame.y, frame.angle, frame.scale])
-    return Node(id, level, name, presence, pose, region, parent, coupling)
+    return Node(id, level, name, presence, pose, region, parent, coupling, frame=frame)

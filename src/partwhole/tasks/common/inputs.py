@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +15,11 @@ from partwhole.data.parallel import batched, map_images
 from partwhole.data.readers.files import Include, find_images
 from partwhole.data.readers.images import UNNAMED
 from partwhole.errors import InputError
+from partwhole.models.abilities import ReadsScenes
 from partwhole.models.base import Model
 from partwhole.tasks.common.batches import batch_size
+
+Read = Callable[[Source], tuple[Tensor, str | None]]  # gives an image and a warning
 
 
 class Reading(NamedTuple):
@@ -44,17 +47,26 @@ def gather(images: Source | Iterable[Source], channels: int, include: Include = 
 
 
 def read_batches(model: Model, sources: Sequence[Source]) -> Iterator[list[Reading]]:
-    def read(index: int) -> Reading:
-        source, numbered = sources[index], f"Image {index}"
-        path = str(source) if isinstance(source, str | Path) else None
-        try:
-            image, warning = model.preprocess(source)
-        except InputError as error:
-            return Reading(path, None, error=str(error).replace(UNNAMED, numbered, 1))
-        return Reading(path, image, warning and f"{path or numbered} {warning}.")
-
-    return batched(map_images(read, len(sources)), batch_size(model))  # type: ignore[arg-type]
+    readings = map_images(lambda index: _reading(model.preprocess, sources[index], index), len(sources))
+    return batched(readings, batch_size(model))  # type: ignore[arg-type]
 
 
 def read_each(model: Model, sources: Sequence[Source]) -> Iterator[Reading]:
+    """Whole scenes, for a model that reads those."""
+    if isinstance(model, ReadsScenes):
+        return read_in_turn(model.read_scene, sources)
     return itertools.chain.from_iterable(read_batches(model, sources))
+
+
+def read_in_turn(read: Read, sources: Sequence[Source]) -> Iterator[Reading]:
+    """Without reading ahead, since images at their full size may be large."""
+    return (_reading(read, source, index) for index, source in enumerate(sources))
+
+
+def _reading(read: Read, source: Source, index: int) -> Reading:
+    path, numbered = str(source) if isinstance(source, str | Path) else None, f"Image {index}"
+    try:
+        image, warning = read(source)
+    except InputError as error:
+        return Reading(path, None, error=str(error).replace(UNNAMED, numbered, 1))
+    return Reading(path, image, warning and f"{path or numbered} {warning}.")

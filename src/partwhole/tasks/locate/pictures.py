@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
@@ -21,7 +22,7 @@ Point = tuple[float, float]
 
 # Bright enough for black text, and for lines on any photograph, which get a dark outline.
 _CLASS_COLOURS = ("#00e5ff", "#ffd600", "#76ff03", "#ff9ee0", "#ffab40", "#b388ff", "#64ffda", "#82b1ff")
-_AGREES, _DISSENTS = "#ffffff", "#ff1744"
+_WHITE, _RED = "#ffffff", "#ff1744"
 _MIN_SIDE = 320  # a smaller image is enlarged to about twice this, so that labels can be read
 _MAX_SUPERSAMPLED_PIXELS = 2**22
 _MAX_LABEL_LENGTH = 32
@@ -54,18 +55,18 @@ def draw_instances(
     overlay = Image.new("RGBA", (factor * size[0], factor * size[1]))
     sides = [each.scale * max(each.size) for each in instances] or [min(photo.size) / 4]
     pen = _Pen(overlay, factor * zoom, max(zoom * float(np.median(sides)) / 80, 1.3) * factor)
-    colours = [_DISSENTS if each in false else _colour(classes.index(each.label)) for each in instances]
+    colours = [_RED if each in false else _colour(classes.index(each.label)) for each in instances]
     for instance, colour in zip(instances, colours, strict=True):
         pen.line([*instance.corners, instance.corners[0]], colour)
         if votes:
             _draw_votes(pen, instance)
         _draw_axis(pen, instance, colour, votes)
     for truth in missed:
-        pen.cross(truth.frame.x, truth.frame.y, _DISSENTS)
-    for instance, colour in reversed(list(zip(instances, colours, strict=True))):
+        pen.cross(truth.frame.x, truth.frame.y, _RED)
+    for instance, colour in zip(instances, colours, strict=True):
         label = shown(instance.label)
         label = label if len(label) <= _MAX_LABEL_LENGTH else f"{label[: _MAX_LABEL_LENGTH - 1]}…"
-        pen.tag(min(instance.corners, key=lambda corner: corner[1]), f"{label}  {instance.score:.2f}", colour)
+        pen.tag(sorted(instance.corners, key=lambda corner: corner[1]), f"{label}  {instance.score:.2f}", colour)
     photo, overlay = photo.resize(size, Image.Resampling.BICUBIC), overlay.reduce(factor)
     photo.paste(overlay, mask=overlay)
     return photo
@@ -78,7 +79,7 @@ def scene_sheet(scenes: Sequence[Scored], classes: Sequence[str]) -> bytes:
         zoom = _SHEET_CELL / max((image := read()).shape[1:])
         cells.append(draw_instances(image, instances, classes, zoom, false=result.false, missed=result.missed))
         if isinstance(name, str):
-            _Pen(cells[-1], 1, 1.3).tag((0, cells[-1].height), shown(Path(name).name), _AGREES)
+            _Pen(cells[-1], 1, 1.3).tag([(0, cells[-1].height)], shown(Path(name).name), _WHITE)
     width, height = (max(cell.size[axis] for cell in cells) + 4 for axis in (0, 1))
     columns = min(len(cells), _SHEET_COLUMNS)
     sheet = Image.new("RGB", (columns * width, math.ceil(len(cells) / columns) * height), "white")
@@ -104,7 +105,7 @@ def _draw_axis(pen: "_Pen", instance: Instance, colour: str, is_short: bool) -> 
 def _draw_votes(pen: "_Pen", instance: Instance) -> None:
     """A line from each part to where it puts the whole's centre, in red if it disagrees."""
     for part in instance.parts:
-        colour = _AGREES if part.agreement >= 0.5 else _DISSENTS
+        colour = _WHITE if part.agreement >= 0.5 else _RED
         pen.line([(part.x, part.y), (part.vote.x, part.vote.y)], colour, 0.6)
         pen.dot(part.x, part.y, colour)
 
@@ -115,6 +116,7 @@ class _Pen:
     def __init__(self, canvas: Image.Image, zoom: float, width: float) -> None:
         self.draw, self.size, self.zoom, self.width = ImageDraw.Draw(canvas), canvas.size, zoom, width
         font = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+        self.is_tagged = np.zeros((canvas.height // 4 + 1, canvas.width // 4 + 1), bool)
         self.font = ImageFont.truetype(font, max(round(8 * width), 1))
 
     def line(self, points: Sequence[Point], colour: str, weight: float = 1.0) -> None:
@@ -130,10 +132,19 @@ class _Pen:
         for slope in (arm, -arm):
             self.line([(x - arm, y - slope), (x + arm, y + slope)], colour, 1.5)
 
-    def tag(self, point: Point, text: str, colour: str) -> None:
-        """Text on a plate that stands on `point`, moved as far as it must be to stay on the canvas."""
+    def tag(self, points: Sequence[Point], text: str, colour: str) -> None:
+        """Text on a plate within the canvas, standing on the first of the `points` where it hides least of others."""
         width, height = self.font.getlength(text) + 3 * self.width, 10 * self.width
-        left = max(min(self.zoom * point[0] - width / 2, self.size[0] - width), 0)
-        top = max(min(self.zoom * point[1], self.size[1]) - height, 0)
+
+        def corner(point: Point) -> Point:
+            left, bottom = self.zoom * point[0] - width / 2, self.zoom * point[1]
+            return max(min(left, self.size[0] - width), 0), max(min(bottom, self.size[1]) - height, 0)
+
+        def area(place: Point) -> NDArray[np.bool_]:
+            left, top = int(place[0]) // 4, int(place[1]) // 4
+            return self.is_tagged[top : top + math.ceil(height / 4), left : left + math.ceil(width / 4)]
+
+        left, top = min(map(corner, points), key=lambda place: int(area(place).sum()))
+        area((left, top))[:] = True
         self.draw.rectangle((left, top, left + width, top + height), colour)
         self.draw.text((left + width / 2, top + height / 2), text, "black", self.font, anchor="mm")

@@ -1,24 +1,22 @@
 """Locating objects in a user's images with a trained model."""
 
+import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from partwhole.data.dataset import Source
 from partwhole.data.readers.files import Include
-from partwhole.data.readers.images import UNNAMED
-from partwhole.errors import InputError
 from partwhole.models.base import Model
 from partwhole.models.pose import Pose
 from partwhole.models.pose.config import Scales
 from partwhole.models.pose.instances import Instance
 from partwhole.storage.run_folder import RunName, load
 from partwhole.tasks import require_task
-from partwhole.tasks.common.inputs import gather
+from partwhole.tasks.common.inputs import Reading, gather, read_in_turn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,18 +66,16 @@ def locate_each(
     scales = search_scales(model, min_scale, max_scale)
     pyramid, threshold = model.pyramid(scales), model.threshold(threshold)
 
-    def result(index: int, source: Source) -> Located:
-        path = str(source) if isinstance(source, str | Path) else None
-        name = path or f"Image {index}"
-        try:
-            image, warning = model.read_scene(source, scales)
-        except InputError as error:
-            return Located(path=path, instances=[], error=str(error).replace(UNNAMED, name, 1))
+    def result(index: int, reading: Reading) -> Located:
+        path, image, warning, error = reading
+        if image is None:
+            return Located(path=path, instances=[], error=error)
         found = model.search(image, pyramid, threshold)
-        warning = warning or (None if found else _why_empty(model, image, scales))
-        return Located(path=path, instances=found, warning=warning and f"{name} {warning}.")
+        if not found and not warning and (reason := _why_empty(model, image, scales)):
+            warning = f"{path or f'Image {index}'} {reason}."
+        return Located(path=path, instances=found, warning=warning)
 
-    return (result(index, source) for index, source in enumerate(sources))
+    return itertools.starmap(result, enumerate(read_in_turn(lambda each: model.read_scene(each, scales), sources)))
 
 
 def search_scales(model: Pose, min_scale: float | None, max_scale: float | None) -> Scales:

@@ -128,7 +128,7 @@ class Locate(Task):
         return {"images": torch.rand(variant, model.config.image_shape[0], side + 8 * variant, 2 * side + variant)}
 
     def export_axes(self, model: Model) -> dict[str, dict[int, Any]]:
-        return {"images": {0: "batch", 2: "height", 3: "width"}}
+        return {"images": dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)}
 
     def export_metadata(self, model: Model) -> dict[str, Any]:
         return {"box_sizes": model.config.box_sizes, "threshold": model.config.threshold}

@@ -27,5 +27,5 @@ def islands(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
 
 def tree(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
     found = model.parse(image)
-    nodes = [{**vars(node), "pose": None} for node in found.nodes]
+    nodes = [{**vars(node), "pose": None, "frame": None} for node in found.nodes]
     return {"nodes": nodes, "levels": [vars(level) for level in found.levels], "warning": found.warning}
