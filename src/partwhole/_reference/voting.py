@@ -100,7 +100,9 @@ def hough_peaks(votes: Votes, count: int, stride: int) -> Tensor:
     highest = highest.maximum(highest.roll(1, 1)).maximum(highest.roll(-1, 1))
 
     peaks = (histogram * (histogram >= highest)).flatten(1).topk(count).indices
-    turn, row, column = peaks // (rows * columns), peaks // columns % rows, peaks % columns
+    # Without %, which cannot be exported for a size that is not fixed.
+    turn, lines = peaks // (rows * columns), peaks // columns
+    row, column = lines - turn * rows, peaks - lines * columns
     frames = [(column + 0.5) * stride, (row + 0.5) * stride, turn * (360 / ANGLE_BINS), peaks * 0.0]
     return torch.stack(frames, 2).to(x.dtype)
 

@@ -6,6 +6,7 @@ each block's contents to the next block.
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from partwhole.ops.convolution import conv2d
 
@@ -30,7 +31,7 @@ class GroupConv2d(nn.Module):
         self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(out_channels, inputs, kernel_size, kernel_size)))
 
     def forward(self, features: Tensor) -> Tensor:
-        filters = [self.weight]
+        filters: list[Tensor] = [self.weight]
         for _ in range(ORIENTATIONS - 1):
             turned = filters[-1].flip(3).transpose(2, 3)
             filters.append(turned.roll(self.block_shift, 1) if self.block_shift else turned)
@@ -41,6 +42,11 @@ class GroupBatchNorm(nn.BatchNorm2d):
     """Batch normalisation whose statistics and weights are shared by the four blocks of `num_features` channels."""
 
     def forward(self, features: Tensor) -> Tensor:
+        if not self.training:
+            mean, variance, weight, bias = (
+                getattr(self, name).repeat(ORIENTATIONS) for name in ("running_mean", "running_var", "weight", "bias")
+            )
+            return functional.batch_norm(features, mean, variance, weight, bias, eps=self.eps)
         batch, channels, rows, columns = features.shape
         # Laying the blocks side by side needs no copy when the features are stored channels last.
         blocks = features.movedim(1, 3).reshape(batch, rows, columns * ORIENTATIONS, self.num_features)

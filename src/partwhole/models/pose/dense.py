@@ -26,11 +26,7 @@ def search_batch(detector: Detector, images: Tensor, pyramid: Pyramid, threshold
     mosaic, tops, zooms = _mosaic(1 - images if config.paper == "light" else images, sides, config.object_size)
     found = detector(mosaic, prune=False)
     x, y, angle, log_scale = found.frames.unbind(2)
-    levels = (
-        (y.unsqueeze(2) >= tops[1:] - config.object_size / 2).sum(2)
-        if len(sides) > 1
-        else torch.zeros_like(found.labels)
-    )
+    levels = ((y.unsqueeze(2) >= tops - config.object_size / 2).sum(2) - 1).clamp(min=0)
     places = torch.stack([x, y - tops[levels]], 2) / zooms[levels]
     object_sides = x.new_tensor(sides)[levels] * log_scale.exp()
     scale = object_sides / x.new_tensor([max(box) for box in pyramid.boxes])[found.labels]

@@ -10,6 +10,7 @@ from partwhole.data.synthetic.views import SceneTargets
 from partwhole.models.pose.agreement import AgreementNorm, mean_log_likelihood
 from partwhole.models.pose.config import PoseConfig
 from partwhole.models.pose.losses import Matches, match, part_targets, verifier_losses
+from partwhole.models.pose.merging import Views, merge
 from partwhole.models.pose.networks import STRIDE, Verifier, Voter
 from partwhole.models.pose.proposals import HardTurns, jittered, routing_mistakes
 from partwhole.ops.voting import Votes, Wholes, explain_away, frame_difference, frame_routing, vote_loss
@@ -19,8 +20,6 @@ _MIN_CANDIDATES = 3
 _TRAINING_CANDIDATES = 12
 _MIN_EVIDENCE = 1.0  # below which a candidate is not worth verifying
 _MIN_OBJECT_PROB = 0.02  # below which it is not worth a second look
-SAME_PLACE = 0.15  # of an object's side
-_SAME_ANGLE = 30.0
 _ANGLE_SLACK = 15.0  # beyond `max_angle`, since an object at the limit may be measured just outside it
 _FULL_AGREEMENT = -0.5  # in standard deviations from the class's mean; more does not raise the score
 
@@ -56,7 +55,7 @@ class Detector(nn.Module):
         votes = self.voter(images)
         wholes = self._route(self._within_angles(votes), candidates, config.iterations)
         frames, stds, probs = wholes.frames, wholes.stds, wholes.class_probs / 2  # even odds, until verified
-        is_alive = wholes.evidence > _MIN_EVIDENCE
+        is_alive, views = wholes.evidence > _MIN_EVIDENCE, list[Views]()
         for _ in range(config.refinements):
             if prune:
                 frames, is_alive = _alive_first(frames, is_alive)
@@ -68,13 +67,14 @@ class Detector(nn.Module):
                 math.sqrt(2) * verification.errors,
                 all_probs[..., : config.num_classes],
             )
+            views.append(Views(frames, (probs + all_probs[..., config.num_classes : -1]) * is_alive.unsqueeze(2)))
             is_alive = is_alive & (probs.sum(2) > _MIN_OBJECT_PROB)
 
         wholes = self._route(votes, frames, 0)
         frames = wholes.frames  # the same, with the angles wrapped
         is_alive = is_alive & (frames[..., 2].abs() <= config.max_angle + _ANGLE_SLACK)
         probs = self._weighted_by_agreement(probs, wholes) * is_alive.unsqueeze(2)
-        class_scores, is_best = _merged(probs, frames, config.object_size)
+        class_scores, is_best = merge(probs, frames, views, config.object_size)
         scores, labels = class_scores.max(2)
         scores = scores * is_best
         return Detections(
@@ -134,23 +134,3 @@ def _alive_first(frames: Tensor, is_alive: Tensor) -> tuple[Tensor, Tensor]:
     """Drops as many dead candidates as every image can spare, but keeps one."""
     order = is_alive.byte().argsort(dim=1, descending=True, stable=True)[:, : max(int(is_alive.sum(1).max()), 1)]
     return frames.take_along_dim(order.unsqueeze(2), 1), is_alive.gather(1, order)
-
-
-def _merged(probs: Tensor, frames: Tensor, object_size: int) -> tuple[Tensor, Tensor]:
-    """Each candidate's class scores with those of the others at its place, and whether it is the best of them.
-
-    Candidates at one angle repeat each other, so they are averaged. Those at different angles are alternatives, such
-    as the two ways up of a symmetric object, so their probabilities add up.
-    """
-    differences = frame_difference(frames.unsqueeze(2), frames.unsqueeze(1))
-    reach = SAME_PLACE * object_size
-    is_near = differences[..., :2].square().sum(3) < reach**2
-    is_repeat = is_near & (differences[..., 2].abs() < _SAME_ANGLE)
-    totals = probs.sum(2, keepdim=True)
-    shares = totals / (is_repeat.to(probs.dtype) @ totals).clamp(min=1e-12)
-    sums = is_near.to(probs.dtype) @ (shares * probs)
-    shortfall = 1 - (is_near * totals.mT).amax(2, keepdim=True)
-    scores = sums / (sums.sum(2, keepdim=True) + 0.1 * shortfall).clamp(min=1)
-    rivals = probs.mT.take_along_dim(scores.argmax(2, keepdim=True), 1)  # [i, j]: j's probability of i's class
-    own = probs.take_along_dim(scores.argmax(2, keepdim=True), 2)
-    return scores, (own >= (rivals * is_near).amax(2, keepdim=True)).squeeze(2) & (own.squeeze(2) > 0)

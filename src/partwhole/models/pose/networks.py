@@ -42,7 +42,9 @@ class Voter(nn.Module):
 
     def forward(self, images: Tensor) -> Votes:
         margin = (RECEPTIVE_FIELD - STRIDE) // 2
-        right, bottom = (margin + -side % STRIDE for side in (images.shape[3], images.shape[2]))
+        right, bottom = (
+            margin + (side + STRIDE - 1) // STRIDE * STRIDE - side for side in (images.shape[3], images.shape[2])
+        )
         padded = functional.pad(images - 0.5, (margin, right, margin, bottom), "replicate")
         return self.voting(self.stem(padded.contiguous(memory_format=torch.channels_last)))
 

@@ -14,8 +14,9 @@ from partwhole.data.transforms.input_transform import InputTransform, size_of
 from partwhole.data.transforms.pages import as_ink, with_white_strokes
 from partwhole.errors import InputError
 from partwhole.models.pose.config import BoxSize, PoseConfig, Scales
-from partwhole.models.pose.detector import SAME_PLACE, Detector
+from partwhole.models.pose.detector import Detector
 from partwhole.models.pose.instances import Instance, read_instance
+from partwhole.models.pose.merging import SAME_PLACE
 from partwhole.models.pose.networks import STRIDE
 
 MAX_SEARCHED_PIXELS = 25_000_000  # over all levels, at the size at which the networks see them
