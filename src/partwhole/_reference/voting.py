@@ -49,11 +49,11 @@ class Wholes(NamedTuple):
         return likelihoods / (likelihoods + OUTLIER_DENSITY)
 
 
-def frame_difference(frames: Tensor, origins: Tensor) -> Tensor:
-    """`frames - origins`, with the angle taken the short way round."""
+def frame_difference(frames: Tensor, origins: Tensor, dim: int = -1) -> Tensor:
+    """`frames - origins`, with the angle taken the short way round. `dim`, from the end, holds the coordinates."""
     difference = frames - origins
-    turns = (difference * difference.new_tensor([0, 0, 1 / 360, 0])).round()
-    return difference - 360 * turns
+    turns = difference * difference.new_tensor([0, 0, 1 / 360, 0]).view(4, *[1] * (-1 - dim))
+    return difference.sub(turns.round(), alpha=360)
 
 
 def frame_units(object_size: float, like: Tensor) -> Tensor:
@@ -61,10 +61,10 @@ def frame_units(object_size: float, like: Tensor) -> Tensor:
     return like.new_tensor([object_size, object_size, 360, 1])
 
 
-def log_density(differences: Tensor, variances: Tensor, units: Tensor) -> Tensor:
-    """Of a Gaussian with a diagonal covariance over the last axis, relative to a uniform guess."""
+def log_density(differences: Tensor, variances: Tensor, units: Tensor, dim: int = -1) -> Tensor:
+    """Of a Gaussian with a diagonal covariance, relative to a uniform guess."""
     terms = differences.square() / variances + variances.log()
-    return (units.log() - math.log(2 * math.pi) / 2).sum() - terms.sum(-1) / 2
+    return (units.log() - math.log(2 * math.pi) / 2).sum() - terms.sum(dim) / 2
 
 
 def vote_loss(votes: Votes, labels: Tensor, frames: Tensor, object_size: float) -> Tensor:
@@ -109,34 +109,38 @@ def hough_peaks(votes: Votes, count: int, stride: int) -> Tensor:
 
 def frame_routing(votes: Votes, frames: Tensor, iterations: int, stride: int, object_size: float) -> Wholes:
     """Moves each of the initial `frames` (batch, wholes, 4) to the mode of the votes near it."""
-    parts, is_inside = _windows(frames, *votes.frames.shape[1:3], stride, object_size)
+    _, rows, columns, _, num_classes = votes.log_probs.shape
+    parts, is_inside = _windows(frames, rows, columns, stride, object_size)
     images = torch.arange(frames.shape[0], device=frames.device)[:, None, None]
-    # The axes are batch, whole, part in the window, hypothesis, and class or coordinate.
-    probs, means, stds = (each.flatten(1, 2)[images, parts] for each in (votes.log_probs.exp(), *votes[1:]))
-    probs = probs * is_inside[..., None, None]
-    units, num_classes = frame_units(object_size, frames), probs.shape[4]
-    seed_variance, own_variances = (units * units.new_tensor(_SEED_STD)).square(), stds.square()
+    # The axes are batch, whole, class or coordinate, hypothesis, and part in the window. With the longest axis last,
+    # every step is vectorised.
+    probs, means, own_variances = (
+        each.flatten(1, 2)[images, parts].transpose(2, 4).contiguous()
+        for each in (votes.log_probs.exp(), votes.frames, votes.stds.square())
+    )
+    probs, units = probs * is_inside[:, :, None, None], frame_units(object_size, frames)
+    seed_variance = (units * units.new_tensor(_SEED_STD)).square()[:, None, None]
 
     for iteration in range(iterations + 1):
         # E-step. The frame is at first known only to within a bin, so the votes are widened by that, less each time.
         variances = own_variances + seed_variance / 6**iteration
-        differences = frame_difference(means, frames[:, :, None, None])
-        densities = num_classes * log_density(differences, variances, units).clamp(min=-30).exp()
-        by_class = (probs * densities.unsqueeze(4)).sum(3)
-        class_probs = ((by_class / OUTLIER_DENSITY).log1p().sum(2) / _CLASS_TEMPERATURE).softmax(2)
-        likelihoods = densities * (probs.flatten(2, 3) @ class_probs.unsqueeze(3)).view_as(densities)
-        assignments = (likelihoods / (likelihoods.sum(3, keepdim=True) + OUTLIER_DENSITY)).unsqueeze(4)
+        differences = frame_difference(means, frames[..., None, None], dim=-3)
+        densities = num_classes * log_density(differences, variances, units, dim=-3).clamp(min=-30).exp()
+        by_class = probs * densities.unsqueeze(2)
+        class_probs = ((by_class.sum(3) / OUTLIER_DENSITY).log1p().sum(3) / _CLASS_TEMPERATURE).softmax(2)
+        likelihoods = (by_class * class_probs[..., None, None]).sum(2)
+        assignments = (likelihoods / (likelihoods.sum(2, keepdim=True) + OUTLIER_DENSITY)).unsqueeze(2)
 
         # M-step. Averaging differences, and not angles, keeps a symmetric object at one of its modes.
         precisions = assignments / variances
-        total = precisions.sum((2, 3)) + _EPSILON
+        total = precisions.sum((3, 4)) + _EPSILON
         if iteration < iterations:
-            frames = frames + (precisions * differences).sum((2, 3)) / total
+            frames = frames + (precisions * differences).sum((3, 4)) / total
 
-    spread = ((assignments.sum((2, 3)) + _EPSILON) / total).sqrt()
-    evidence = (likelihoods.sum(3) / OUTLIER_DENSITY).log1p().sum(2)
+    spread = ((assignments.sum((3, 4)) + _EPSILON) / total).sqrt()
+    evidence = (likelihoods.sum(2) / OUTLIER_DENSITY).log1p().sum(2)
     frames = frame_difference(frames, torch.zeros_like(frames))
-    return Wholes(frames, spread, class_probs, evidence, parts, likelihoods, probs.sum((3, 4)))
+    return Wholes(frames, spread, class_probs, evidence, parts, likelihoods.mT, probs.sum((2, 3)))
 
 
 def explain_away(wholes: Wholes, scores: Tensor, num_parts: int, rounds: int = 8) -> Tensor:
