@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from partwhole.runtime.transfer import tensor_like
+
 ANGLE_BINS = 12
 # A part supports a whole when its votes make that frame this many times likelier than a uniform guess does.
 OUTLIER_DENSITY = 10.0
@@ -52,13 +54,13 @@ class Wholes(NamedTuple):
 def frame_difference(frames: Tensor, origins: Tensor, dim: int = -1) -> Tensor:
     """`frames - origins`, with the angle taken the short way round. `dim`, from the end, holds the coordinates."""
     difference = frames - origins
-    turns = difference * difference.new_tensor([0, 0, 1 / 360, 0]).view(4, *[1] * (-1 - dim))
+    turns = difference * tensor_like([0, 0, 1 / 360, 0], difference).view(4, *[1] * (-1 - dim))
     return difference.sub(turns.round(), alpha=360)
 
 
 def frame_units(object_size: float, like: Tensor) -> Tensor:
     """The range of each coordinate for a uniform guess, whose density is 1 in these units."""
-    return like.new_tensor([object_size, object_size, 360, 1])
+    return tensor_like([object_size, object_size, 360, 1], like)
 
 
 def log_density(differences: Tensor, variances: Tensor, units: Tensor, dim: int = -1) -> Tensor:
@@ -119,7 +121,7 @@ def frame_routing(votes: Votes, frames: Tensor, iterations: int, stride: int, ob
         for each in (votes.log_probs.exp(), votes.frames, votes.stds.square())
     )
     probs, units = probs * is_inside[:, :, None, None], frame_units(object_size, frames)
-    seed_variance = (units * units.new_tensor(_SEED_STD)).square()[:, None, None]
+    seed_variance = (units * tensor_like(_SEED_STD, units)).square()[:, None, None]
 
     for iteration in range(iterations + 1):
         # E-step. The frame is at first known only to within a bin, so the votes are widened by that, less each time.
@@ -167,6 +169,6 @@ def _windows(frames: Tensor, rows: int, columns: int, stride: int, object_size: 
     steps = range(-radius, radius + 1)
     disc = [(x, y) for y in steps for x in steps if math.hypot(x, y) <= radius + 0.5]
     centres = (frames[..., :2] / stride).floor().long()
-    column, row = (centres.unsqueeze(2) + centres.new_tensor(disc)).unbind(3)
+    column, row = (centres.unsqueeze(2) + tensor_like(torch.tensor(disc), centres)).unbind(3)
     is_inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
     return torch.where(is_inside, row * columns + column, 0), is_inside

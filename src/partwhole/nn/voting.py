@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from partwhole.geometry import similarity_matrix
 from partwhole.ops.precision import upcast, without_autocast
 from partwhole.ops.voting import Votes
+from partwhole.runtime.transfer import tensor_like
 
 # Of x and y as shares of the object's size, of the angle in degrees, and of the log scale. Without a lower bound a
 # few easy parts dominate the likelihood, and the votes fail on any object that differs from the training images.
@@ -86,8 +87,8 @@ class FrameVoting(nn.Module):
     def _stds(self, spreads: Tensor) -> Tensor:
         # One spread serves both x and y, since a pair along the image's axes would not turn with the object.
         spreads = torch.cat([spreads[..., :1], spreads], 4)
-        units = spreads.new_tensor([self.object_size, self.object_size, 1, 1])
-        low, high = ((units * spreads.new_tensor(bound)).log() for bound in (_MIN_STD, _MAX_STD))
+        units = tensor_like([self.object_size, self.object_size, 1, 1], spreads)
+        low, high = ((units * tensor_like(bound, spreads)).log() for bound in (_MIN_STD, _MAX_STD))
         return (low + (high - low) * (spreads + 0.7).sigmoid()).exp()
 
     def extra_repr(self) -> str:

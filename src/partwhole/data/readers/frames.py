@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from partwhole.data.readers.files import Folder, Include, matching
+from partwhole.data.readers.files import Folder, Include, matching, require_match
 from partwhole.data.readers.labels import class_key
 from partwhole.data.readers.table.cells import Row, read_cells
 from partwhole.data.readers.table.columns import Entry
@@ -64,6 +64,7 @@ def read_frames(table: Path, classes: Sequence[str], include: Include = ()) -> d
     frames = [frame for objects in scenes.values() for _, frame in objects]
     if frames and all(max(frame.x, frame.y) <= 1 for frame in frames):
         raise InputError(f"No x or y in {table} is over 1; give them in pixels, and not as shares of the image.")
+    require_match(list(scenes), include, table.parent)
     return {Path(file): list(scenes[file]) for file in matching(list(scenes), include)}
 
 

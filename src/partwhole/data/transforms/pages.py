@@ -11,27 +11,27 @@ _SAMPLE_PIXELS = 2**18
 
 
 def as_ink(page: Tensor, window: int) -> tuple[Tensor, bool]:
-    """A page (1, height, width) as ink on black, and whether that changed it.
+    """A page (channels, height, width) as ink on black, and whether that changed it.
 
     The paper may be light or dark, and unevenly lit. Anything wider than `window` pixels counts as paper.
     """
-    step = max(round((page.numel() / _SAMPLE_PIXELS) ** 0.5), 1)
-    sample = page[0, ::step, ::step].cpu()
+    step = max(round((page[0].numel() / _SAMPLE_PIXELS) ** 0.5), 1)
+    sample = page[:, ::step, ::step].mean(0).cpu()
     if sample.median() <= _BLACK:
         return page, False
     # Strokes are rare, so they skew the differences from the local mean towards their own side.
     details = sample - torch.from_numpy(ndimage.uniform_filter(sample.numpy(), max(window // step, 3)))
     is_dark_ink = bool(details.pow(3).mean() < 0)
-    grey = page[0].cpu() if is_dark_ink else 1 - page[0].cpu()
-    paper = torch.from_numpy(ndimage.grey_closing(grey.numpy(), size=max(window // 2, 3)))
-    ink = (paper - grey) / paper.clamp(min=0.2)
+    page, width = page.cpu() if is_dark_ink else 1 - page.cpu(), max(window // 2, 3)
+    paper = torch.from_numpy(ndimage.grey_closing(page.numpy(), size=(1, width, width)))
+    ink = (paper - page) / paper.clamp(min=0.2)
     # The closing follows the brightest grain, so even bare paper has a little ink.
-    floor = 2 * ink[::step, ::step].median()
-    return (ink - floor).clamp(min=0)[None] / (ink.max() - floor).clamp(min=_MIN_CONTRAST), True
+    floor = 2 * ink[:, ::step, ::step].median()
+    return (ink - floor).clamp(min=0) / (ink.max() - floor).clamp(min=_MIN_CONTRAST), True
 
 
 def with_white_strokes(ink: Tensor) -> Tensor:
-    """Brightens thin strokes (batch, 1, height, width), which fade when a page is shrunk."""
+    """Brightens thin strokes (batch, channels, height, width), which fade when a page is shrunk."""
     peaks = functional.max_pool2d(ink, 8, ceil_mode=True)
     peaks = peaks[peaks >= 0.3 * peaks.max()]
     return (1.1 * ink / peaks.median().clamp(min=_MIN_CONTRAST)).clamp(max=1)

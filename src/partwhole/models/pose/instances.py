@@ -51,7 +51,7 @@ class Instance(_Placed):
 
     label: str
     score: float  # from 0 to 1
-    uncertainty: dict[str, float] = field(repr=False)  # the standard deviations of x, y, angle and scale
+    uncertainty: dict[str, float] = field(repr=False, hash=False)  # the standard deviations of x, y, angle and scale
     size: tuple[float, float] = field(repr=False)  # the width and height of its box at scale 1
     parts: tuple[Part, ...] = field(repr=False)
 
@@ -122,7 +122,8 @@ def _parts(detections: Detections, index: int, box: Tensor) -> list[_Group]:
     assignments = likelihoods.sum(1) / (likelihoods.sum(1) + OUTLIER_DENSITY)
     columns = votes.frames.shape[2]
     places = (torch.stack([cells % columns, cells // columns], 1) + 0.5).to(whole) * STRIDE
-    upright = transform_points(places, invert_affine(similarity_matrix(*whole[:3], whole[3].exp()))) / box
+    x, y, angle, log_scale = whole
+    upright = transform_points(places, invert_affine(similarity_matrix(x, y, angle, log_scale.exp()))) / box
     # The middle band is narrower than a third, because an object seldom reaches the edges of its photo.
     bands = (upright > -0.12).long() + (upright > 0.12).long()
     ninths = torch.arange(len(PART_NAMES), device=whole.device).unsqueeze(1)

@@ -53,7 +53,7 @@ class Pose(Model):
 
     def forward(self, images: Tensor) -> Candidates:
         """The objects in a batch of scenes (batch, channels, height, width) of any size, as tensors."""
-        self._check_scenes(images)
+        self._check_scenes(images, "batch")
         return search_batch(self.detector, images, self.pyramid(), self.config.threshold)
 
     def locate(self, image: Source, *, threshold: float | None = None, scales: Scales | None = None) -> list[Instance]:
@@ -109,16 +109,16 @@ class Pose(Model):
     def _as_scene(self, image: Source, scales: Scales | None) -> Tensor:
         if not isinstance(image, Tensor):
             return self.read_scene(image, scales)[0]
-        self._check_scenes(image[None])
+        self._check_scenes(image)
         self.pyramid(scales).check_size(image.shape[1:], "The image")
         self.check_values(image)
         return image
 
-    def _check_scenes(self, images: Tensor) -> None:
-        if images.ndim != 4 or images.shape[1] != (channels := self.config.image_shape[0]) or 0 in images.shape[2:]:
-            raise ValueError(
-                f"Expected scenes of shape (batch, {channels}, height, width), but received {tuple(images.shape)}."
-            )
+    def _check_scenes(self, images: Tensor, *leading_axes: str) -> None:
+        channels = self.config.image_shape[0]
+        axes = [*leading_axes, str(channels), "height", "width"]
+        if images.ndim != len(axes) or images.shape[-3] != channels or 0 in images.shape[-2:]:
+            raise ValueError(f"Expected the shape ({', '.join(axes)}), but received {tuple(images.shape)}.")
         if not images.is_floating_point():
             raise TypeError(f"Expected floating-point images in [0, 1], but received {images.dtype}.")
 
@@ -176,8 +176,8 @@ class Pose(Model):
         )
 
     def hidden_weights(self) -> list[Tensor]:
-        stems = self.detector.voter.stem, self.detector.verifier.stem
-        return [layer.weight for stem in stems for layer in stem[1:] if isinstance(layer, nn.Conv2d | GroupConv2d)]
+        layers = list(self.detector.voter.stem)[1:] + list(self.detector.verifier.stem)[1:]
+        return [layer.weight for layer in layers if isinstance(layer, nn.Conv2d | GroupConv2d)]
 
     def setup(self, train: Split, warn: Callable[[str], object]) -> None:
         config = self.config

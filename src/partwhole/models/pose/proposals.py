@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from partwhole.data.synthetic.views import SceneTargets
 from partwhole.models.pose.losses import match
 from partwhole.ops.voting import Wholes
+from partwhole.runtime.transfer import tensor_like
 
 _MISTAKES_PER_SCENE, _TURNS_PER_SCENE = 3, 3
 _TURNS = range(60, 301, 30)  # degrees
@@ -15,7 +16,7 @@ _MIN_WEIGHT = 0.005  # keeps easy turns in play, in case they become hard again
 
 def jittered(frames: Tensor, object_size: int) -> Tensor:
     """True frames with errors like the routing's: mostly small, so that a second look can be precise."""
-    errors = frames.new_tensor([0.07 * object_size, 0.07 * object_size, 16, 0.12]) * torch.randn_like(frames)
+    errors = tensor_like([0.07 * object_size, 0.07 * object_size, 16, 0.12], frames) * torch.randn_like(frames)
     return frames + errors * torch.rand_like(frames[..., :1]).clamp(min=0.15)
 
 
@@ -41,7 +42,7 @@ class HardTurns(nn.Module):
         weights = (self.losses[labels].square() + _MIN_WEIGHT) * (targets.labels >= 0).unsqueeze(2)
         chosen = _sample(weights.flatten(1), _TURNS_PER_SCENE)
         slots, turns = chosen // len(_TURNS), chosen % len(_TURNS)
-        angles = (_TURNS.start + _TURNS.step * turns).unsqueeze(2) * targets.frames.new_tensor([0, 0, 1, 0])
+        angles = (_TURNS.start + _TURNS.step * turns).unsqueeze(2) * tensor_like([0, 0, 1, 0], targets.frames)
         frames = targets.frames.take_along_dim(slots.unsqueeze(2), 1) + angles
         return frames, labels.gather(1, slots) * len(_TURNS) + turns
 

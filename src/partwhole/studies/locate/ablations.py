@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,7 +43,7 @@ def ablate(model: Pose, validation: Sequence[Scene], test: Sequence[Scene], metr
     return results
 
 
-def _variant(model: Pose, **changes: int) -> Finder:
+def _variant(model: Pose, **changes: Any) -> Finder:
     variant = copy.deepcopy(model)
     variant.config = variant.detector.config = dataclasses.replace(model.config, **changes)
     return pose_finder(variant)

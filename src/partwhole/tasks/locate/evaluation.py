@@ -62,17 +62,23 @@ def _frames_table(data: object, split: str | None) -> Path | None:
     if not data or not isinstance(data, str | os.PathLike):
         return None
     path = Path(data).expanduser().resolve()
-    if (table := find_frames_table(path)) or not path.is_dir():
+    if table := find_frames_table(path):
+        if split not in (None, _split_of(table.parent)):
+            raise InputError(
+                f"{table.parent} is one folder of scenes, and has no split {split!r}; leave the split out."
+            )
         return table
-    folders = [child.path for child in Folder(path).folders]
-    tables = {
-        exact_split(each.name) or each.name.lower(): found for each in folders if (found := find_frames_table(each))
-    }
+    folders = [child.path for child in Folder(path).folders] if path.is_dir() else []
+    tables = {_split_of(each): found for each in folders if (found := find_frames_table(each))}
     if not tables or split == "train":
         return None
     if chosen := tables.get(split) if split else tables.get("test") or tables.get("validation"):
         return chosen
     raise InputError(f"{path} has no {split or 'test'} scenes; choose the split {short_list(tables)}.")
+
+
+def _split_of(folder: Path) -> str:
+    return exact_split(folder.name) or folder.name.lower()
 
 
 def _score_files(model: Pose, truths: dict[Path, list[Truth]], display: Display) -> Iterator[Scored]:

@@ -71,7 +71,7 @@ def locate_each(
         if image is None:
             return Located(path=path, instances=[], error=error)
         found = model.search(image, pyramid, threshold)
-        if not found and not warning and (reason := _why_empty(model, image, scales)):
+        if not warning and (reason := (None if found else _why_empty(model, image, scales)) or _lacks_colour(image)):
             warning = f"{path or f'Image {index}'} {reason}."
         return Located(path=path, instances=found, warning=warning)
 
@@ -90,6 +90,12 @@ def search_scales(model: Pose, min_scale: float | None, max_scale: float | None)
 def _why_empty(model: Pose, image: Tensor, scales: Scales) -> str | None:
     """A warning if nothing could have been found in the image."""
     smallest = scales[0] * min(map(max, model.config.box_sizes))
-    if smallest > 1.5 * max(image.shape[1:]):
+    if smallest > 1.5 * max(image.shape[1:]) or smallest > 3 * min(image.shape[1:]):
         return f"is smaller than the smallest object that is sought, of {smallest:.0f} pixels; lower the minimum scale"
     return "has no contrast" if image.amax() - image.amin() < 1 / 255 else None
+
+
+def _lacks_colour(image: Tensor) -> str | None:
+    if len(image) == 3 and image[0].equal(image[1]) and image[0].equal(image[2]):
+        return "is grey, and the model learned from colours, so it may miss objects or confuse their classes"
+    return None

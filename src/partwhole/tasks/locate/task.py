@@ -114,7 +114,8 @@ class Locate(Task):
                 "scale error": format_number(scores["scale_error"], ".1%"),
             }
 
-        origin = f" generated from its {shown(report['split'])} images" if report["generated"] else ""
+        photos = "images" if report["split"] == "all" else f"{shown(report['split'])} images"
+        origin = f" generated from its {photos}" if report["generated"] else ""
         counts = f"{report['images']:,} scenes{origin}, with {report['objects']:,} objects"
         print_fields({"data": f"{shown(report['data'])}, {counts}", **row(report)})
         if len(classes := {shown(name): row(scores) for name, scores in report["per_class"].items()}) > 1:
@@ -132,6 +133,10 @@ class Locate(Task):
 
     def export_metadata(self, model: Model) -> dict[str, Any]:
         return {"box_sizes": model.config.box_sizes, "threshold": model.config.threshold}
+
+    def summary(self, model: Model, image: Tensor) -> dict[str, Any]:
+        assert isinstance(model, Pose)
+        return {"levels": [vars(level) for level in model.parse(image).levels]}
 
 
 def _scene_count(split: Split) -> int:
