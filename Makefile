@@ -8,10 +8,10 @@ TSC := npx --yes --package typescript@5.9.3 tsc
 .PHONY: demo test types pytest docs gpu format install
 
 demo: install
-	$(BIN)/partwhole train figures --minutes 1 --out runs/demo --overwrite
+	$(BIN)/python -c 'import partwhole; partwhole.data.write_pieces("runs/demo-pieces")'
+	$(BIN)/partwhole train runs/demo-pieces --model pose --minutes 2 --out runs/demo --overwrite
 	$(BIN)/partwhole evaluate runs/demo
-	$(BIN)/partwhole parse runs/demo runs/demo/example.png
-	@echo "That parse is drawn in runs/demo/parse.png"
+	$(BIN)/partwhole locate runs/demo runs/demo-pieces/test/0.jpg --out runs/demo-drawn --votes
 
 test: install
 	$(BIN)/ruff check .

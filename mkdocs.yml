@@ -21,6 +21,7 @@ nav:
   - Installing: index.md
   - Guides:
       - Your own images: tutorial.md
+      - Locating objects: locate.md
       - The four generations: generations.md
       - Extending: extending.md
       - The explorer: explorer.md
