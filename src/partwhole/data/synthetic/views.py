@@ -17,7 +17,7 @@ from partwhole.geometry import similarity_matrix
 
 OBJECTS_PER_SCENE = 4
 _DISTRACTORS_PER_SCENE = 2
-_EMPTY_SLOT_PROB = 0.15
+_EMPTY_SLOT_PROB = 0.3  # leaves room for clutter, of which drawings have little and so need half as much
 
 
 class SceneTargets(NamedTuple):
@@ -48,10 +48,12 @@ def compose_scenes(images: Tensor, labels: Tensor, extents: Tensor, style: Scene
     """
     scenes, side = math.ceil(len(images) / OBJECTS_PER_SCENE), images.shape[3]
     slots = torch.randperm(scenes * OBJECTS_PER_SCENE)
-    is_empty = (slots >= len(images)) | (torch.rand(len(slots)) < _EMPTY_SLOT_PROB)
+    is_empty = (slots >= len(images)) | (torch.rand(len(slots)) < _EMPTY_SLOT_PROB / (1 + style.drawings))
     slots = slots % len(images)
     images, labels, extents = images[slots], labels[slots].masked_fill(is_empty, -1), extents[slots]
-    mattes = matte(images, extents, style.drawings)
+    # One photo cannot tell a shadow from a faint part of the object, so each view is cut out differently.
+    tightness = 0.0 if style.drawings else _uniform(-0.4, 1.2, len(images)).clamp(0, 1)
+    mattes = matte(images, extents, style.drawings, tightness)
 
     objects = _object_layers(images, mattes, style) * ~is_empty.view(-1, 1, 1, 1)
     frames = _slot_frames(scenes, side, style)
@@ -85,6 +87,9 @@ def _object_layers(images: Tensor, mattes: Matte, style: SceneStyle) -> Tensor:
     mask = torch.where(mattes.is_cut_out, mattes.foreground, patch)
     # One photo cannot tell a hole from a marking in the background's colour, so each is shown both ways.
     opacity = patch.maximum(mattes.opaque.where(mattes.is_cut_out & _chance(0.5, count), mask))
+    # A pixel on the edge is partly background, which would otherwise leave a rim in the background's colour.
+    unmixed = (mattes.color + (images - mattes.color) / opacity.clamp(min=0.5)).clamp(0, 1)
+    images = unmixed.where(mattes.is_cut_out, images)
     images = _recolored(images, style.color_jitter).lerp(_clutter(count, side, images.shape[1], style), hidden)
     return torch.cat([images * opacity, opacity, mask * (1 - hidden)], 1)
 

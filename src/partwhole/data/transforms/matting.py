@@ -20,13 +20,15 @@ class Matte(NamedTuple):
     color: Tensor  # (count, channels, 1, 1): the median of the photo's border
 
 
-def matte(images: Tensor, extents: Tensor, drawings: bool = False) -> Matte:
+def matte(images: Tensor, extents: Tensor, drawings: bool = False, tightness: Tensor | float = 0.0) -> Matte:
     """Finds the object in each square image (count, channels, side, side) whose photo has a plain border.
 
     Args:
         images: on the CPU.
         extents: (count, 2): the share of the width and of the height that the photo takes, about the centre.
         drawings: whether the images are bright strokes on black, and so their own masks.
+        tightness: for all images, or (count, 1, 1, 1). At 0 the object keeps faint parts and its shadow; at 1 it keeps
+            only what differs strongly from the background.
     """
     count, channels, side, _ = images.shape
     offsets = (torch.arange(side) + 0.5 - side / 2).abs()
@@ -41,8 +43,10 @@ def matte(images: Tensor, extents: Tensor, drawings: bool = False) -> Matte:
     color = border.flatten(2).nanmedian(2).values.nan_to_num().view(count, channels, 1, 1)
     deviation = (border - color).abs().amax(1).flatten(1).nanquantile(0.8, 1).nan_to_num().view(count, 1, 1, 1)
     distance = (images - color).abs().amax(1, keepdim=True) * photo
-    # The threshold rises above the background's own shading, and with the object's contrast, to leave out shadows.
+    # The threshold rises above the background's own shading, and with the object's contrast.
     threshold = (2 * deviation).maximum(0.15 * distance.amax((2, 3), keepdim=True)).clamp(min=0.02)
+    strong = 0.6 * distance.where(distance > threshold, torch.nan).flatten(1).nanquantile(0.9, 1).nan_to_num()
+    threshold = threshold + tightness * (strong.view(count, 1, 1, 1) - threshold).clamp(min=0)
     opaque = (distance / threshold - 0.5).clamp(0, 1)
 
     solid = functional.max_pool2d((opaque > 0.5).float(), 3, 1, 1).bool().numpy()
