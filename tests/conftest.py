@@ -19,6 +19,9 @@ from partwhole.cli.machine import keep_freed_memory
 from partwhole.data import DataSet, Split, sources
 from partwhole.data.synthetic import digits
 from partwhole.models import MODELS
+from partwhole.models.pose import model as pose_model
+from partwhole.tasks.locate import evaluation as locate_evaluation
+from partwhole.tasks.locate import task as locate_task
 from partwhole.training import checkpoint_manager
 from partwhole.training.train_step import TrainStep
 
@@ -112,8 +115,16 @@ def backbone(tmp_path_factory):
     return str(folder)
 
 
+@pytest.fixture
+def few_scenes(monkeypatch):
+    """A pose model's epoch is two steps and not a hundred, and it is scored on a few scenes."""
+    monkeypatch.setattr(pose_model, "_STEPS_PER_EPOCH", 2)
+    monkeypatch.setattr(locate_task, "_VALIDATION_SCENES", (2, 2))
+    monkeypatch.setattr(locate_evaluation, "_GENERATED_SCENES", (6, 6))
+
+
 @pytest.fixture(params=MODELS)
-def tiny(request):
+def tiny(request, few_scenes):
     """Each model's name, and fields that make it tiny."""
     extra = {"backbone": request.getfixturevalue("backbone")} if request.param == "pretrained" else {}
     return request.param, TINY_FIELDS[request.param] | extra

@@ -1,12 +1,14 @@
 import contextlib
 import json
+import math
 import struct
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import partwhole
+from partwhole.data import Split
 from partwhole.data.profile import Profile
 
 TINY = {"stages": [[8]], "primary_types": 1, "decoder_widths": [8]}
@@ -18,6 +20,7 @@ TINY_FIELDS = {
     "matrix": {"widths": [4, 2, 2, 2], "iterations": 2},
     "transforming-autoencoder": {"capsules": 2, "recognition": 3, "generation": 3},
     "glom": {"dim": 8, "width": 8, "steps": 2, "bptt_steps": 2, "patch": 2, "background": 0, "whole_radius": 4},
+    "pose": {"width": 2, "hypotheses": 4, "verifier_width": 2, "iterations": 1, "refinements": 1, "threshold": 0},
     "cnn": _TINY_CNN,
     "stn": _TINY_CNN,
     "glimpse": {"width": 8},
@@ -61,10 +64,16 @@ def small_model(name, image_shape=(1, 20, 20), num_classes=3, **options):
     sizes = {
         "capsnet": {"channels": 32, "primary_types": 4, "decoder_widths": (16,)},
         "glom": {"dim": 16, "width": 16, "steps": 3},
+        "pose": TINY_FIELDS["pose"] | {"width": 4, "verifier_width": 4},
     }
     return partwhole.create_model(
         name, image_shape=image_shape, num_classes=num_classes, **sizes.get(name, {}) | options
     )
+
+
+def batch_for(model, images, labels):
+    """The arguments of a model's loss for these images, which a pose model first composes into scenes."""
+    return model.get_batch(Split(images, labels), torch.arange(len(images)))
 
 
 def shaken(model, amount=0.05):
@@ -131,6 +140,28 @@ def write_class_folders(folder, counts=(12, 12, 12), seed=0, names=("level", "up
         for number in range(count):
             noisy_bar(label, seed + 100 * label + number, size).save(folder / names[label] / f"{number}.png")
     return folder
+
+
+_STROKES = {  # upright, about the centre of mass, at MNIST's size
+    "3": [[(-5, -8), (0, -9.5), (4, -7.5), (3.5, -3.5), (-2, -0.5), (4, 1.5), (5, 6), (1, 9), (-6, 8)]],
+    "4": [[(-4, -9), (-6.5, 1), (6, 0.5)], [(4, -9), (2.5, 10)]],
+    "7": [[(-7, -5), (-6, -6.5), (6, -6.5), (-1.5, 12)]],
+    "8": [[(4.5 * np.sin(2 * t), 9 * np.sin(t)) for t in np.linspace(0, 2 * np.pi, 25)]],
+}
+
+
+def digit_page(digits, size=(96, 128)):
+    """White strokes on black (1, height, width), for pairs of a digit (3, 4, 7 or 8) and its `Frame`."""
+    page = Image.new("L", (4 * size[1], 4 * size[0]))
+    for label, frame in digits:
+        for stroke in _STROKES[label]:
+            points = (4 * frame.apply(stroke) - 0.5).flatten().tolist()
+            ImageDraw.Draw(page).line(points, 255, round(10 * frame.scale), joint="curve")
+    return torch.from_numpy(np.array(page.reduce(4)))[None] / 255
+
+
+def turn_between(first, second, period=360):
+    return abs(math.remainder(first - second, period))
 
 
 def first_seed(study_folder):

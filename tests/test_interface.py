@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 import pytest
 import typer
-from helpers import TINY_FIELDS
+from helpers import TINY_FIELDS, digit_page
+from PIL import Image
 
 import partwhole
 from partwhole.aliases import ALIASES, aliases_of
@@ -20,6 +21,7 @@ from partwhole.data import make_glyph_scenes
 from partwhole.data.sources import KNOWN_NAMES
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.models import MODELS, abilities
+from partwhole.models.pose.dense import Candidates
 from partwhole.nn import routing
 from partwhole.ops.matrix import MatrixParents
 from partwhole.storage.run_folder import shipped_names
@@ -29,10 +31,13 @@ from partwhole.studies.runner import Study
 RECORD = Path(__file__).with_name("interface.txt")
 STORED = Path(__file__).with_name("stored") / "version-1"
 MODEL_METHODS = ["forward", "loss", "read", "classify", "parse", "decode", "reconstruct"]
-MODEL_METHODS += ["settle", "watch", "fill", "read_out", "recognise", "move", "generate"]
+MODEL_METHODS += ["settle", "watch", "fill", "read_out", "recognise", "move", "generate", "locate"]
 METHODS = {
     "ParseTree": ["roots", "children", "to_dict", "save"],
     "Frame": ["__matmul__", "inverse", "apply", "matrix", "from_matrix"],
+    "Instance": ["frame", "corners", "to_dict"],
+    "Located": ["to_dict"],
+    "Wholes": ["assignments"],
     "Split": ["batch", "take"],
     "Solids": ["split"],
     "PrimaryCapsules": ["count"],
@@ -93,7 +98,7 @@ def test_python_names_and_signatures():
             if not inspect.ismodule(value := getattr(module, name)):
                 methods = ["forward", *METHODS.get(name, ())] if inspect.isclass(value) else ()
                 found += described(f"{module.__name__}.{name}", value, methods)
-    for result in (abilities.Classification, abilities.Recognition, abilities.Settling, MatrixParents):
+    for result in (abilities.Classification, abilities.Recognition, abilities.Settling, MatrixParents, Candidates):
         found += described(f"result {result.__name__}", result)
     found += [
         ("partwhole.models", partwhole.models.__all__),
@@ -126,7 +131,7 @@ def test_commands_and_flags_and_the_names_that_they_take():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_json_keys(cli, run, train, monkeypatch):
+def test_json_keys(cli, run, train, monkeypatch, few_scenes):
     scenes, image = make_glyph_scenes(8), run.folder / "example.png"
     arrays = {"images": scenes.images, "labels": np.arange(8) % 2, "parts": scenes.parts, "wholes": scenes.wholes}
     np.savez("scenes.npz", test_hidden=scenes.parts == 1, **{f"test_{name}": each for name, each in arrays.items()})
@@ -134,12 +139,17 @@ def test_json_keys(cli, run, train, monkeypatch):
     monkeypatch.setattr(suite, "milliseconds", lambda *steps: [1.0, 2.0])
     printed = SimpleNamespace(stdout=json.dumps(list(suite.BENCHMARKS["routing"]())))
     monkeypatch.setattr(suite, "subprocess", SimpleNamespace(run=lambda *arguments, **options: printed, PIPE=None))
+    Path("scenes").mkdir()
+    Image.fromarray(digit_page([("3", partwhole.Frame(30, 30))])[0].numpy() > 0.5).save("scenes/0.png")
+    Path("scenes/frames.csv").write_text("file_name,label,x,y,angle,scale\n0.png,4,30,30,0,1")
     commands = {
         "evaluate classes": ["evaluate", run.folder, "wrong.npz", "--out", "out"],
         "evaluate islands": ["evaluate", "glom-glyphs", "scenes.npz"],
         "evaluate motions": ["evaluate", STORED / "transforming-autoencoder", "scenes.npz", "--out", "out"],
         "predict": ["predict", run.folder, image],
         "parse": ["parse", run.folder, image, "--out", "out"],
+        "locate": ["locate", "pose-digits", "scenes/0.png", "--out", "out"],
+        "evaluate scenes": ["evaluate", "pose-digits", "scenes", "--out", "out"],
         "export": ["export", STORED / "cnn", "--out", "model.onnx"],
         "bench": ["bench", "routing"],
         "doctor": ["doctor"],
@@ -152,10 +162,12 @@ def test_json_keys(cli, run, train, monkeypatch):
     study = run_study(Study("any", "?", (1, 1), {"one": lambda lab: {"title": {"row": {"column": 1.0}}}}), Path())
     values["results.json"] = json.loads((study / "results.json").read_bytes())
     values["metrics.jsonl"] = run.history
-    for name in ("glom", "transforming-autoencoder"):
+    for name in ("glom", "transforming-autoencoder", "pose"):
         options = {"model": name, "model_options": TINY_FIELDS[name], "epochs": 1, "out": name}
         values[f"metrics.jsonl of {name}"] = train(scenes.images, validation=0.25, **options).history
     metadata = {each.key: each.value for each in onnx.load("model.onnx").metadata_props}
     values["ONNX metadata"] = metadata | {"preprocessing": json.loads(metadata["preprocessing"])}
-    columns = cli("predict", run.folder, image, "--csv").out.splitlines()[0].split(",")
-    assert_recorded("output ", [*((name, sorted(keys(value))) for name, value in values.items()), ("csv", columns)])
+    found = [(name, sorted(keys(value))) for name, value in values.items()]
+    for name, command in {"csv": ("predict", run.folder), "csv of locate": ("locate", "pose-digits")}.items():
+        found.append((name, cli(*command, image, "--csv").out.splitlines()[0].split(",")))
+    assert_recorded("output ", found)

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import assert_close, shaken, small_model
+from helpers import assert_close, batch_for, shaken, small_model
 
 import partwhole
 from partwhole.models import MODELS
@@ -32,7 +32,7 @@ def main_output(model, images):
 @pytest.mark.parametrize("brightness", [0, 1])
 def test_any_batch_and_blank_images_give_a_finite_loss_and_gradients(model, count, brightness):
     images, labels = batch(count)
-    terms = model.loss(brightness * images, labels, progress=0.5)
+    terms = model.loss(*batch_for(model, brightness * images, labels), progress=0.5)
     assert all(term.shape == () for term in terms.values())
     sum(terms.values()).backward()
     grads = [parameter.grad for parameter in model.trainable_module.parameters()]
@@ -59,14 +59,18 @@ def test_a_model_in_another_dtype_gives_about_its_float32_outputs_and_trains(mod
     images, labels = batch(3)
     expected = main_output(model.eval(), images)
     output = main_output(model.to(dtype), images.to(dtype))
-    assert output.dtype == dtype and (output - expected).norm() < tolerance * expected.norm()
+    assert (output - expected).norm() < tolerance * expected.norm()
+    # Routing between frames stays in float32, since bfloat16 cannot tell a scene's pixels apart.
+    assert output.dtype == (torch.promote_types(dtype, torch.float32) if model.name == "pose" else dtype)
+    images, labels = batch_for(model, images, labels)
     sum(model.loss(images.to(dtype), labels).values()).backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.requires_grad)
 
 
 def test_a_wrong_shape_or_type_is_named(model):
+    size = "height, width" if model.name == "pose" else "20, 20"
     for shape in ((2, 3, 20, 20), (1, 20, 20), (2, 400)):
-        with pytest.raises(ValueError, match=r"\(batch, 1, 20, 20\)") as caught:
+        with pytest.raises(ValueError, match=rf"\(batch, 1, {size}\)") as caught:
             model(torch.zeros(shape))
         assert str(shape) in str(caught.value)
     with pytest.raises(TypeError, match="uint8"):
@@ -85,7 +89,7 @@ def test_a_saved_model_gives_the_same(model, tmp_path):
 
 
 def test_autocast_gives_every_parameter_about_its_float32_gradient(model):
-    images, labels = batch(8)
+    images, labels = batch_for(model, *batch(8))
     parameters = list(shaken(model).trainable_module.parameters())
 
     def gradients(enabled):

@@ -14,6 +14,8 @@ OUTPUTS |= {name: ["scores"] for name in ("cnn", "stn", "glimpse")}
 
 
 def test_every_model_runs_in_onnx_runtime_at_any_batch_size(tiny, tmp_path):
+    if tiny[0] == "pose":
+        pytest.skip("its outputs mean nothing untrained, so tests/tasks/locate exports shipped weights instead")
     model = partwhole.create_model(tiny[0], image_shape=(1, 20, 24), num_classes=3, **tiny[1])
     model.classes = ("ant", "<b>", "çat")
     report = partwhole.export(model, tmp_path / "new/model.onnx")

@@ -17,7 +17,7 @@ def test_shared_classes_keep_their_weights_in_their_new_places(tiny, classes, tm
     old = partwhole.create_model(tiny[0], image_shape=(1, 20, 20), num_classes=3, **tiny[1])
     old.classes = ("a B", "b", "c")
     with torch.no_grad():
-        for weight in old.trainable_module.parameters():
+        for weight in filter(torch.is_floating_point, old.trainable_module.state_dict().values()):
             weight += torch.rand_like(weight)
     partwhole.save(old, tmp_path)
     new = started_from(str(tmp_path), made_up_profile(image_shape=(1, 20, 20)), classes, {}, Display(quiet=True))

@@ -37,6 +37,10 @@ class GroupConv2d(nn.Module):
             filters.append(turned.roll(self.block_shift, 1) if self.block_shift else turned)
         return conv2d(features, torch.cat(filters), stride=self.stride)
 
+    def extra_repr(self) -> str:
+        outputs, inputs, kernel_size, _ = self.weight.shape
+        return f"{self.block_shift or inputs}, {outputs}, {kernel_size=}, stride={self.stride}"
+
 
 class GroupBatchNorm(nn.BatchNorm2d):
     """Batch normalisation whose statistics and weights are shared by the four blocks of `num_features` channels."""

@@ -28,6 +28,8 @@ def frame_routing(
     votes = _checked(votes)
     if iterations < 0:
         raise ValueError(f"Expected iterations to be 0 or more, but received {iterations}.")
+    if min(stride, object_size) <= 0:
+        raise ValueError(f"Expected a stride and an object_size above 0, but received {stride} and {object_size}.")
     batch, rows, columns = votes.frames.shape[:3]
     with without_autocast(votes.frames.device):
         if not isinstance(candidates, Tensor):

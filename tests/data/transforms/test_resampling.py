@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import with_grads
+from helpers import batch_for, with_grads
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
@@ -58,10 +58,13 @@ def test_the_simulation_notices_those_ops():
 
 
 def test_no_model_or_augmentation_needs_an_op_that_mps_lacks(tiny):
-    model = partwhole.create_model(tiny[0], image_shape=(1, 43, 50), num_classes=3, **tiny[1])
+    is_pose = tiny[0] == "pose"  # which takes square photos, and composes its scenes on the CPU
+    model = partwhole.create_model(tiny[0], image_shape=(1, 43, 43 if is_pose else 50), num_classes=3, **tiny[1])
+    scenes = is_pose and batch_for(model, torch.rand(2, 1, 43, 43), torch.arange(2))
     with WithoutMissingOps(), partwhole.backend("reference"):
         images = apply_motion(Augmentation(shift=2)(torch.rand(2, 1, 43, 50), torch.Generator()), flat_motion((1, 0)))
-        total = sum(model.loss(images, torch.arange(2) if isinstance(model, Classifier) else None).values())
+        batch = images, torch.arange(2) if isinstance(model, Classifier) else None
+        total = sum(model.loss(*(scenes or batch)).values())
         total.backward()
         if model.name == "glom":
             model.probe_features(model(images))

@@ -20,7 +20,13 @@ class Matte(NamedTuple):
     color: Tensor  # (count, channels, 1, 1): the median of the photo's border
 
 
-def matte(images: Tensor, extents: Tensor, drawings: bool = False, tightness: Tensor | float = 0.0) -> Matte:
+def matte(
+    images: Tensor,
+    extents: Tensor,
+    drawings: bool = False,
+    tightness: Tensor | float = 0.0,
+    min_area: float = _MIN_OBJECT_AREA,
+) -> Matte:
     """Finds the object in each square image (count, channels, side, side) whose photo has a plain border.
 
     Args:
@@ -29,6 +35,7 @@ def matte(images: Tensor, extents: Tensor, drawings: bool = False, tightness: Te
         drawings: whether the images are bright strokes on black, and so their own masks.
         tightness: for all images, or (count, 1, 1, 1). At 0 the object keeps faint parts and its shadow; at 1 it keeps
             only what differs strongly from the background.
+        min_area: the least share of the image that is cut out.
     """
     count, channels, side, _ = images.shape
     offsets = (torch.arange(side) + 0.5 - side / 2).abs()
@@ -52,5 +59,5 @@ def matte(images: Tensor, extents: Tensor, drawings: bool = False, tightness: Te
     solid = functional.max_pool2d((opaque > 0.5).float(), 3, 1, 1).bool().numpy()
     filled = torch.from_numpy(ndimage.binary_fill_holes(solid[:, 0], _IN_PLANE)[:, None]).float()
     foreground = opaque.maximum(-functional.max_pool2d(functional.pad(-filled, (2, 2, 2, 2)), 5, 1))
-    is_cut_out = (deviation < _MAX_BORDER_DEVIATION) & (foreground.mean((2, 3), keepdim=True) > _MIN_OBJECT_AREA)
+    is_cut_out = (deviation < _MAX_BORDER_DEVIATION) & (foreground.mean((2, 3), keepdim=True) > min_area)
     return Matte(foreground.where(is_cut_out, photo), opaque.where(is_cut_out, photo), photo, is_cut_out, color)

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 _BLACK = 0.05
 _MIN_CONTRAST = 0.15  # fainter marks are the paper's grain, and are not brightened
+_MIN_SKEWNESS = 0.5  # with less the page is nearly bare, and its brightness tells the ink's
 _SAMPLE_PIXELS = 2**18
 
 
@@ -21,9 +22,12 @@ def as_ink(page: Tensor, window: int) -> tuple[Tensor, bool]:
         return page, False
     # Strokes are rare, so they skew the differences from the local mean towards their own side.
     details = sample - torch.from_numpy(ndimage.uniform_filter(sample.numpy(), max(window // step, 3)))
-    is_dark_ink = bool(details.pow(3).mean() < 0)
-    page, width = page.cpu() if is_dark_ink else 1 - page.cpu(), max(window // 2, 3)
-    paper = torch.from_numpy(ndimage.grey_closing(page.numpy(), size=(1, width, width)))
+    skewness = details.pow(3).mean() / details.square().mean() ** 1.5
+    is_dark_ink = bool(skewness < 0 if skewness.abs() > _MIN_SKEWNESS else sample.median() > 0.5)
+    page, width = page.cpu() if is_dark_ink else 1 - page.cpu(), min(max(window // 2, 3), max(page.shape[1:]))
+    # Without the padding, a shade that deepens towards the page's edge would be filled in as a stroke is.
+    padded = functional.pad(page, (width,) * 4, "replicate").numpy()
+    paper = torch.from_numpy(ndimage.grey_closing(padded, size=(1, width, width)))[:, width:-width, width:-width]
     ink = (paper - page) / paper.clamp(min=0.2)
     # The closing follows the brightest grain, so even bare paper has a little ink.
     floor = 2 * ink[:, ::step, ::step].median()

@@ -185,7 +185,7 @@ class Pose(Model):
             raise InputError("The pose model needs each photo whole and undistorted; leave out resize.")
         photos.check_photos(train, self.classes, warn)
         measured: dict[str, Any] = {"photo_sizes": photos.median_sizes(train, config.num_classes)}
-        measured["crop"] = config.crop or photos.object_crop(train)
+        measured["crop"] = config.crop or photos.object_crop(train, warn)
         if config.backgrounds is not None:
             measured["backgrounds"] = str(Path(config.backgrounds).expanduser().resolve())
             self._backgrounds = read_textures(config.backgrounds, self.preprocessing, config.image_shape[0], warn)
@@ -213,5 +213,5 @@ class Pose(Model):
 
     def loss(self, images: Tensor, targets: SceneTargets | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         if not isinstance(targets, SceneTargets):
-            raise TypeError("The pose model's loss takes the scenes and targets that model.get_batch gives.")
+            raise ValueError("The pose model's loss takes the scenes and targets that model.get_batch gives.")
         return self.detector.loss(images, targets)

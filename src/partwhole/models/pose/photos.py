@@ -18,6 +18,7 @@ from partwhole.models.pose.config import BoxSize
 _MIN_CONTRAST = 0.02
 _MARGIN = 1.2  # of the crop around the farthest object
 _MIN_CROP = 0.2
+_MIN_AREA = 0.001  # of a photo, for an object that can be cropped out of it
 _SAMPLE = 256
 _COMPARED = 24  # photos of each class, for which way is up
 _MAX_SIZE_RATIO = 1.5
@@ -62,14 +63,17 @@ def extents(split: Split, indices: Tensor) -> Tensor:
     return sizes / sizes.amax(1, keepdim=True)
 
 
-def object_crop(train: Split) -> float:
+def object_crop(train: Split, warn: Callable[[str], object]) -> float:
     """The central share of the square images that holds the objects. 1 unless they are small, on plain backgrounds."""
     images = train.batch(indices := even_sample(train, _SAMPLE))[0]
+    foreground = matte(images, extents(train, indices), min_area=_MIN_AREA).foreground
     # Averaging drops specks of dust, which would otherwise count as the object's farthest points.
-    is_object = functional.avg_pool2d(matte(images, extents(train, indices)).foreground, 3, 1, 1) > 0.3
+    is_object = functional.avg_pool2d(foreground, 3, 1, 1) > 0.3
     offsets = ((torch.arange(side := images.shape[3]) + 0.5) / side - 0.5).abs()
     reaches = (is_object * offsets.maximum(offsets[:, None])).amax((1, 2, 3))
     crop = 2 * _MARGIN * float(reaches.quantile(0.95, interpolation="higher"))
+    if crop < _MIN_CROP:
+        warn(f"The objects span only {crop / _MARGIN:.0%} of their photos, so they lose detail; crop the photos.")
     return 1.0 if crop > 0.8 else round(max(crop, _MIN_CROP), 2)
 
 
@@ -81,7 +85,7 @@ def _sizes(split: Split) -> Tensor:
 
 
 def _turned(images: Tensor) -> Tensor:
-    """A mask (count,) of the photos of one class that match many of the others far better when they are turned."""
+    """The indices of a class's photos that match many of the others far better when turned, the worst first."""
     grey = functional.interpolate(images.mean(1, keepdim=True), _SIDE, mode="bilinear", antialias=True)
     grey = functional.avg_pool2d(functional.pad(grey, (1, 1, 1, 1), "replicate"), 3, 1)
     turns = torch.arange(-165, 181, 15)
@@ -93,4 +97,5 @@ def _turned(images: Tensor) -> Tensor:
     correlations = pixels @ pixels[turns == 0][0].T  # (turns, count, count)
     upright, other = correlations[turns.abs() <= 30].amax(0), correlations[turns.abs() > 60].amax(0)
     disagree = (other > 0.7) & (1 - other < 0.4 * (1 - upright)) & (other - upright > 0.05)
-    return disagree.sum(1) >= max((len(images) - 1) / 3, 1)
+    counts, order = disagree.sum(1).sort(descending=True, stable=True)
+    return order[counts >= max((len(images) - 1) / 3, 1)]

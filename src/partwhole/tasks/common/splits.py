@@ -1,7 +1,7 @@
 """Finding the images on which a run is evaluated."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,9 +48,19 @@ class EvaluationData:
     others: Mapping[str, Split]  # further splits to score beside it
 
 
-def choose_split(request: EvaluationRequest, labelled: bool, display: Display) -> EvaluationData:
-    """Open the requested split. For a task that needs labels, no other split is read unless it has to be."""
-    dataset, name, splits = _open_splits(request, labelled)
+def choose_split(
+    request: EvaluationRequest,
+    labelled: bool,
+    display: Display,
+    *,
+    opener: Callable[..., DataSet] = open_data,
+    allow_train: bool = False,
+) -> EvaluationData:
+    """Open the requested split. For a task that needs labels, no other split is read unless it has to be.
+
+    `opener` takes the arguments of `open_data`. With `allow_train`, a run that held nothing out defaults to `train`.
+    """
+    dataset, name, splits = _open_splits(request, labelled, opener, allow_train)
     request.check_out(dataset.source)
     for note in dataset.notes:
         display.warn(note)
@@ -61,7 +71,9 @@ def choose_split(request: EvaluationRequest, labelled: bool, display: Display) -
     return EvaluationData(dataset, name, splits[name], train, dataset.others if request.split is None else {})
 
 
-def _open_splits(request: EvaluationRequest, labelled: bool) -> tuple[DataSet, str, dict[str, Split]]:
+def _open_splits(
+    request: EvaluationRequest, labelled: bool, opener: Callable[..., DataSet], allow_train: bool
+) -> tuple[DataSet, str, dict[str, Split]]:
     """The data set, the name of the split to score, and the splits that were read."""
     config, training = request.config, request.config.training
     data, split, include = request.data, request.split, request.include
@@ -75,9 +87,9 @@ def _open_splits(request: EvaluationRequest, labelled: bool) -> tuple[DataSet, s
         include = training.include if Path(data).expanduser().resolve() == Path(training.data) else ()
 
     is_test_enough = labelled and split in (None, "test")
-    if is_test_enough and (dataset := open_data(data, ("test",), include=include, labelled=labelled)).test:
+    if is_test_enough and (dataset := opener(data, ("test",), include=include, labelled=labelled)).test:
         return dataset, "test", dataset.splits
-    dataset = open_data(data, SPLITS[:2] if labelled else SPLITS, include=include, labelled=labelled)
+    dataset = opener(data, SPLITS[:2] if labelled else SPLITS, include=include, labelled=labelled)
     splits = {**dataset.splits, **dataset.others}
     name = split or ("test" if dataset.test else "validation")
     if training and training.data and dataset.source == training.data:
@@ -88,6 +100,8 @@ def _open_splits(request: EvaluationRequest, labelled: bool) -> tuple[DataSet, s
                     "so those that were held out cannot be found; give other images to score, or train again."
                 )
             splits["train"], splits["validation"] = training.partition(dataset.train, config.seed or 0)
+        elif allow_train and split is None and name not in splits:
+            name = "train"
     elif split is None and dataset.train and name not in splits:
         return dataset, "all", {"all": dataset.train}
     if not splits.get(name):

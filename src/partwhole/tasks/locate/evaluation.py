@@ -1,21 +1,25 @@
 """`evaluate` for a pose model: on a folder of scenes with a frames.csv, or on scenes generated from photos."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from partwhole.data import Split, open_data
-from partwhole.data.readers.files import Folder, short_list
+from partwhole.data import DataSet, Split, open_data
+from partwhole.data.dataset import SplitName
+from partwhole.data.readers.files import Folder, Include, short_list
 from partwhole.data.readers.frames import find_frames_table, read_frames
 from partwhole.data.readers.split_names import exact_split
 from partwhole.errors import InputError
+from partwhole.models.base import Model
 from partwhole.models.pose import Pose
 from partwhole.runtime.display import Display
+from partwhole.storage.run_folder import RunName, read_seen_images
 from partwhole.tasks.classify.labels import relabelled
-from partwhole.tasks.common.preparation import prepare_for
-from partwhole.tasks.common.splits import EvaluationRequest, choose_split
+from partwhole.tasks.common.preparation import prepare_for, warn_of_copies
+from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest, choose_split
 from partwhole.tasks.locate.metrics import Truth, match, summarise
 from partwhole.tasks.locate.photos import open_photos
 from partwhole.tasks.locate.scenes import Scored, score_generated, tolerances
@@ -33,7 +37,9 @@ def evaluate_scenes(model: Pose, request: EvaluationRequest, display: Display) -
         source, name, count = str(table.parent), request.split or "all", len(truths)
         results = _score_files(model, {file: [Truth(*each) for each in rows] for file, rows in truths.items()}, display)
     else:
-        source, name, split = _photos(model, data, request, display)
+        chosen = choose_photos(model, request, display)
+        source, name, split = chosen.dataset.source, chosen.name, prepare_for(model, chosen.split, chosen.name, display)
+        _warn_of_training_photos(split, name, request.run, display)
         count = min(max(len(split) // 4, _GENERATED_SCENES[0]), _GENERATED_SCENES[1])
         results = score_generated(model, split, count)
     scored = []
@@ -93,27 +99,27 @@ def _score_files(model: Pose, truths: dict[Path, list[Truth]], display: Display)
         yield Scored(str(file), read, found, match(found, objects, limits))
 
 
-def _photos(model: Pose, data: object, request: EvaluationRequest, display: Display) -> tuple[str, str, Split]:
-    """The source, the split's name and the prepared photos. A run that held none out has only its training photos."""
-    training = request.config.training
-    dataset = open_photos(data, request.include, lambda *given: open_data(given[0], include=given[1])) if data else None
-    is_own = bool(dataset and training and dataset.source == training.data)
-    is_held_out = bool(is_own and training and training.validation)
-    if dataset and dataset.train and len(dataset.splits) == 1 and not is_held_out and request.split in (None, "train"):
-        request.check_out(dataset.source)
-        name, split = "train" if is_own else "all", dataset.train
-    else:
-        chosen = choose_split(request, True, display)
-        dataset, name, split = chosen.dataset, chosen.name, chosen.split
+def choose_photos(model: Model, request: EvaluationRequest, display: Display) -> EvaluationData:
+    """The photos from which to generate scenes, with labels that index the model's classes."""
+
+    def opener(data: object, splits: tuple[SplitName, ...], include: Include, labelled: bool) -> DataSet:
+        return open_photos(data, include, lambda source, globs: open_data(source, splits, include=globs))
+
+    chosen = choose_split(request, True, display, opener=opener, allow_train=True)
+    if chosen.split.is_multi_label:
+        raise InputError(
+            "Some images have several labels; give photos of one object each, or scenes with a frames.csv."
+        )
+    if len(chosen.dataset.classes) == len(model.classes) == 1:
+        return chosen
+    return dataclasses.replace(chosen, split=relabelled(chosen.split, chosen.dataset, model, request.owner))
+
+
+def _warn_of_training_photos(split: Split, name: str, run: RunName | None, display: Display) -> None:
     if name == "train":
         display.warn(
             "These scenes are generated from the training photos, so the scores flatter; for a true test, give other "
             "photos, or a folder of scenes with a frames.csv."
         )
-    if not len(dataset.classes) == len(model.classes) == 1:
-        split = relabelled(split, dataset, model, request.owner)
-    if split.is_multi_label:
-        raise InputError(
-            "Some images have several labels; give photos of one object each, or scenes with a frames.csv."
-        )
-    return dataset.source, name, prepare_for(model, split, name, display)
+    elif run is not None:
+        warn_of_copies(split, "scored" if name == "all" else name, read_seen_images(run).train, display)

@@ -14,10 +14,12 @@ from partwhole.errors import InputError
 
 
 def open_photos(data: object, include: Include, open_classes: Callable[[object, Include], DataSet]) -> DataSet:
-    if not isinstance(data, str | os.PathLike) or not (path := Path(data).expanduser()).exists():
-        dataset = open_classes(data, include)
-        return dataset if dataset.classes else _one_class(dataset, "object")
-    path = path.resolve()
+    """`open_classes` opens whatever has labels of its own."""
+    if not isinstance(data, str | os.PathLike):
+        dataset = open_data(data, include=include, labelled=False)
+        return _one_class(dataset, "object") if dataset.train and not dataset.classes else open_classes(data, include)
+    if not (path := Path(data).expanduser().resolve()).exists():
+        return open_classes(data, include)
     if path.is_file():
         return _of_files(path, path.stem, include) if is_image(path.name) else open_classes(data, include)
     folder = Folder(path)

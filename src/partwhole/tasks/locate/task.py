@@ -18,7 +18,7 @@ from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
 from partwhole.runtime.transfer import nested_to_device
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
-from partwhole.tasks.common.splits import EvaluationRequest
+from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest
 from partwhole.tasks.locate import scenes
 from partwhole.tasks.locate.metrics import MAX_ANGLE_ERROR, summarise
 
@@ -102,6 +102,11 @@ class Locate(Task):
         report, scored = evaluate_scenes(model, request, display)
         worst = sorted(scored, key=lambda scene: -len(scene.result.false) - len(scene.result.missed))[:_SHEET_SCENES]
         return Evaluation(report, lambda: {SHEET: scene_sheet(worst, model.classes)})
+
+    def choose_split(self, model: Model, request: EvaluationRequest, display: Display) -> EvaluationData:
+        from partwhole.tasks.locate.evaluation import choose_photos
+
+        return choose_photos(model, request, display)
 
     def print_report(self, report: dict[str, Any]) -> None:
         def row(scores: dict[str, Any]) -> dict[str, str]:
