@@ -39,6 +39,7 @@ class PoseConfig(ModelConfig):
     hypotheses: Annotated[int, pydantic.Field(ge=4, le=64, multiple_of=4)] = 8
     iterations: Annotated[int, pydantic.Field(ge=0, le=20)] = 3  # of routing
     verifier_width: Size = 32
+    classifier_width: Size = 12  # of its first layer, for each of four orientations; one class needs no classifier
     refinements: Annotated[int, pydantic.Field(ge=0, le=8)] = 2  # passes of the verifier
     agreement_weight: Annotated[float, pydantic.Field(ge=0, le=10)] = 1.5  # of the parts' agreement in the score
 

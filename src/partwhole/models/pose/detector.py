@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from partwhole.data.synthetic.views import SceneTargets
 from partwhole.models.pose.agreement import AgreementNorm, mean_log_likelihood
 from partwhole.models.pose.config import PoseConfig
 from partwhole.models.pose.losses import Matches, match, part_targets, verifier_losses
-from partwhole.models.pose.merging import Views, merge
-from partwhole.models.pose.networks import STRIDE, Verifier, Voter
-from partwhole.models.pose.proposals import HardTurns, jittered, routing_mistakes
+from partwhole.models.pose.merging import merge
+from partwhole.models.pose.networks import STRIDE, CropClassifier, Verifier, Voter
+from partwhole.models.pose.proposals import HardTurns, at_any_angle, jittered, routing_mistakes
 from partwhole.ops.voting import Votes, Wholes, explain_away, frame_difference, frame_routing, vote_loss
 
 _CANDIDATES_PER_OBJECT_AREA = 6
@@ -21,6 +22,7 @@ _TRAINING_CANDIDATES = 12
 _MIN_EVIDENCE = 1.0  # below which a candidate is not worth verifying
 _MIN_OBJECT_PROB = 0.02  # below which it is not worth a second look
 _ANGLE_SLACK = 15.0  # beyond `max_angle`, since an object at the limit may be measured just outside it
+_MIN_CLASSIFIER_ANGLE = 90.0
 _FULL_AGREEMENT = -0.5  # in standard deviations from the class's mean; more does not raise the score
 
 
@@ -45,6 +47,7 @@ class Detector(nn.Module):
         shape = config.image_shape[0], config.num_classes, config.object_size
         self.voter = Voter(*shape, config.width, config.hypotheses)
         self.verifier = Verifier(*shape, config.verifier_width)
+        self.classifier = CropClassifier(*shape[:2], config.classifier_width) if config.num_classes > 1 else None
         self.agreement, self.hard_turns = AgreementNorm(config.num_classes), HardTurns(config.num_classes)
 
     def forward(self, images: Tensor, *, prune: bool = True) -> Detections:
@@ -55,26 +58,23 @@ class Detector(nn.Module):
         votes = self.voter(images)
         wholes = self._route(self._within_angles(votes), candidates, config.iterations)
         frames, stds, probs = wholes.frames, wholes.stds, wholes.class_probs / 2  # even odds, until verified
-        is_alive, views = wholes.evidence > _MIN_EVIDENCE, list[Views]()
+        is_alive, opinions = wholes.evidence > _MIN_EVIDENCE, None
         for _ in range(config.refinements):
             if prune:
                 frames, is_alive = _alive_first(frames, is_alive)
             verification = self.verifier(self.verifier.crops(images, frames), frames)
-            all_probs = verification.logits.softmax(2)
             # A Laplace distribution's standard deviation is √2 times its mean absolute error.
-            frames, stds, probs = (
-                verification.frames,
-                math.sqrt(2) * verification.errors,
-                all_probs[..., : config.num_classes],
-            )
-            views.append(Views(frames, (probs + all_probs[..., config.num_classes : -1]) * is_alive.unsqueeze(2)))
+            frames, stds = verification.frames, math.sqrt(2) * verification.errors
+            probs = verification.logits.softmax(2)[..., : config.num_classes]
             is_alive = is_alive & (probs.sum(2) > _MIN_OBJECT_PROB)
+        if config.refinements and (logits := self._class_logits(images, frames)) is not None:
+            opinions = logits.log_softmax(2)
 
         wholes = self._route(votes, frames, 0)
         frames = wholes.frames  # the same, with the angles wrapped
         is_alive = is_alive & (frames[..., 2].abs() <= config.max_angle + _ANGLE_SLACK)
         probs = self._weighted_by_agreement(probs, wholes) * is_alive.unsqueeze(2)
-        class_scores, is_best = merge(probs, frames, views, config.object_size)
+        class_scores, is_best = merge(probs, frames, opinions, config.object_size)
         scores, labels = class_scores.max(2)
         scores = scores * is_best
         return Detections(
@@ -82,7 +82,7 @@ class Detector(nn.Module):
         )
 
     def loss(self, scenes: Tensor, targets: SceneTargets) -> dict[str, Tensor]:
-        """The voter's and the verifier's losses. In training mode it also updates the running statistics."""
+        """Each network's losses. In training mode it also updates the running statistics."""
         num_classes, size = self.config.num_classes, self.config.object_size
         count = math.ceil(self.config.voter_fraction * len(scenes))
         voted, voted_targets = scenes[:count], SceneTargets(*(each[:count] for each in targets))
@@ -101,11 +101,23 @@ class Detector(nn.Module):
         if self.training:
             by_scene = cross_entropies.detach()[: near.shape[:2].numel()].view(near.shape[:2])
             self.hard_turns.update(kinds, by_scene[:, : turned.shape[1]].flatten())
-        return {
+        terms = {
             "votes": vote_loss(votes, *part_targets(voted_targets), object_size=size),
             "verification": cross_entropies.mean(),
             "refinement": 0.3 * refinements.mean(),
         }
+        if (logits := self._class_logits(scenes, at_any_angle(targets.frames, size))) is not None:
+            labels = targets.labels.flatten()
+            terms["class"] = functional.cross_entropy(
+                logits.flatten(0, 1), labels, ignore_index=-1, reduction="none"
+            ).mean()
+        return terms
+
+    def _class_logits(self, images: Tensor, frames: Tensor) -> Tensor | None:
+        """None if there is one class, or if objects turn so little that the angle itself helps to tell the class."""
+        if self.classifier is None or self.config.max_angle < _MIN_CLASSIFIER_ANGLE:
+            return None
+        return self.classifier(self.verifier.crops(images, frames)).to(frames.dtype).unflatten(0, frames.shape[:2])
 
     def _route(self, votes: Votes, candidates: int | Tensor, iterations: int) -> Wholes:
         return frame_routing(votes, candidates, iterations, stride=STRIDE, object_size=self.config.object_size)

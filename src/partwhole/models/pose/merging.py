@@ -1,8 +1,5 @@
 """Combining what several candidates at one place say about the object there."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
@@ -10,18 +7,11 @@ from partwhole.ops.voting import frame_difference
 
 SAME_PLACE = 0.15  # of an object's side
 _SAME_ANGLE = 30.0
-_VIEW_WEIGHT = 1.0
-_FLOOR = 1e-3  # of a probability, so that no single view can rule a class out
+_VERIFIER_WEIGHT = 0.5  # of its opinion on the class, against the classifier's
+_FLOOR = 1e-3  # of a probability, so that the verifier alone cannot rule a class out
 
 
-class Views(NamedTuple):
-    """What one pass of the verifier saw, whatever the object's angle in its crop."""
-
-    frames: Tensor  # (batch, count, 4)
-    class_probs: Tensor  # (batch, count, classes); the rest is the background's
-
-
-def merge(probs: Tensor, frames: Tensor, views: Sequence[Views], object_size: int) -> tuple[Tensor, Tensor]:
+def merge(probs: Tensor, frames: Tensor, opinions: Tensor | None, object_size: int) -> tuple[Tensor, Tensor]:
     """Each candidate's class scores with those of the others at its place, and whether it is the best of them.
 
     Candidates at one angle repeat each other, so they are averaged. Those at different angles are alternatives, such
@@ -30,7 +20,8 @@ def merge(probs: Tensor, frames: Tensor, views: Sequence[Views], object_size: in
     Args:
         probs: (batch, candidates, classes): that each class lies in the candidate's frame.
         frames: (batch, candidates, 4).
-        views: further opinions on the class. They move a score between classes, and leave its total as it is.
+        opinions: the classifier's log-probabilities, shaped like `probs`. They move a score between classes, and
+            leave its total as it is.
     """
     is_near = _are_near(frames, frames, object_size)
     is_repeat = is_near & (frame_difference(frames.unsqueeze(2), frames.unsqueeze(1))[..., 2].abs() < _SAME_ANGLE)
@@ -40,25 +31,16 @@ def merge(probs: Tensor, frames: Tensor, views: Sequence[Views], object_size: in
     # The last term keeps scores apart that would otherwise all be 1.
     shortfall = 1 - (is_near * totals.mT).amax(2, keepdim=True)
     scores = sums / (sums.sum(2, keepdim=True) + 0.1 * shortfall).clamp(min=1)
-    if views and probs.shape[2] > 1:
-        factors = (_VIEW_WEIGHT * _mean_log_probs(frames, views, object_size)).softmax(2)
-        scores = (
-            scores * factors * scores.sum(2, keepdim=True) / (scores * factors).sum(2, keepdim=True).clamp(min=1e-30)
-        )
+    if opinions is not None:
+        weights = is_near * totals.mT
+        opinion = weights @ opinions / weights.sum(2, keepdim=True).clamp(min=1e-12)
+        total = scores.sum(2, keepdim=True)
+        scores = total * (opinion + _VERIFIER_WEIGHT * (scores / total.clamp(min=1e-30) + _FLOOR).log()).softmax(2)
 
     labels = scores.argmax(2, keepdim=True)
     rivals = probs.mT.gather(1, labels.expand_as(is_near))  # [i, j]: j's probability of i's class
     own = probs.gather(2, labels)
     return scores, ((own >= (rivals * is_near).amax(2, keepdim=True)) & (own > 0)).squeeze(2)
-
-
-def _mean_log_probs(frames: Tensor, views: Sequence[Views], object_size: int) -> Tensor:
-    """Of each class given an object, over the views near each frame. A view counts as much as it shows an object."""
-    places, probs = (torch.cat(each, 1) for each in zip(*views, strict=True))
-    presences = probs.sum(2, keepdim=True)
-    weights = _are_near(frames, places, object_size) * presences.mT
-    log_probs = (probs / presences.clamp(min=1e-12) + _FLOOR).log()
-    return weights @ log_probs / weights.sum(2, keepdim=True).clamp(min=1e-12)
 
 
 def _are_near(frames: Tensor, others: Tensor, object_size: int) -> Tensor:

@@ -176,7 +176,8 @@ class Pose(Model):
         )
 
     def hidden_weights(self) -> list[Tensor]:
-        layers = list(self.detector.voter.stem)[1:] + list(self.detector.verifier.stem)[1:]
+        networks = self.detector.voter, self.detector.verifier, self.detector.classifier
+        layers = [layer for network in networks if network for layer in list(network.stem)[1:]]
         return [layer.weight for layer in layers if isinstance(layer, nn.Conv2d | GroupConv2d)]
 
     def setup(self, train: Split, warn: Callable[[str], object]) -> None:

@@ -1,5 +1,6 @@
-"""The two networks of the pose model: parts that vote bottom-up, and a verifier that looks again top-down."""
+"""The networks of the pose model: parts that vote bottom-up, and a verifier and a classifier that look again."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -24,15 +25,10 @@ class Voter(nn.Module):
 
     def __init__(self, channels: int, num_classes: int, object_size: int, width: int, hypotheses: int) -> None:
         super().__init__()
-        layers: list[nn.Module] = []
         shapes = ((width, 4, 2), (3 * width // 2, 3, 1), (3 * width, 2, 2), (4 * width, 3, 1), (6 * width, 1, 1))
-        for outputs, kernel, stride in shapes:
-            convolution = GroupConv2d(channels, outputs, kernel, stride, lifting=not layers)
-            layers += [convolution, GroupBatchNorm(outputs), nn.ReLU(inplace=True)]
-            channels = outputs
-        self.stem = nn.Sequential(*layers)
+        self.stem = _equivariant_stem(channels, shapes)
         self.voting = FrameVoting(
-            ORIENTATIONS * channels,
+            ORIENTATIONS * shapes[-1][0],
             num_classes,
             hypotheses,
             stride=STRIDE,
@@ -100,3 +96,33 @@ class Verifier(nn.Module):
         corrected = torch.cat([position, torch.stack([angle + 10 * turn, log_scale + 0.08 * growth], -1)], -1)
         shift, turn, growth = (0.05 + functional.softplus(log_errors)).unbind(-1)
         return Verification(logits, corrected, torch.stack([step * shift, step * shift, 10 * turn, 0.08 * growth], -1))
+
+
+class CropClassifier(nn.Module):
+    """Names the class in one of the verifier's crops, whatever its angle. It is invariant to quarter turns.
+
+    The verifier is a biased judge of the class: it turns a frame until the crop looks most like the class that it
+    expects, so that a 9 comes to look like a 6. This network has never seen one angle more than another.
+    """
+
+    def __init__(self, channels: int, num_classes: int, width: int) -> None:
+        super().__init__()
+        shapes = ((width, 4, 2), (2 * width, 3, 2), (3 * width, 3, 1), (4 * width, 3, 1), (8 * width, 3, 1))
+        self.stem, self.output = _equivariant_stem(channels, shapes), nn.Linear(8 * width, num_classes)
+        for parameter in self.output.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, crops: Tensor) -> Tensor:
+        """Logits (count, classes)."""
+        features = self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last))
+        return self.output(features.flatten(1).unflatten(1, (ORIENTATIONS, -1))).logsumexp(1)
+
+
+def _equivariant_stem(channels: int, shapes: Sequence[tuple[int, int, int]]) -> nn.Sequential:
+    """`shapes` has each layer's channels for one orientation, kernel size and stride."""
+    layers: list[nn.Module] = []
+    for outputs, kernel, stride in shapes:
+        convolution = GroupConv2d(channels, outputs, kernel, stride, lifting=not layers)
+        layers += [convolution, GroupBatchNorm(outputs), nn.ReLU(inplace=True)]
+        channels = outputs
+    return nn.Sequential(*layers)

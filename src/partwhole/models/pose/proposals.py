@@ -20,6 +20,12 @@ def jittered(frames: Tensor, object_size: int) -> Tensor:
     return frames + errors * torch.rand_like(frames[..., :1]).clamp(min=0.15)
 
 
+def at_any_angle(frames: Tensor, object_size: int) -> Tensor:
+    """True frames with a random angle, and with errors of place and scale like the verifier's."""
+    errors = tensor_like([0.02 * object_size, 0.02 * object_size, 0, 0.05], frames) * torch.randn_like(frames)
+    return frames + errors + tensor_like([0, 0, 360, 0], frames) * torch.rand_like(frames)
+
+
 def routing_mistakes(wholes: Wholes, targets: SceneTargets, num_classes: int, object_size: int) -> Tensor:
     """A few of the routing's frames (scenes, count, 4), mostly wrong ones for which there is much evidence."""
     is_right = match(wholes.frames, targets, num_classes, object_size).is_aligned
