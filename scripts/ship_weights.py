@@ -6,14 +6,15 @@ from pathlib import Path
 
 import safetensors.torch
 
-from partwhole.storage.run_folder import CONFIG, SHIPPED, WEIGHTS
+from partwhole.storage.run_folder import CONFIG, SHIPPED, WEIGHTS, load
 
 run, name = sys.argv[1:]
 folder = SHIPPED / name
 folder.mkdir(parents=True, exist_ok=True)
 shutil.copy(Path(run, CONFIG), folder)
-# Matrices in half precision halve the size. Normalisation statistics need their range.
+# Matrices in half precision halve the size. Running statistics need their range and precision.
+learned = dict(load(run).trainable_module.named_parameters())
 tensors = safetensors.torch.load_file(Path(run, WEIGHTS))
 (folder / WEIGHTS).write_bytes(
-    safetensors.torch.save({key: t.half() if t.ndim > 1 else t for key, t in tensors.items()})
+    safetensors.torch.save({key: t.half() if t.ndim > 1 and key in learned else t for key, t in tensors.items()})
 )

@@ -20,7 +20,8 @@ TINY_FIELDS = {
     "matrix": {"widths": [4, 2, 2, 2], "iterations": 2},
     "transforming-autoencoder": {"capsules": 2, "recognition": 3, "generation": 3},
     "glom": {"dim": 8, "width": 8, "steps": 2, "bptt_steps": 2, "patch": 2, "background": 0, "whole_radius": 4},
-    "pose": {"width": 2, "hypotheses": 4, "verifier_width": 2, "iterations": 1, "refinements": 1, "threshold": 0},
+    "pose": {"width": 2, "hypotheses": 4, "verifier_width": 2, "classifier_width": 1}
+    | {"iterations": 1, "refinements": 1, "threshold": 0},
     "cnn": _TINY_CNN,
     "stn": _TINY_CNN,
     "glimpse": {"width": 8},

@@ -1,13 +1,15 @@
 import pytest
 import torch
+from helpers import shaken
 
-from partwhole.models.pose.merging import Views, merge
+from partwhole.models.pose.merging import merge
+from partwhole.models.pose.networks import CROP_SIDE, CropClassifier
 
 
-def merged(*candidates, views=()):
+def merged(*candidates, opinions=None):
     """Each candidate is its x, its angle, and its two classes' probabilities."""
     frames = torch.tensor([[[x, 0.0, angle, 0] for x, angle, *_ in candidates]])
-    scores, is_best = merge(torch.tensor([[each[2:] for each in candidates]]), frames, views, 40)
+    scores, is_best = merge(torch.tensor([[each[2:] for each in candidates]]), frames, opinions, 40)
     return scores[0], is_best[0].tolist()
 
 
@@ -28,10 +30,15 @@ def test_the_best_candidate_is_that_of_the_class_that_wins_together():
     assert is_best == [False, True, False] and scores[1].argmax() == 1
 
 
-def test_nearby_views_move_the_score_between_classes_and_keep_its_total():
-    def scores_with(x):
-        view = Views(torch.tensor([[[x, 0.0, 90, 0]]]), torch.tensor([[[0.1, 0.9]]]))
-        return merged((0, 0, 0.4, 0.3), views=[view])[0][0]
+def test_the_classifier_decides_between_alternatives_and_keeps_the_total_score():
+    alternatives = (0, 0, 0.6, 0), (1, 180, 0, 0.2)
+    plain, was_best = merged(*alternatives)
+    scores, is_best = merged(*alternatives, opinions=torch.tensor([0.05, 0.95]).log().expand(1, 2, 2))
+    assert (was_best, is_best) == ([True, False], [False, True]) and scores[1].argmax() == 1
+    torch.testing.assert_close(scores.sum(1), plain.sum(1))
 
-    near, far = scores_with(1), scores_with(30)
-    assert (near.argmax(), far.argmax()) == (1, 0) and near.sum() == pytest.approx(far.sum())
+
+def test_the_classifier_is_invariant_to_quarter_turns():
+    classifier, crops = shaken(CropClassifier(3, 5, 2)).eval(), torch.rand(2, 3, CROP_SIDE, CROP_SIDE)
+    torch.testing.assert_close(classifier(crops.rot90(1, (2, 3))), logits := classifier(crops))
+    assert not torch.allclose(classifier(crops.flip(3)), logits)

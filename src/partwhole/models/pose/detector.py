@@ -67,7 +67,7 @@ class Detector(nn.Module):
             frames, stds = verification.frames, math.sqrt(2) * verification.errors
             probs = verification.logits.softmax(2)[..., : config.num_classes]
             is_alive = is_alive & (probs.sum(2) > _MIN_OBJECT_PROB)
-        if config.refinements and (logits := self._class_logits(images, frames)) is not None:
+        if config.refinements and (logits := self.class_logits(images, frames)) is not None:
             opinions = logits.log_softmax(2)
 
         wholes = self._route(votes, frames, 0)
@@ -106,14 +106,14 @@ class Detector(nn.Module):
             "verification": cross_entropies.mean(),
             "refinement": 0.3 * refinements.mean(),
         }
-        if (logits := self._class_logits(scenes, at_any_angle(targets.frames, size))) is not None:
+        if (logits := self.class_logits(scenes, at_any_angle(targets.frames, size))) is not None:
             labels = targets.labels.flatten()
             terms["class"] = functional.cross_entropy(
                 logits.flatten(0, 1), labels, ignore_index=-1, reduction="none"
             ).mean()
         return terms
 
-    def _class_logits(self, images: Tensor, frames: Tensor) -> Tensor | None:
+    def class_logits(self, images: Tensor, frames: Tensor) -> Tensor | None:
         """None if there is one class, or if objects turn so little that the angle itself helps to tell the class."""
         if self.classifier is None or self.config.max_angle < _MIN_CLASSIFIER_ANGLE:
             return None

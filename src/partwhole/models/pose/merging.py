@@ -1,6 +1,5 @@
 """Combining what several candidates at one place say about the object there."""
 
-import torch
 from torch import Tensor
 
 from partwhole.ops.voting import frame_difference

@@ -32,8 +32,8 @@ def ablate(model: Pose, validation: Sequence[Scene], test: Sequence[Scene], metr
         "Whole model": pose_finder(model),
         "Without agreement in the score": _variant(model, agreement_weight=0),
         "Without EM routing": _variant(model, iterations=0),
-        "Without the verifier": _variant(model, refinements=0),
-        "Without EM routing or the verifier": _variant(model, iterations=0, refinements=0),
+        "Without the verifier and the classifier": _variant(model, refinements=0),
+        "Without those or EM routing": _variant(model, iterations=0, refinements=0),
         "Without voting: the verifier in a sliding window": _sliding_window(model),
     }
     results = {}
@@ -67,6 +67,8 @@ def _sliding_window(model: Pose) -> Finder:
                     logits, frames, _ = verifier(verifier.crops(images, frames[None]), frames)
                     scores, labels = logits.softmax(1)[:, : config.num_classes].max(1)
                     frames, scores, labels = (each[scores > MIN_SCORE] for each in (frames, scores, labels))
+            if len(frames) and (named := model.detector.class_logits(images, frames[None])) is not None:
+                labels = named[0].argmax(1)
             for (right, down, angle, _), label, score in zip(
                 frames.tolist(), labels.tolist(), scores.tolist(), strict=True
             ):
