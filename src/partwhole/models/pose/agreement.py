@@ -3,16 +3,28 @@
 import torch
 from torch import Tensor, nn
 
-from partwhole.ops.voting import Wholes
+from partwhole.models.pose.networks import STRIDE
+from partwhole.ops.voting import Votes, Wholes
 
 _MIN_LIKELIHOOD = 0.05  # the likelihood ratio of a part that is sure of another whole
-_MOMENTUM = 0.02
+_REACH = 0.18  # of an object's side: the standard deviation of the parts' Gaussian weights
+_PRIOR_PARTS = 0.2  # that abstain, so that a frame with no parts has an agreement of 0
+_MOMENTUM = 0.005
 
 
-def mean_log_likelihood(wholes: Wholes) -> Tensor:
+def mean_log_likelihood(votes: Votes, wholes: Wholes, object_size: int) -> Tensor:
     """(batch, wholes). A part that votes for the whole adds, one that votes for another subtracts, and one that sees
-    only background abstains. So a covered object loses less than one whose parts are in the wrong places."""
-    return (wholes.likelihoods.sum(3) + 1 - (1 - _MIN_LIKELIHOOD) * wholes.presences).log().mean(2)
+    only background abstains. So a covered object loses less than one whose parts are in the wrong places.
+
+    Parts near the middle count most. The outline's are many, and agree whatever lies inside it.
+    """
+    columns = votes.frames.shape[2]
+    rows = wholes.parts // columns  # without %, which cannot be exported for a size that is not fixed
+    places = (torch.stack([wholes.parts - rows * columns, rows], 3).to(wholes.frames.dtype) + 0.5) * STRIDE
+    squares = (places - wholes.frames[:, :, None, :2]).square().sum(3) / (_REACH * object_size) ** 2
+    weights = wholes.presences * (-squares / 2).exp()
+    log_likelihoods = (wholes.likelihoods.sum(3) + 1 - (1 - _MIN_LIKELIHOOD) * wholes.presences).log()
+    return (weights * log_likelihoods).sum(2) / (weights.sum(2) + _PRIOR_PARTS)
 
 
 class AgreementNorm(nn.Module):

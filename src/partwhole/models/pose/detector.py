@@ -15,6 +15,7 @@ from partwhole.models.pose.merging import merge
 from partwhole.models.pose.networks import STRIDE, CropClassifier, Verifier, Voter
 from partwhole.models.pose.proposals import HardTurns, at_any_angle, jittered, routing_mistakes
 from partwhole.ops.voting import Votes, Wholes, explain_away, frame_difference, frame_routing, vote_loss
+from partwhole.runtime.transfer import tensor_like
 
 _CANDIDATES_PER_OBJECT_AREA = 6
 _MIN_CANDIDATES = 3
@@ -23,7 +24,9 @@ _MIN_EVIDENCE = 1.0  # below which a candidate is not worth verifying
 _MIN_OBJECT_PROB = 0.02  # below which it is not worth a second look
 _ANGLE_SLACK = 15.0  # beyond `max_angle`, since an object at the limit may be measured just outside it
 _MIN_CLASSIFIER_ANGLE = 90.0
-_FULL_AGREEMENT = -0.5  # in standard deviations from the class's mean; more does not raise the score
+_SEARCH_WEIGHT = 0.2  # of the search's opinion on the class of a centred object, against the classifier's
+_ENOUGH_AGREEMENT = -1.0  # in standard deviations from the class's mean; less lowers the odds of an object
+_AGREEMENT_SHARE = 0.3  # of the score, that follows the agreement however sure the verifier is
 
 
 class Detections(NamedTuple):
@@ -73,13 +76,29 @@ class Detector(nn.Module):
         wholes = self._route(votes, frames, 0)
         frames = wholes.frames  # the same, with the angles wrapped
         is_alive = is_alive & (frames[..., 2].abs() <= config.max_angle + _ANGLE_SLACK)
-        probs = self._weighted_by_agreement(probs, wholes) * is_alive.unsqueeze(2)
+        deviations = self.agreement(mean_log_likelihood(votes, wholes, config.object_size), probs.argmax(2))[..., None]
+        probs = self._weighted_by_agreement(probs, deviations) * is_alive.unsqueeze(2)
         class_scores, is_best = merge(probs, frames, opinions, config.object_size)
+        if config.agreement_weight:
+            class_scores = class_scores * (1 - _AGREEMENT_SHARE * (-deviations).sigmoid())
         scores, labels = class_scores.max(2)
         scores = scores * is_best
         return Detections(
             scores * explain_away(votes, wholes, scores), labels, frames, stds, class_scores, votes, wholes
         )
+
+    def classify(self, objects: Tensor) -> Tensor:
+        """The scores (batch, classes) of images of `object_size`, each with one object in its middle.
+
+        The classifier also looks at the image's own centre and scale, which no search had to estimate.
+        """
+        scores, middle = self(objects).class_scores.amax(1), self.config.object_size / 2
+        frames = tensor_like([middle, middle, 0, 0, middle, middle, 45, 0], scores).view(2, 4)
+        if (logits := self.class_logits(objects, frames.expand(len(objects), -1, -1))) is None:
+            return scores
+        best = scores.amax(1, keepdim=True)
+        logits = logits.log_softmax(2).mean(1) + _SEARCH_WEIGHT * (scores / best.clamp(min=1e-30) + 0.1).log()
+        return best * logits.softmax(1)
 
     def loss(self, scenes: Tensor, targets: SceneTargets) -> dict[str, Tensor]:
         """Each network's losses. In training mode it also updates the running statistics."""
@@ -89,7 +108,7 @@ class Detector(nn.Module):
         votes = self.voter(voted)
         with torch.no_grad():
             if self.training:
-                agreement = mean_log_likelihood(self._route(votes, voted_targets.frames, 0))
+                agreement = mean_log_likelihood(votes, self._route(votes, voted_targets.frames, 0), size)
                 self.agreement.update(agreement, voted_targets.labels)
             turned, kinds = self.hard_turns(targets)
             near = jittered(torch.cat([turned, targets.frames], 1), size)
@@ -130,10 +149,9 @@ class Detector(nn.Module):
         is_outside = angles.abs() > self.config.max_angle + _ANGLE_SLACK + votes.stds[..., 2:3]
         return votes._replace(log_probs=votes.log_probs.masked_fill(is_outside, -30))
 
-    def _weighted_by_agreement(self, probs: Tensor, wholes: Wholes) -> Tensor:
-        """Lowers the odds of an object whose parts agree less than those of its class usually do."""
-        deviations = self.agreement(mean_log_likelihood(wholes), probs.argmax(2))
-        factor = (self.config.agreement_weight * (deviations - _FULL_AGREEMENT).clamp(max=0)).exp().unsqueeze(2)
+    def _weighted_by_agreement(self, probs: Tensor, deviations: Tensor) -> Tensor:
+        """Lowers the odds of an object whose parts agree much less than those of its class usually do."""
+        factor = (self.config.agreement_weight * (deviations - _ENOUGH_AGREEMENT).clamp(max=0)).exp()
         total = probs.sum(2, keepdim=True)
         return probs * factor / (total * factor + (1 - total).clamp(min=1e-4))
 

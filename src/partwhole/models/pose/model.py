@@ -78,7 +78,7 @@ class Pose(Model):
         self.check_images(images)
         self.check_values(images)
         with self.evaluating(), torch.no_grad():
-            return self.detector(self._objects(images)).class_scores.amax(1)
+            return self.detector.classify(self._objects(images))
 
     def pyramid(self, scales: Scales | None = None, side: float | None = None) -> Pyramid:
         """The search for objects at their size in the training files or, with `side`, at that many pixels."""

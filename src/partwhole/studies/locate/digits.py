@@ -42,11 +42,13 @@ def turned_digits(lab: Lab) -> dict[str, Table]:
     for name, model, seen in ((POSE, pose, last["images"]), (CNN, cnn, cost["images seen"])):
         scores = torch.cat([model.classify(batch.to(lab.device)).cpu() for batch in images.split(_BATCH)])
         table[name] = {"accuracy, %": percent(scores.argmax(1) == labels), "images seen": seen}
-    with torch.no_grad():
-        found = (pose.detector(batch.to(lab.device)) for batch in images.split(_BATCH))
-        frames = torch.cat([each.frames[torch.arange(len(each.scores)), each.scores.argmax(1)].cpu() for each in found])
-    table[POSE]["angle error, °"] = float(((frames[:, 2] - angles + 180) % 360 - 180).abs().median())
-    table[POSE]["centre error, px"] = float((frames[:, :2] - images.shape[3] / 2).norm(dim=1).median())
+    best = [_best(pose, batch.to(lab.device)) for batch in images.split(_BATCH)]
+    found, frames = (torch.cat(each) for each in zip(*best, strict=True))
+    table[f"{POSE}, not told where the digit is"] = {
+        "accuracy, %": percent(found == labels),
+        "angle error, °": float(((frames[:, 2] - angles + 180) % 360 - 180).abs().median()),
+        "centre error, px": float((frames[:, :2] - images.shape[3] / 2).norm(dim=1).median()),
+    }
     return {"Digits at any angle": table}
 
 
@@ -79,6 +81,14 @@ def turned(images: Tensor) -> tuple[Tensor, Tensor]:
     """Each image turned about its centre by a random angle, and those angles. They are the same at every call."""
     angles = 360 * torch.rand(len(images), generator=torch.Generator().manual_seed(0)) - 180
     return InputTransform.about_centre(similarity_matrix(angle=angles), size_of(images)).warp_images(images), angles
+
+
+@torch.no_grad()
+def _best(pose: Pose, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The label and the frame of each image's best instance."""
+    found = pose.detector(images)
+    best = torch.arange(len(images)), found.scores.argmax(1)
+    return found.labels[best].cpu(), found.frames[best].cpu()
 
 
 def _scenes(split: Split, count: int) -> list[Scene]:

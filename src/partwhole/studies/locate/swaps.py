@@ -11,11 +11,13 @@ from partwhole.models.classifier import Classifier
 from partwhole.models.pose import Pose
 from partwhole.studies.comparison import CNN, auroc, classifier, percent, training_set
 from partwhole.studies.locate.digits import ANY_ANGLE, POSE, turned
-from partwhole.studies.locate.pieces import MINUTES, kinds
+from partwhole.studies.locate.pieces import kinds
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
-_FIGURE_MINUTES = 5
+_FIGURE_MINUTES, _FACE_MINUTES = 5, 4
+# Finer parts, which have not learned to overlook a covered region.
+_FACE_FIELDS = {"object_size": 48, "occlusion_prob": 0, "verifier_width": 16}
 _KEPT = 0.95  # of the intact wholes, at the threshold
 # Boxes of equal size, as shares of an upright portrait's height and width.
 _EYES, _MOUTH, _BAND_HEIGHT, _COLUMNS = 0.38, 0.68, 0.16, (0.2, 0.8)
@@ -56,7 +58,10 @@ def swapped_faces(lab: Lab) -> dict[str, Table]:
     for kind in kinds(lab) if lab.data and any(lab.data.glob("*/portraits")) else ():
         if not (kind.folder / "portraits").is_dir():
             continue
-        pose, shape = kind.model, kind.model.config.image_shape
+        name, minutes = f"{lab.named('pieces')}-{kind.folder.name}", _FACE_MINUTES * lab.effort
+        pose = lab.trained(name, kind.folder.resolve, model="pose", minutes=minutes, model_options=_FACE_FIELDS)[0]
+        assert isinstance(pose, Pose)
+        shape = pose.config.image_shape
         width, height = map(int, pose.config.photo_sizes[0])
         portraits = open_data(kind.folder / "portraits", image_shape=(shape[0], height, width)).train
         if portraits is None or portraits.labels.bincount().min() < 2:
@@ -68,7 +73,7 @@ def swapped_faces(lab: Lab) -> dict[str, Table]:
             for faces in _pasted(*portraits.batch(slice(None)))
         ]
         lab.keep("faces.png", image_rows({"Control": versions[0][::8][:10], "Swapped": versions[1][::8][:10]}))
-        cnn = _face_cnn(lab, kind.folder.name, torch.cat(list(kind.photos().values())), pose)
+        cnn = _face_cnn(lab, name, torch.cat(list(kind.photos().values())), pose)
         small = (torch.stack([cnn.preprocessing.resized(each, cnn.config.image_shape) for each in v]) for v in versions)
         tables[f"Eyes and mouth swapped: {kind.folder.name}"] = {
             POSE: _rejection(*(_classify(pose, each).amax(1) for each in versions)),
@@ -102,8 +107,8 @@ def _face_cnn(lab: Lab, name: str, photos: Tensor, pose: Pose) -> Classifier:
         labels = torch.tensor([0] * len(clutter) + [1] * len(faces))
         return training_set(Split((255 * torch.cat([clutter, faces])).round().byte(), labels), ("clutter", "face"))
 
-    options = {"model": "cnn", "minutes": MINUTES * lab.effort, "augmentation": ANY_ANGLE}
-    return classifier(lab, f"{lab.named('pieces')}-{name}", data, **options)[0]
+    options = {"model": "cnn", "minutes": _FACE_MINUTES * lab.effort, "augmentation": ANY_ANGLE}
+    return classifier(lab, name, data, **options)[0]
 
 
 def _classify(model: Pose | Classifier, images: Tensor) -> Tensor:
