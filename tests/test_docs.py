@@ -44,8 +44,10 @@ def small(monkeypatch, made_up_mnist, sketches):
     monkeypatch.setattr(uvicorn.Server, "run", lambda *arguments, **options: None)
     monkeypatch.setattr("webbrowser.open", lambda address: None)
     monkeypatch.setattr(routing, "_RULES", dict(routing._RULES))
+    built_in = set(MODELS)
     yield
-    MODELS.pop("shallow", None)
+    for name in MODELS.keys() - built_in:
+        del MODELS[name]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -88,7 +88,8 @@ def assert_recorded(prefix, found):
     recorded = {(name, item) for name, *items in lines for item in ["", *items]}
     current = {(prefix + name, item) for name, items in found for item in ["", *items]}
     assert not recorded - current, "This breaks programs that work with an earlier release."
-    assert not current - recorded, f"This is new: if it is to be public for good, add it to {RECORD.name}."
+    new = sorted(current - recorded)
+    assert not new, f"This is new: if it is to be public for good, add it to {RECORD.name}: {new}"
 
 
 def test_python_names_and_signatures():

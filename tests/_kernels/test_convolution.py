@@ -43,7 +43,7 @@ def check(images, weight, y, x, tile):
 
 @given(st.integers(1, 4), channels, channels, axes(), axes(), layouts, layouts)
 def test_any_geometry_and_layout_matches_conv2d(batch, inputs, outputs, y, x, image_layout, weight_layout):
-    images = image_layout(torch.randn(batch, inputs, y[0].pixels, x[0].pixels))
+    images = image_layout(torch.randn(batch, inputs, y[0].input_size, x[0].input_size))
     weight = weight_layout(torch.randn(outputs, inputs, y[0].kernel, x[0].kernel))
     check(images, weight, y[0], x[0], (y[1], x[1]))
 
@@ -58,7 +58,7 @@ def test_any_geometry_and_layout_matches_conv2d(batch, inputs, outputs, y, x, im
     ],
 )
 def test_work_in_blocks_matches_conv2d(batch, inputs, outputs, geometry, tile):
-    images = LAYOUTS[1](torch.randn(batch, inputs, geometry.pixels, geometry.pixels).relu())
+    images = LAYOUTS[1](torch.randn(batch, inputs, geometry.input_size, geometry.input_size).relu())
     check(images, torch.randn(outputs, inputs, geometry.kernel, geometry.kernel), geometry, geometry, (tile, tile))
 
 
@@ -87,7 +87,7 @@ def test_any_number_of_threads_gives_the_same_bits():
 @given(st.integers(1, 5), st.integers(1, 4), st.integers(1, 3), axes(), axes(), layouts, st.booleans())
 def test_the_first_layer_matches_conv2d(batch, inputs, strips, y, x, layout, rectify):
     (y, _), (x, _), outputs = y, x, strips * native.library().STRIP
-    images = layout(torch.rand(batch, inputs, y.pixels, x.pixels))
+    images = layout(torch.rand(batch, inputs, y.input_size, x.input_size))
     weight, bias = layout(torch.randn(outputs, inputs, y.kernel, x.kernel)), torch.randn(outputs)
     stride, padding = (y.stride, x.stride), (y.padding, x.padding)
 

@@ -65,7 +65,7 @@ def test_the_experiments_fill_their_tables(tmp_path, monkeypatch, made_up_mnist,
     with pytest.warns(UserWarning, match="F1 is only"):
         tables = first_seed(run_study(STUDIES["locate"], tmp_path, effort=0.01, only=only, device="cpu"))
     turned, scenes, _, figures, pieces, *_ = tables
-    assert len(turned) == len(figures) == 2 and all(0 <= row["AUROC"] <= 1 for row in figures.values())
+    assert (len(turned), len(figures)) == (3, 2) and all(0 <= row["AUROC"] <= 1 for row in figures.values())
     assert (
         set(scenes)
         == set(pieces["generated-pieces, test"])

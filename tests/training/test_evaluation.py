@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from helpers import bar_image, write_class_folders, write_idx, write_idx_set
+from helpers import bar_image, warned, write_class_folders, write_idx, write_idx_set
 from PIL import Image
 
 import partwhole
@@ -34,7 +34,7 @@ def test_a_folder_with_no_splits_is_scored_whole_and_its_errors_drawn(photo_run,
         assert Image.open(tmp_path / f"out/{name}.png").convert("L").entropy() > 0.5
 
 
-def test_without_a_test_split_the_images_that_training_held_out_are_scored(train, tmp_path, capsys):
+def test_without_a_test_split_the_images_that_training_held_out_are_scored(train, tmp_path, recwarn):
     data = write_class_folders(tmp_path / "data")
     shutil.copy(data / "level/0.png", data / "level/0_mask.bmp")
     run = train(data, epochs=1, validation=0.25, seed=3, include="*.png")
@@ -42,9 +42,9 @@ def test_without_a_test_split_the_images_that_training_held_out_are_scored(train
     assert (scores["split"], scores["images"]) == ("validation", 9)
     assert scores["loss"] == pytest.approx(run.history[-1]["validation_loss"])
     assert partwhole.evaluate(run.folder, split="Training")["images"] == 27
-    assert "identical" not in capsys.readouterr().err
+    assert "identical" not in warned(recwarn)
     assert partwhole.evaluate(run.folder, shutil.copytree(data, tmp_path / "other"))["images"] == 37
-    assert "all files here are scored" in capsys.readouterr().err
+    assert "all files here are scored" in warned(recwarn)
     with pytest.raises(partwhole.InputError, match="inside the data"):
         partwhole.evaluate(run.folder, out=data / "report")
     with pytest.raises(partwhole.InputError, match="no test split"):

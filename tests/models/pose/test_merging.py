@@ -1,6 +1,5 @@
 import pytest
 import torch
-from helpers import shaken
 
 from partwhole.models.pose.merging import merge
 from partwhole.models.pose.networks import CROP_SIDE, CropClassifier
@@ -39,6 +38,7 @@ def test_the_classifier_decides_between_alternatives_and_keeps_the_total_score()
 
 
 def test_the_classifier_is_invariant_to_quarter_turns():
-    classifier, crops = shaken(CropClassifier(3, 5, 2)).eval(), torch.rand(2, 3, CROP_SIDE, CROP_SIDE)
+    classifier, crops = CropClassifier(3, 5, 2).eval(), torch.rand(2, 3, CROP_SIDE, CROP_SIDE)
+    classifier.output.reset_parameters()
     torch.testing.assert_close(classifier(crops.rot90(1, (2, 3))), logits := classifier(crops))
     assert not torch.allclose(classifier(crops.flip(3)), logits)

@@ -89,6 +89,11 @@ def test_an_empty_page_has_no_instances(model):
     assert model.parse(paper).warning == "No object was found."
 
 
+def test_autocast_finds_the_same_digits(model):
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_found(model.locate(digit_page(DIGITS)), DIGITS)
+
+
 def test_dark_ink_on_shaded_paper_is_read(model):
     page = torch.linspace(0.45, 0.9, 128) * (1 - 0.7 * digit_page(DIGITS)) + 0.01 * torch.randn(1, 96, 128)
     assert_found(model.locate(page), DIGITS)
@@ -119,7 +124,7 @@ def test_forward_gives_a_batch_the_instances_of_locate(digits, max_scale):
     assert (scores > 0).sum(1).tolist() == [count, 0] and not frames[0, count:].any()
     assert torch.equal(scores, scores.sort(descending=True).values)
     found = [(model.classes[labels[0, k]], Frame(*frames[0, k])) for k in range(count)]
-    assert_found(instances := model.locate(page), found, 0.3, 2, 0.03)
+    assert_found(instances := model.locate(page), found, 0.5, 4, 0.06)  # the levels are padded differently
     own = next(each for each in instances if each.label == found[0][0])
     assert uncertainties[0, 0].tolist() == pytest.approx(list(own.uncertainty.values()), rel=0.15)
 

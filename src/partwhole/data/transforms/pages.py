@@ -31,7 +31,8 @@ def as_ink(page: Tensor, window: int) -> tuple[Tensor, bool]:
     ink = (paper - page) / paper.clamp(min=0.2)
     # The closing follows the brightest grain, so even bare paper has a little ink.
     floor = 2 * ink[:, ::step, ::step].median()
-    return (ink - floor).clamp(min=0) / (ink.max() - floor).clamp(min=_MIN_CONTRAST), True
+    contrast = ink.max() - floor
+    return (ink - floor).clamp(min=0) / (contrast if contrast >= _MIN_CONTRAST else 1), True
 
 
 def with_white_strokes(ink: Tensor) -> Tensor:

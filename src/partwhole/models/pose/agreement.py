@@ -46,4 +46,6 @@ class AgreementNorm(nn.Module):
     def forward(self, values: Tensor, labels: Tensor) -> Tensor:
         count, total, squares = self.moments[labels].to(values.dtype).unbind(-1)
         mean = total / count.clamp(min=1)
-        return (values - mean) / (squares / count.clamp(min=1) - mean.square()).clamp(min=1e-3).sqrt()
+        # The last term stands in for the variance of a class that has hardly been seen.
+        variance = (squares / count.clamp(min=1) - mean.square()).clamp(min=0) + 1 / (count + 1)
+        return (values - mean) / variance.sqrt()

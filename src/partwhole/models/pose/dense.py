@@ -50,7 +50,8 @@ def search_batch(detector: Detector, images: Tensor, pyramid: Pyramid, threshold
 
 def _mosaic(images: Tensor, sides: list[float], object_size: int) -> tuple[Tensor, Tensor, Tensor]:
     """The levels one below another, so that one pass of the detector serves all; and each one's top and (x, y) zoom."""
-    (height, width), levels, tops, zooms = images.shape[2:], list[Tensor](), [0], []
+    levels: list[Tensor] = []
+    (height, width), tops, zooms = images.shape[2:], [0], []
     for side in sides:
         zoom = round(_PRECISION * object_size / side)
         rows, columns = ((length * zoom + _PRECISION - 1) // _PRECISION for length in (height, width))

@@ -41,7 +41,8 @@ def swapped_figures(lab: Lab) -> dict[str, Table]:
     )
     lab.keep("figures.png", image_rows({"Intact": intact.images[:10] / 255, "Swapped": swapped.images[:10] / 255}))
     table: Table = {}
-    for name, model in {POSE: pose, CNN: cnn}.items():
+    models: dict[str, Pose | Classifier] = {POSE: pose, CNN: cnn}
+    for name, model in models.items():
         scores = [_classify(model, each.images / 255) for each in (intact, swapped)]
         table[name] = _rejection(*(each.amax(1) for each in scores))
         table[name]["AUROC, told the class"] = auroc(*(each.gather(1, intact.labels[:, None])[:, 0] for each in scores))
