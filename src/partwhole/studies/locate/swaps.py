@@ -15,9 +15,9 @@ from partwhole.studies.locate.pieces import kinds
 from partwhole.studies.runner import Lab
 from partwhole.studies.tables import Table
 
-_FIGURE_MINUTES, _FACE_MINUTES = 5, 4
-# Finer parts, which have not learned to overlook a covered region.
-_FACE_FIELDS = {"object_size": 48, "occlusion_prob": 0, "verifier_width": 16}
+_FIGURE_MINUTES, _FACE_MINUTES = 5, 9
+# Finer parts, which allow for another face's proportions and have not learned to overlook a covered region.
+_FACE_FIELDS = {"object_size": 48, "occlusion_prob": 0, "verifier_width": 16, "distortion": 0.7}
 _KEPT = 0.95  # of the intact wholes, at the threshold
 # Boxes of equal size, as shares of an upright portrait's height and width.
 _EYES, _MOUTH, _BAND_HEIGHT, _COLUMNS = 0.38, 0.68, 0.16, (0.2, 0.8)
