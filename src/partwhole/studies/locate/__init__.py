@@ -8,7 +8,7 @@ from partwhole.studies.runner import Study, by_name
 STUDY = Study(
     "locate",
     "Do votes for a frame find objects better than a CNN, template matching and SIFT?",
-    (20, 150),
+    (20, 140),
     by_name(turned_digits, digit_scenes, swapped_figures, swapped_faces, pieces, ablation, speed),
     takes="a folder with, for each kind of piece, KIND/train/CLASS/ and folders of scenes with a frames.csv",
 )
