@@ -1,7 +1,6 @@
 """How well a parse matches true masks (height, width), in which ids count from 1 and 0 is not scored."""
 
 import torch
-from sklearn.metrics import adjusted_rand_score
 from torch import Tensor
 
 from partwhole.parsing.tree import ParseTree
@@ -11,7 +10,28 @@ Matches = dict[int, int | None]  # for each true id, its node
 
 def rand_index(labels: Tensor, truth: Tensor) -> float:
     """The adjusted Rand index (ARI): 1 if they group pixels alike, and 0 by chance."""
-    return float(adjusted_rand_score(truth[truth > 0], labels[truth > 0]))
+    true_ids, found_ids, shared = _contingency_table(labels, truth)
+    true_ids, found_ids, shared = (column[true_ids > 0] for column in (true_ids, found_ids, shared))
+    # Counts of ordered pairs of pixels, as Python's integers since their products overflow 64 bits.
+    pixels = int(shared.sum())
+    pairs, in_both = pixels * (pixels - 1), int((shared * (shared - 1)).sum())
+    in_truth, in_labels = (int((shared * (_areas(ids, shared) - 1)).sum()) for ids in (true_ids, found_ids))
+    if in_both == in_truth == in_labels:
+        return 1.0
+    by_chance = in_truth * in_labels
+    return 2 * (pairs * in_both - by_chance) / (pairs * (in_truth + in_labels) - 2 * by_chance)
+
+
+def best_overlap(labels: Tensor, truth: Tensor) -> float:
+    """The mean best overlap (mBO): the mean, over true ids, of the best IoU with any label. NaN if there is no id.
+
+    A label's pixels count towards the union also where the truth is 0.
+    """
+    true_ids, found_ids, shared = _contingency_table(labels, truth)
+    overlaps = shared.double() / (_areas(true_ids, shared) + _areas(found_ids, shared) - shared)
+    ids, rows = true_ids.unique(return_inverse=True)
+    best = overlaps.new_zeros(len(ids)).scatter_reduce_(0, rows, overlaps, "amax")
+    return float(best[ids > 0].mean())
 
 
 def cosine_within(vectors: Tensor, truth: Tensor) -> float:
@@ -50,3 +70,19 @@ def matches(labels: Tensor, truth: Tensor) -> Matches:
         theirs, its = truth == true_id, (labels == node) & (truth > 0)
         found[true_id] = node if node >= 0 and 2 * (theirs & its).sum() > max(theirs.sum(), its.sum()) else None
     return found
+
+
+def _contingency_table(labels: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The cells that are not empty: each one's true id, its label, and how many pixels have both."""
+    lowest = int(labels.min())
+    span = int(labels.max()) - lowest + 1
+    # Neighbouring pixels mostly share a cell, so sorting their runs is far quicker than sorting them all.
+    runs, lengths = (truth.long() * span + (labels.long() - lowest)).unique_consecutive(return_counts=True)
+    cells, of_run = runs.unique(return_inverse=True)
+    return cells // span, cells % span + lowest, torch.zeros_like(cells).index_add_(0, of_run, lengths)
+
+
+def _areas(ids: Tensor, counts: Tensor) -> Tensor:
+    """For each cell of a contingency table, the pixels in all cells with its id."""
+    distinct, places = ids.unique(return_inverse=True)
+    return torch.zeros_like(distinct).index_add_(0, places, counts)[places]
