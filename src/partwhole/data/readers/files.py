@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -140,6 +140,17 @@ class Folder:
         yield self
         for folder in self.folders:
             yield from folder.walk()
+
+    def without(self, paths: Collection[str]) -> "Folder":
+        """A view that lacks these files and folders, at any depth."""
+        view = Folder(self.path, self._above)
+        entries = [
+            entry if isinstance(entry, str) else entry.without(paths)
+            for entry in self._listing.entries
+            if (entry if isinstance(entry, str) else str(entry.path)) not in paths
+        ]
+        view._listing = self._listing._replace(entries=entries)
+        return view
 
     @cached_property
     def _children(self) -> list["Folder"]:

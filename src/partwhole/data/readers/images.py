@@ -45,6 +45,18 @@ def read_header(source: Source) -> tuple[tuple[int, int], bool]:
         return (width, height) if raster.orientation in _TRANSPOSED else (height, width), raster.is_deep
 
 
+def read_orientation(source: Source) -> int:
+    """Its EXIF orientation, which is 1 if it is stored upright."""
+    with _opened(source, None, bands=False) as raster:
+        return raster.orientation
+
+
+def upright(pixels: Tensor, orientation: int) -> Tensor:
+    """Turn (channels, height, width) as an EXIF orientation says."""
+    pixels = pixels.transpose(1, 2) if orientation in _TRANSPOSED else pixels
+    return pixels.flip(_FLIPPED_AXES[orientation]) if orientation in _FLIPPED_AXES else pixels
+
+
 def is_shrunk_when_decoded(source: Source) -> bool:
     """Whether it is named as a JPEG file, which `decode` reads at a fraction of its size if `side` allows."""
     return isinstance(source, str | Path) and str(source).lower().endswith((".jpg", ".jpeg", ".jfif", ".jpe", ".mpo"))
@@ -81,9 +93,7 @@ def decode(
     if extra_band == "alpha":
         pixels = _composite(pixels, background, name_of(source))
     pixels = pixels[:-1] if extra_band == "unspecified" else pixels
-    pixels = pixels.transpose(1, 2) if orientation in _TRANSPOSED else pixels
-    flipped = _FLIPPED_AXES.get(orientation, ())
-    pixels = pixels.flip(flipped) if flipped else pixels
+    pixels, flipped = upright(pixels, orientation), _FLIPPED_AXES.get(orientation, ())
     # The last block of a shrunk image may be incomplete, and a flip moves that block to the start.
     left, top = ((pixels.shape[axis] - full / factor) * (axis in flipped) for axis, full in ((2, width), (1, height)))
     return pixels, InputTransform.axis_aligned((height, width), size_of(pixels), (1 / factor, 1 / factor), (left, top))

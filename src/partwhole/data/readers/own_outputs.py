@@ -8,6 +8,7 @@ from pathlib import Path
 
 _PNG_MARK = b"tEXtSoftware\0partwhole"
 _GIF_MARK = b"\x21\xfe\x09partwhole\0"  # a comment block
+_JSON_MARK = b'{"info":{"contributor":"partwhole"'
 _HEADER_BYTES = 1024  # a GIF's comment follows its palette of up to 768 bytes
 _LONG_SERIES = 200
 _NO_DIGITS = str.maketrans("", "", "0123456789")
@@ -34,13 +35,13 @@ _TRAINING_FILES = frozenset({".lock", ".pending", "fingerprints.safetensors", "r
 
 
 def is_drawn(path: str | Path) -> bool:
-    """Whether the file carries the mark that partwhole puts in its PNG and GIF files. False if it is unreadable."""
+    """Whether the file carries the mark that partwhole puts in its PNG, GIF and COCO files. False if unreadable."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             header = file.read(_HEADER_BYTES)
     except (OSError, ValueError):
         return False
-    return _PNG_MARK in header or _GIF_MARK in header
+    return _PNG_MARK in header or _GIF_MARK in header or header.startswith(_JSON_MARK)
 
 
 def is_run(names: Collection[str]) -> bool:
