@@ -1,17 +1,18 @@
 """Encoding pictures. Each is marked as partwhole's own, so that a search for image data can skip it."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from PIL import Image, PngImagePlugin
 
 SOFTWARE = "partwhole"
 
 
-def encode_png(image: Image.Image) -> bytes:
-    """A PNG file with the text chunk `Software`."""
+def encode_png(image: Image.Image, texts: Mapping[str, str] | None = None) -> bytes:
+    """A PNG file with the text chunk `Software`, and then one for each of `texts`."""
     chunks, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
-    chunks.add_text("Software", SOFTWARE)
+    for keyword, text in {"Software": SOFTWARE, **(texts or {})}.items():
+        chunks.add_text(keyword, text)
     image.save(buffer, "PNG", pnginfo=chunks, dpi=image.info.get("dpi"))
     return buffer.getvalue()
 

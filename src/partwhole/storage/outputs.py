@@ -46,6 +46,10 @@ class OutputFolder:
             taken.add(_folded(stem))
             self._stems[path] = stem
 
+    def stem(self, source: Path) -> str | None:
+        """The stem of its pictures, or None if it is not one of `inputs`."""
+        return self._stems.get(source)
+
     def write(self, source: Path, pictures: Mapping[str, bytes]) -> list[Path]:
         """Write the pictures of one of `inputs`, which are keyed by their suffixes, and return their paths."""
         stem = self._stems[source]
@@ -66,12 +70,12 @@ class OutputFolder:
         ]
 
 
-def write_picture(path: Path, content: bytes) -> None:
+def write_picture(path: Path, content: bytes, kind: str = "a picture") -> None:
     """Warns if it replaces a different picture that partwhole drew. Any other file there is kept, as `NAME.bak`."""
     if path.is_file() and is_drawn(path):
         if path.read_bytes() != content:
             write_file(path, content)
-            warnings.warn(f"{path} was replaced; it held a picture from an earlier command.", stacklevel=2)
+            warnings.warn(f"{path} was replaced; it held {kind} from an earlier command.", stacklevel=2)
         return
     if path.is_file():
         backups = (path.with_name(name) for name in _numbered(path.name, ".bak"))
