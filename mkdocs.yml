@@ -37,6 +37,7 @@ nav:
       - Commands: commands.md
       - Data: data.md
       - Images: images.md
+      - Masks: masks.md
       - The run folder: run-folder.md
       - GPUs: gpu.md
   - Figures:
