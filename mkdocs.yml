@@ -32,6 +32,7 @@ nav:
       - Matrix capsules: matrix.md
       - Transforming auto-encoders: transforming.md
       - GLOM: glom.md
+      - GLOM on photographs: photographs.md
   - Reference:
       - Python: python.md
       - Commands: commands.md

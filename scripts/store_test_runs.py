@@ -11,7 +11,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 import transformers
-from helpers import TINY_FIELDS, outputs_of, stored_data
+from helpers import TINY_FIELDS, WITH_BACKBONE, outputs_of, stored_data
 
 import partwhole
 from partwhole.storage.migration import FORMAT_VERSION
@@ -24,7 +24,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for name, fields in TINY_FIELDS.items():
         if (root / name).exists():
             continue
-        fields = fields | ({"backbone": "tiny-resnet"} if name == "pretrained" else {})
+        fields = fields | ({"backbone": "tiny-resnet"} if name in WITH_BACKBONE else {})
         images, labels = stored_data(18 if name == "capsnet" else 14)
         partwhole.train((images, labels), model=name, out=name, epochs=3, model_options=fields, device="cpu")
         shutil.copytree(name, root / name, ignore=shutil.ignore_patterns("*.png", "*.gif"))

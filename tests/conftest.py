@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from helpers import TINY, TINY_FIELDS, write_class_folders, write_idx_set
+from helpers import TINY, TINY_FIELDS, WITH_BACKBONE, write_class_folders, write_idx_set
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from matplotlib.figure import Figure
@@ -126,7 +126,7 @@ def few_scenes(monkeypatch):
 @pytest.fixture(params=MODELS)
 def tiny(request, few_scenes):
     """Each model's name, and fields that make it tiny."""
-    extra = {"backbone": request.getfixturevalue("backbone")} if request.param == "pretrained" else {}
+    extra = {"backbone": request.getfixturevalue("backbone")} if request.param in WITH_BACKBONE else {}
     return request.param, TINY_FIELDS[request.param] | extra
 
 

@@ -20,12 +20,15 @@ TINY_FIELDS = {
     "matrix": {"widths": [4, 2, 2, 2], "iterations": 2},
     "transforming-autoencoder": {"capsules": 2, "recognition": 3, "generation": 3},
     "glom": {"dim": 8, "width": 8, "steps": 2, "bptt_steps": 2, "patch": 2, "background": 0, "whole_radius": 4},
+    "photo-glom": {"columns": 6, "layers": [-1], "dim": 8, "width": 8, "steps": 2},
     "pose": {"width": 2, "hypotheses": 4, "verifier_width": 2, "classifier_width": 1}
     | {"iterations": 1, "refinements": 1, "threshold": 0},
     "cnn": _TINY_CNN,
     "stn": _TINY_CNN,
     "glimpse": {"width": 8},
 }
+
+WITH_BACKBONE = ("pretrained", "photo-glom")
 
 
 def assert_close(found, exact, tolerance=1e-4, floor=1e-30):
@@ -65,6 +68,7 @@ def small_model(name, image_shape=(1, 20, 20), num_classes=3, **options):
     sizes = {
         "capsnet": {"channels": 32, "primary_types": 4, "decoder_widths": (16,)},
         "glom": {"dim": 16, "width": 16, "steps": 3},
+        "photo-glom": TINY_FIELDS["photo-glom"],
         "pose": TINY_FIELDS["pose"] | {"width": 4, "verifier_width": 4},
     }
     return partwhole.create_model(

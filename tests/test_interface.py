@@ -30,6 +30,7 @@ from partwhole.studies.runner import Study
 
 RECORD = Path(__file__).with_name("interface.txt")
 STORED = Path(__file__).with_name("stored") / "version-1"
+PHOTO_GLOM = STORED.with_name("version-2") / "photo-glom"
 MODEL_METHODS = ["forward", "loss", "read", "classify", "parse", "decode", "reconstruct"]
 MODEL_METHODS += ["settle", "watch", "fill", "read_out", "recognise", "move", "generate", "locate"]
 METHODS = {
@@ -43,7 +44,7 @@ METHODS = {
     "PrimaryCapsules": ["count"],
     "RoutingRule": ["__call__"],
 }
-KEYED_BY_DATA = {"per_class", "scores", "islands", "ari", "cosine", "others", "tables"}
+KEYED_BY_DATA = {"per_class", "scores", "islands", "ari", "mbo", "cosine", "others", "tables"}
 
 
 def parameters(function):
@@ -149,6 +150,8 @@ def test_json_keys(cli, run, train, monkeypatch, few_scenes):
         "evaluate motions": ["evaluate", STORED / "transforming-autoencoder", "scenes.npz", "--out", "out"],
         "predict": ["predict", run.folder, image],
         "parse": ["parse", run.folder, image, "--out", "out"],
+        "parse masks": ["parse", PHOTO_GLOM, image, "--out", "out", "--save-masks=png"],
+        "evaluate photographs": ["evaluate", PHOTO_GLOM, "scenes.npz", "--out", "out"],
         "locate": ["locate", "pose-digits", "scenes/0.png", "--out", "out"],
         "evaluate scenes": ["evaluate", "pose-digits", "scenes", "--out", "out"],
         "export": ["export", STORED / "cnn", "--out", "model.onnx"],

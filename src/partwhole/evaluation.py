@@ -27,6 +27,7 @@ def evaluate(
     split: str | None = None,
     include: Include = (),
     steps: int | None = None,
+    masks: str | Path | None = None,
     out: str | Path | None = None,
     device: str = "auto",
     quiet: bool = False,
@@ -34,7 +35,8 @@ def evaluate(
     """Score a run on `data`, by default its own, and draw its errors into `out`, by default the run's folder.
 
     The default split is the first there is of test and validation. Other data with neither is scored whole.
-    `steps` is for a model that settles. `run` may be a model, which has no data or folder of its own.
+    `steps` is for a model that settles, and `masks` for one that parses photographs.
+    `run` may be a model, which has no data or folder of its own.
     """
     split = split and (exact_split(split) or split.lower())
     if isinstance(run, Model):
@@ -43,8 +45,11 @@ def evaluate(
         model, config, name = run_folder.load(run, device=device), run_folder.read_config(run), run
     require_steps(model, steps)
     task, pictures = task_of(model), list[Path]()
+    if masks is not None and not task.takes_masks:
+        raise InputError(f"The {model.name} model is not scored on files of masks; leave the masks out.")
+    request = EvaluationRequest(config, name, data, split, include, steps, out, masks)
     with Display(quiet) as display, model.evaluating():
-        evaluation = task.evaluate(model, EvaluationRequest(config, name, data, split, include, steps, out), display)
+        evaluation = task.evaluate(model, request, display)
         own = None if name is None or run_folder.is_read_only(name) else run_folder.resolve_run(name)
         if folder := own if out is None else Path(out).expanduser():
             try:

@@ -90,6 +90,9 @@ class Options:
     backbone: Text | None = _option(
         None, str, "A frozen Hugging Face stem, as NAME, NAME@REVISION or a folder: facebook/dinov2-small."
     )
+    masks: Text | None = _option(
+        None, str, "For glom with a backbone: learn from this COCO file or folder of PNG masks.", metavar="SOURCE"
+    )
     include: Globs = _option((), list[str], "Use only image files with such names, as in '*.jpg'.", metavar="GLOB")
     validation: ShareBelowOne | None = _option(None, float, f"The share of the training images to hold out. {_AUTO}")
     size: InputSize | None = _option(
@@ -139,7 +142,7 @@ class Options:
 
     def config_fields(self) -> dict[str, Any]:
         """The fields of the model's config that these options set."""
-        flags = {"routing": self.routing, "backbone": self.backbone}
+        flags = {"routing": self.routing, "backbone": self.backbone, "masks": self.masks}
         return self.model_options | {name: value for name, value in flags.items() if value is not None}
 
 

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import partwhole
 from partwhole.data import Split
+from partwhole.models.abilities import EncodesSplits
 from partwhole.options import Options
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.tasks import task_of
@@ -59,10 +60,11 @@ def step(monkeypatch):
 
     def call(model, **options):
         recipe = model.recipe(made_up_profile(image_shape=(1, 20, 20)))
+        split = Split(torch.rand(4, *model.trainable_module.config.image_shape).round(), torch.arange(4) % 3)
+        split = model.encode_split(split, int) if isinstance(model, EncodesSplits) else split
         train_step = TrainStep(
             model.trainable_module.to(DEVICE), task_of(model), recipe, Options(**options), DistributedContext()
         )
-        split = Split(torch.rand(4, *model.trainable_module.config.image_shape).round(), torch.arange(4) % 3)
         train_step(split, torch.arange(4), 0, 0.5)  # makes the optimisers' state
         with no_waiting():
             return [train_step(split, torch.arange(4), number, 0.5)["loss"] for number in (1, 2, 3)]

@@ -14,9 +14,8 @@ from partwhole.tasks import BUILT_IN, require_task
 
 @pytest.fixture(params=MODELS)
 def model(request, backbone):
-    return small_model(
-        request.param, **({"backbone": backbone, "backbone_side": 32} if request.param == "pretrained" else {})
-    )
+    fields = {"pretrained": {"backbone": backbone, "backbone_side": 32}, "photo-glom": {"backbone": backbone}}
+    return small_model(request.param, **fields.get(request.param, {}))
 
 
 def batch(count):

@@ -9,7 +9,7 @@ import torch
 import partwhole
 from partwhole.exporting import onnx as onnx_export
 
-OUTPUTS = {"glom": ["states"], "transforming-autoencoder": ["transformed"]}
+OUTPUTS = {"photo-glom": ["states"], "glom": ["states"], "transforming-autoencoder": ["transformed"]}
 OUTPUTS |= {name: ["scores"] for name in ("cnn", "stn", "glimpse")}
 
 

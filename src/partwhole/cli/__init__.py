@@ -23,7 +23,7 @@ app = typer.Typer(
 _COMMANDS: tuple[Callable[..., None], ...] = (
     train.train,
     evaluate.evaluate,
-    *(importlib.import_module(f"{tasks.__name__}.{name}.command").COMMAND for name in tasks.BUILT_IN),
+    *(importlib.import_module(f"{tasks.__name__}.{name}.command").COMMAND for name in tasks.WITH_COMMAND),
     explore.explore,
     export.export,
     study.study,

@@ -31,6 +31,10 @@ def evaluate(
     ] = None,
     include: IncludeOption = None,
     steps: StepsOption = None,
+    masks: Annotated[
+        Path | None,
+        typer.Option(metavar="SOURCE", help="A COCO file or a folder of PNG masks. By default those beside the data."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where to draw the pictures. By default the run folder.")
     ] = None,
@@ -40,7 +44,9 @@ def evaluate(
     from partwhole.models import model_class
     from partwhole.storage.run_folder import read_config
 
-    report = partwhole.evaluate(run, data, split=split, include=include or (), steps=steps, out=out, device=device)
+    report = partwhole.evaluate(
+        run, data, split=split, include=include or (), steps=steps, masks=masks, out=out, device=device
+    )
     if as_json:
         print_json(report)
     else:

@@ -58,8 +58,13 @@ def listening(port: int) -> socket.socket:
 
 
 def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
-    """The application for `runs`, followed by the shipped weights."""
-    galleries = [RunGallery(run, device) for run in dict.fromkeys([*runs, *run_folder.shipped_names()])]
+    """The application for `runs`, followed by the shipped weights that need no backbone to be downloaded."""
+    shipped = [
+        name
+        for name in run_folder.shipped_names()
+        if "backbone" not in run_folder.read_config(run_folder.SHIPPED / name).model_config
+    ]
+    galleries = [RunGallery(run, device) for run in dict.fromkeys([*runs, *shipped])]
     assets = {path.relative_to(_PAGE).as_posix(): path for path in _PAGE.rglob("*") if path.suffix in _TYPES}
     worker = ThreadPoolExecutor(1)  # one thread, since PyTorch starts a thread pool for each that calls it
 

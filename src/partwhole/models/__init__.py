@@ -12,7 +12,7 @@ from partwhole.aliases import with_current_names
 from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.fields import validated
-from partwhole.models.abilities import Classification, Settles
+from partwhole.models.abilities import Classification, ParsesPhotographs, Settles
 from partwhole.models.base import Model, ModelConfig
 from partwhole.models.capsnet import CapsNet
 from partwhole.models.classifier import Classifier, ClassifierConfig
@@ -21,6 +21,7 @@ from partwhole.models.compact import Compact
 from partwhole.models.glimpse import Glimpse
 from partwhole.models.glom import Glom
 from partwhole.models.matrix import Matrix
+from partwhole.models.photo_glom import PhotoGlom
 from partwhole.models.pose import Pose
 from partwhole.models.pretrained import Pretrained
 from partwhole.models.recipes import Recipe
@@ -32,10 +33,13 @@ __all__ = ["CapsNet", "Classification", "Classifier", "ClassifierConfig", "Compa
 
 MODELS: dict[str, type[Model]] = {
     model.name: model
-    for model in (Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, Pose, Cnn, Stn, Glimpse)
+    for model in (
+        *(Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, PhotoGlom, Pose),
+        *(Cnn, Stn, Glimpse),
+    )
 }
 _BUILT_IN = dict(MODELS)
-BACKBONE_MODEL: type[Model] = Pretrained  # what `--backbone` trains, unless another model is named
+ON_BACKBONE: dict[type[Model], type[Model]] = {Compact: Pretrained, Glom: PhotoGlom}  # what `--backbone` trains instead
 MAX_PARAMETERS = 2_000_000_000
 
 M = TypeVar("M", bound=type[Model])
@@ -82,8 +86,8 @@ def model_class(name: str) -> type[Model]:
 
 def require_steps(model: Model, steps: int | None) -> None:
     """Refuse a number of settling steps for a model that does not settle."""
-    if steps is not None and not isinstance(model, Settles):
-        able = ", ".join(name for name, other in MODELS.items() if issubclass(other, Settles))
+    if steps is not None and not isinstance(model, Settles | ParsesPhotographs):
+        able = ", ".join(name for name, other in MODELS.items() if issubclass(other, Settles | ParsesPhotographs))
         raise InputError(f"The {model.name} model does not settle; use a run of one that does: {able}.")
 
 

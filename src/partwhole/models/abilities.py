@@ -1,11 +1,12 @@
 """Protocols for the optional methods of models. Callers check for these, and never for a model's name."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
 from partwhole.aliases import add_module_aliases
-from partwhole.data.dataset import Source
+from partwhole.data.dataset import Source, Split
 from partwhole.data.transforms.motions import Pairs
 from partwhole.parsing import ParseTree
 
@@ -87,6 +88,21 @@ class Parses(Protocol):
 class ReadsScenes(Protocol):
     def read_scene(self, source: Source) -> tuple[Tensor, str | None]:
         """As `Model.preprocess`, but the image keeps its size. `parse` takes such an image."""
+
+
+@runtime_checkable
+class ParsesPhotographs(ReadsScenes, Protocol):
+    def parse(self, image: Source, *, steps: int | None = None, granularity: float = 1.0) -> ParseTree:
+        """The islands of a photograph of any size, in its own pixels."""
+
+    def video_parser(self, *, steps: int | None = None, granularity: float = 1.0) -> Callable[[Source], ParseTree]:
+        """A `parse` for the frames of one video, in order."""
+
+
+@runtime_checkable
+class EncodesSplits(Protocol):
+    def encode_split(self, split: Split, advance: Callable[[int], object]) -> Split:
+        """What `trainable_module` trains on, where that is more than `Model.encode` of each batch."""
 
 
 @runtime_checkable

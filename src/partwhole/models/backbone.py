@@ -22,7 +22,7 @@ from torch.nn import functional
 from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.models.backbone_source import Location, first_line, loading
-from partwhole.models.image_processor import PixelStatistics, measure_processor
+from partwhole.models.image_processor import ChannelOrder, PixelStatistics, measure_processor
 from partwhole.runtime.transfer import tensor_like
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -70,15 +70,20 @@ class Backbone(nn.Module):
 
     def patch_features(self, images: Tensor, size: Sequence[int], statistics: PixelStatistics) -> Tensor:
         """Resizes grey or RGB images in [0, 1] to `size`, normalises them, and runs the backbone."""
-        mean, std = (tensor_like(values, images).view(-1, 1, 1) for values in (statistics.mean, statistics.std))
-        # Antialiasing is not implemented for half precision on the CPU.
-        promoted = images.to(torch.promote_types(images.dtype, torch.float32))
-        scaled = functional.interpolate(promoted, list(size), mode="bicubic", antialias=True).to(images.dtype)
-        scaled = scaled.expand(-1, 3, -1, -1)
-        return self(((scaled.flip(1) if statistics.channel_order == "bgr" else scaled) - mean) / std)
+        return self(_normalised(images, size, statistics))
+
+    def layer_features(
+        self, images: Tensor, size: Sequence[int], statistics: PixelStatistics, layers: Sequence[int]
+    ) -> list[Tensor]:
+        """`patch_features` of several layers. -1 is the last, and a layer before the first is taken as the first."""
+        states = self._hidden_states(images := _normalised(images, size, statistics), all_layers=True)
+        states = [*states[:-2], states[-1]]  # the last layer is listed both before and after its normalisation
+        return [self._as_grid(states[max(layer, -len(states))], images) for layer in layers]
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self._hidden_states(images)[-1]
+        return self._as_grid(self._hidden_states(images)[-1], images)
+
+    def _as_grid(self, features: Tensor, images: Tensor) -> Tensor:
         if features.ndim == 3:
             rows, columns = self._grid_size(images, features.shape[1])
             features = features[:, -rows * columns :].mT.unflatten(2, (rows, columns))
@@ -163,6 +168,29 @@ def pixel_statistics(source: str | Path) -> PixelStatistics:
         stacklevel=1,  # one location, so that it is shown once however often the model is built
     )
     return PixelStatistics(*IMAGENET)
+
+
+def completed_statistics(
+    source: str | Path, mean: tuple[float, ...], std: tuple[float, ...], channel_order: ChannelOrder | None
+) -> PixelStatistics:
+    """Fills whichever of the three are not given from the backbone's image processor."""
+    measured = None
+    if not (mean and std):
+        measured = pixel_statistics(source)
+    elif channel_order is None:
+        with contextlib.suppress(InputError):  # setting mean and std must work even when the processor does not
+            measured = measure_processor(source)
+    measured = measured or PixelStatistics(mean, std)
+    return PixelStatistics(mean or measured.mean, std or measured.std, channel_order or measured.channel_order)
+
+
+def _normalised(images: Tensor, size: Sequence[int], statistics: PixelStatistics) -> Tensor:
+    mean, std = (tensor_like(values, images).view(-1, 1, 1) for values in (statistics.mean, statistics.std))
+    # Antialiasing is not implemented for half precision on the CPU.
+    promoted = images.to(torch.promote_types(images.dtype, torch.float32))
+    scaled = functional.interpolate(promoted, list(size), mode="bicubic", antialias=True).to(images.dtype)
+    scaled = scaled.expand(-1, 3, -1, -1)
+    return ((scaled.flip(1) if statistics.channel_order == "bgr" else scaled) - mean) / std
 
 
 def _load_frozen(source: str | Path) -> Any:

@@ -44,6 +44,27 @@ class Location(NamedTuple):
         return huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.revision)
 
 
+def fetch_pinned(source: str, commit: str) -> Path:
+    """The folder of that commit in the Hub's cache. The first call downloads it, with the Hub's progress bar."""
+    with needs_extra("backbones", "A backbone"):
+        import huggingface_hub
+        import transformers  # noqa: F401 (without it the download would be of no use)
+    name, files = source.partition("@")[0], ["config.json", "model.safetensors"]
+    cached = [huggingface_hub.try_to_load_from_cache(name, file, revision=commit) for file in files]
+    try:
+        paths = [
+            path if isinstance(path, str) else huggingface_hub.hf_hub_download(name, file, revision=commit)
+            for file, path in zip(files, cached, strict=True)
+        ]
+    except Exception as error:  # the Hub's client raises many types
+        raise InputError(
+            f"These weights need the backbone {name}, which cannot be downloaded ({first_line(error)[:120]}); go "
+            f"online once, or run `hf download {name} --revision {commit}` on another machine and copy its Hugging "
+            "Face cache here."
+        ) from error
+    return Path(paths[0]).parent
+
+
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".")
 

@@ -1,6 +1,5 @@
 """Capsules on the frozen patch features of a pretrained vision model: for photographs, and for very few images."""
 
-import contextlib
 import math
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -19,11 +18,11 @@ from partwhole.errors import InputError
 from partwhole.fields import Positive, Side, Size, Weight, Widths
 from partwhole.models import recipes
 from partwhole.models.abilities import ActivationStats, Classification, Routing
-from partwhole.models.backbone import Backbone, pixel_statistics
+from partwhole.models.backbone import Backbone, completed_statistics
 from partwhole.models.base import FROZEN, Model
 from partwhole.models.capsule_classifier import CapsuleClassifier, CapsuleConfig, stale_capsule_fields
 from partwhole.models.classifier import Classifier
-from partwhole.models.image_processor import ChannelOrder, PixelStatistics, measure_processor
+from partwhole.models.image_processor import ChannelOrder, PixelStatistics
 from partwhole.nn import PrimaryCapsules
 from partwhole.nn.capsules import RoutingRequest
 from partwhole.parsing import ParseTree
@@ -68,7 +67,8 @@ class Pretrained(Classifier):
             size = backbone.checked_size(config.backbone_size or scaled)
             config = replace(config, backbone_commit=backbone.commit, backbone_size=None if size == scaled else size)
         if stored is None or not (config.mean and config.std):
-            config = _with_statistics(config)
+            mean, std, order = completed_statistics(config.backbone, config.mean, config.std, config.channel_order)
+            config = replace(config, mean=mean, std=std, channel_order=order)
         super().__init__(config)
         self.backbone = backbone
         features = self.encode(torch.zeros(1, *config.image_shape, device="cpu"))
@@ -149,18 +149,6 @@ class Pretrained(Classifier):
 
     def saliency(self, image: Tensor, parts: Tensor) -> Tensor:
         return self.head._saliency(image, parts, parts)
-
-
-def _with_statistics(config: PretrainedConfig) -> PretrainedConfig:
-    """Fills whichever of mean, std and channel order are not given from the backbone's image processor."""
-    measured = None
-    if not (config.mean and config.std):
-        measured = pixel_statistics(config.backbone)
-    elif config.channel_order is None:
-        with contextlib.suppress(InputError):  # setting mean and std must work even when the processor does not
-            measured = measure_processor(config.backbone)
-    mean, std, order = measured or PixelStatistics(config.mean, config.std)
-    return replace(config, mean=config.mean or mean, std=config.std or std, channel_order=config.channel_order or order)
 
 
 class _Head(CapsuleClassifier):

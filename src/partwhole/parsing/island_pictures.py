@@ -16,7 +16,7 @@ from partwhole.drawing.canvas import png, rgb, show
 from partwhole.drawing.encoding import encode_gif
 from partwhole.parsing.tree import Node, ParseTree
 
-_PALETTE = np.array(
+PALETTE = np.array(
     [matplotlib.color_sequences["tab20"][k] for k in (*range(0, 20, 2), *range(1, 20, 2)) if k // 2 != 7]
 )
 _MAX_LEAVES = 18
@@ -27,7 +27,7 @@ _UNDECIDED = 0.3  # the grey of a column that agrees with no final island
 def painted(image: Tensor, labels: Tensor) -> NDArray[np.floating]:
     """The image, dimmed, with each id of `labels` (height, width) from 0 up in a colour."""
     first = int(labels[labels >= 0].min()) if (labels >= 0).any() else 0
-    colours = _PALETTE[(labels.numpy() - first) % len(_PALETTE)]
+    colours = PALETTE[(labels.numpy() - first) % len(PALETTE)]
     return np.where((labels >= 0).numpy()[..., None], colours, 0.3 * rgb(image))
 
 
@@ -89,7 +89,7 @@ def _agreement(vectors: Tensor, nodes: list[Node]) -> NDArray[np.floating]:
         return np.zeros((*vectors.shape[:2], 3))
     cosines, nearest = (vectors @ torch.stack([node.pose for node in nodes]).T).max(2)
     strength = ((cosines - 0.3) / 0.6).clamp(0, 1).numpy()[..., None]
-    colours = strength * _PALETTE[nearest.numpy() % len(_PALETTE)] + (1 - strength) * _UNDECIDED
+    colours = strength * PALETTE[nearest.numpy() % len(PALETTE)] + (1 - strength) * _UNDECIDED
     return colours * vectors.any(2).numpy()[..., None]
 
 

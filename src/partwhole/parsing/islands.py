@@ -22,7 +22,7 @@ def find_islands(vectors: Tensor, threshold: float) -> Tensor:
         sample, first = free[:: math.ceil(len(free) / _MAX_LINKED)], int(islands.max()) + 1
         found = _linked(vectors[sample], threshold)
         if len(sample) < len(free):
-            means = _means(vectors[sample], found)
+            means = group_means(vectors[sample], found)
             for some in free.split(_MAX_LINKED):
                 cosines, nearest = (vectors[some] @ means.T).max(1)
                 islands[some] = (first + nearest).where(cosines > threshold, -1)
@@ -43,7 +43,7 @@ def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], thre
     pixels, nodes, levels = (column_index >= 0).nonzero().float(), list[Node](), []
     for level, (name, vectors, found) in enumerate(zip(names, states, islands, strict=True)):
         first, labels = len(nodes), found[column_index].where(column_index >= 0, -1)
-        means, centres = _means(vectors, found), _means(pixels, labels[column_index >= 0]).tolist()
+        means, centres = group_means(vectors, found), group_means(pixels, labels[column_index >= 0]).tolist()
         members = found.argsort().split(found.bincount().tolist())
         for number, (rows, columns) in enumerate(ndimage.find_objects(labels.numpy() + 1)):
             parent = share = None
@@ -82,6 +82,7 @@ def _linked(vectors: Tensor, threshold: float) -> Tensor:
     return torch.from_numpy(hierarchy.fcluster(hierarchy.average(distances), 1 - threshold, "distance")).long() - 1
 
 
-def _means(values: Tensor, groups: Tensor) -> Tensor:
+def group_means(values: Tensor, groups: Tensor) -> Tensor:
+    """The mean of the rows in each group. The groups are numbered from 0, and none is empty."""
     sizes = groups.bincount()
     return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, groups, values) / sizes[:, None]

@@ -30,7 +30,7 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    id: int  # its index in the tree's nodes
+    id: int  # its index in the tree's nodes, except in a video, where an island keeps its id from frame to frame
     level: int  # its index in the tree's levels
     name: str  # a whole's class, or which capsule or island it is
     presence: float  # from 0 to 1
@@ -95,6 +95,10 @@ class ParseTree:
         coupling = "" if node.coupling is None else f"  coupling {node.coupling:.2f}"
         head = f"{node.name}  presence {node.presence:.2f}{coupling}  rows {top}:{bottom}  columns {left}:{right}"
         return [head, *(f"  {line}" for child in self.children(node) for line in self._outline(child))]
+
+
+class PhotoTree(ParseTree):
+    """A photograph's parse: each level labels every pixel, and each part lies within its whole."""
 
 
 def _node_dict(node: Node) -> dict[str, Any]:

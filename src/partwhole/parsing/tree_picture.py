@@ -12,7 +12,8 @@ from torch import Tensor
 
 from partwhole.drawing.canvas import literal, png, rgb, show
 from partwhole.parsing.island_pictures import islands_and_tree
-from partwhole.parsing.tree import Node, ParseTree
+from partwhole.parsing.photo_pictures import photograph_and_tree
+from partwhole.parsing.tree import Node, ParseTree, PhotoTree
 
 _MAX_WHOLES, _MAX_PARTS = 3, 8
 _MAX_SIDE = 1300  # of a scene as it is drawn
@@ -22,6 +23,8 @@ _COLOURS = np.array([matplotlib.color_sequences["tab10"][index] for index in (0,
 
 def parse_tree(image: Tensor, tree: ParseTree) -> bytes:
     """Of capsules with frames or without, or of islands, which have positions."""
+    if isinstance(tree, PhotoTree):
+        return photograph_and_tree(image, tree)
     if not tree.nodes or tree.nodes[0].frame is not None:
         return _frame_tree(image, tree)
     return (_capsule_tree if tree.nodes[0].position is None else islands_and_tree)(image, tree)

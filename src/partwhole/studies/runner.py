@@ -106,7 +106,8 @@ def run_study(
                     results.setdefault(name, []).append(_run_or_load(lab, name, experiment))
 
     for name, by_seed in results.items():
-        write_file(folder / f"{name}.png", charts(merge_tables(by_seed)))
+        if merged := merge_tables(by_seed):  # an experiment that needs the user's data has none without it
+            write_file(folder / f"{name}.png", charts(merged))
     tables: dict[str, SeedTable] = merge_tables([each for by_seed in results.values() for each in by_seed])
     text = "\n".join(f"## {title}\n\n{markdown(table)}\n" for title, table in tables.items())
     counts = sorted({len(by_seed) for by_seed in results.values()})

@@ -1,6 +1,6 @@
 """The task registry. A task is one job that a model can do, with its metrics, output and pictures.
 
-Each built-in task is a folder with `task.py`, which defines `TASK`, and `command.py`, which defines `COMMAND`.
+Each built-in task is a folder with `task.py`, which defines `TASK`, and any `command.py`, which defines `COMMAND`.
 The command line imports this module and the commands for `--help`, so neither may import PyTorch at the top.
 """
 
@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from partwhole.models.base import Model
     from partwhole.tasks.base import Task
 
-BUILT_IN = ("classify", "locate", "parse", "transform")
+BUILT_IN = ("classify", "locate", "parse", "segment", "transform")
+WITH_COMMAND = ("classify", "locate", "parse", "transform")  # `parse` is also the command for `segment`
 
 _REGISTERED: dict[str, "Task"] = {}
 

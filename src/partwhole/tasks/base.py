@@ -50,6 +50,7 @@ class Task:
     usage: ClassVar[str] = "evaluate RUN DATA"  # the command that the model card suggests
     hub_tag: ClassVar[str] = "image-feature-extraction"  # the model card's `pipeline_tag`
     needs_labels: ClassVar[bool] = False
+    takes_masks: ClassVar[bool] = False  # whether `evaluate` may be given a file or folder of masks
     generates_validation: ClassVar[bool] = False  # whether `validate` can make new images from the training split
     until_metric: ClassVar[str | None] = None  # the validation metric that `--until` waits for
     pictures: ClassVar[tuple[str, ...]] = ()  # every file that it may draw into a run folder
@@ -115,6 +116,10 @@ class Task:
         """The title and the lines of the panel beside the loss in curves.png."""
         keys = [key for key in history[0] if key.startswith("train_") and key != "train_loss"]
         return "Training loss terms", {key.removeprefix("train_"): [row[key] for row in history] for key in keys}
+
+    def example(self, split: Split, index: int) -> Tensor:
+        """An image of the prepared split, as a run's example.png shows it."""
+        return split.batch(slice(index, index + 1))[0][0]
 
     def illustrate(self, model: Model, split: Split, examples: Tensor) -> Pictures:
         """Pictures of a finished run, from its primary task. `examples` index one image of each of a few classes."""

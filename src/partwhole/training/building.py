@@ -12,8 +12,8 @@ from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.errors import InputError
 from partwhole.fields import validated
 from partwhole.models import (
-    BACKBONE_MODEL,
     MODELS,
+    ON_BACKBONE,
     build_model,
     model_class,
     model_from,
@@ -22,14 +22,14 @@ from partwhole.models import (
 )
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
-from partwhole.options import DEFAULT_MODEL, Options
+from partwhole.options import Options
 from partwhole.runtime.display import Display
 from partwhole.tasks import task_of
 from partwhole.training import fine_tuning
 from partwhole.training.checkpoint import Checkpoint
 from partwhole.training.preparation import PreparedData
 
-_BUILDING_OPTIONS = ("backbone", "model_options", "routing", "start_from")
+_BUILDING_OPTIONS = ("backbone", "masks", "model_options", "routing", "start_from")
 
 
 def resolve_model_argument(given: Mapping[str, Any]) -> tuple[Model | None, dict[str, Any]]:
@@ -56,11 +56,13 @@ def resolve_model_argument(given: Mapping[str, Any]) -> tuple[Model | None, dict
 def chosen_class(options: Options) -> type[Model]:
     """The class of the model that the options name, once they are known to apply to it."""
     chosen = model_class(options.model)
-    if options.backbone is not None and options.model == DEFAULT_MODEL:
-        chosen = BACKBONE_MODEL
+    if options.backbone is not None:
+        chosen = ON_BACKBONE.get(chosen, chosen)
     fields = {field.name for field in dataclasses.fields(chosen.config_class)}
     if options.backbone is not None and "backbone" not in fields:
         raise InputError(f"The {chosen.name} model has a stem of its own; leave out the model or the backbone.")
+    if options.masks is not None and "masks" not in fields:
+        raise InputError(f"The {chosen.name} model does not learn from masks; glom with a backbone does.")
     if options.routing and options.model_options.get("routing", options.routing) != options.routing:
         raise InputError("The routing rule is set twice, in two ways; give only one of them.")
     if "routing" in options.config_fields() and "routing" not in fields:

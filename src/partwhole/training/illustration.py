@@ -21,7 +21,7 @@ def draw_run(folder: Path, model: Model, split: Split, history: list[dict[str, A
 
     strata, primary = split.strata(), task_of(model)
     examples = torch.stack([(strata == label).int().argmax() for label in strata.unique()[:_EXAMPLES]])
-    image = split.batch(examples[:1])[0][0].to(model.device, model.dtype)
+    image = primary.example(split, int(examples[0])).to(model.device, model.dtype)
     pictures = {CURVES: curves(history, *primary.curves(history)), EXAMPLE: plain(image)}
     pictures |= primary.illustrate(model, split, examples)
     for task in tasks_of(model):

@@ -58,6 +58,7 @@ def train(
     channels: int | None = None,
     resize: str | None = None,
     backbone: str | Path | None = None,
+    masks: str | Path | None = None,
     routing: str | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,

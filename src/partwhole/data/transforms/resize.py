@@ -38,6 +38,13 @@ def resize_transform(input_size: Size, output_size: Size, mode: Resize) -> Input
     return _centring(resized, output_size) @ InputTransform.resize(cropped, resized) @ _centring(input_size, cropped)
 
 
+def unpadded(image: Tensor, original_size: Size) -> Tensor:
+    """The part of an image (channels, height, width) that shows its original, after `resize_images` with "pad"."""
+    height, width = _intermediate_sizes(original_size, size_of(image), "pad")[1]
+    top, left = (image.shape[1] - height) // 2, (image.shape[2] - width) // 2
+    return image[:, top : top + height, left : left + width]
+
+
 def to_channels(images: Tensor, channels: int) -> Tensor:
     """Convert between grey and colour, as float32 in [0, 1]. Grey that was saved as colour comes back exactly."""
     maximum = 1 if images.is_floating_point() else 255

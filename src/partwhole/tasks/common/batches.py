@@ -7,6 +7,7 @@ from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.rows import spool
+from partwhole.models.abilities import EncodesSplits
 from partwhole.models.base import Model
 from partwhole.runtime.transfer import to_device
 
@@ -24,6 +25,8 @@ def batches(model: Model, split: Split) -> Iterator[tuple[Tensor, Tensor]]:
 
 def encoded(model: Model, split: Split, advance: Callable[[int], object] = int) -> Split:
     """The split as features of the model's frozen part, which then has to see each image only once."""
+    if isinstance(model, EncodesSplits):
+        return model.encode_split(split, advance)
 
     def chunks() -> Iterator[Tensor]:
         for images, _ in batches(model, split):

@@ -25,6 +25,7 @@ class EvaluationRequest:
     include: Include = ()
     steps: int | None = None
     out: str | Path | None = None
+    masks: str | Path | None = None
 
     @property
     def owner(self) -> str:
