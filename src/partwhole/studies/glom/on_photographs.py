@@ -132,7 +132,7 @@ def _files(folder: Path) -> Split:
 
 
 def _tables(lab: Lab, model: PhotoGlom, methods: dict[str, Method], title: str) -> dict[str, Table]:
-    """A table for each test set. Masks that name no level are taken for parts if the set's name says so."""
+    """A table for each test set, and each level that its masks score."""
     assert lab.data
     if not (folders := [each for each in sorted(lab.data.glob("*/test")) if find_masks(each)]):
         raise InputError(f"{lab.data} has no SET/test folder with masks; add one to score on.")
@@ -156,11 +156,10 @@ def _test_set(lab: Lab, model: PhotoGlom, folder: Path) -> list[_Photograph]:
     split = _files(folder)
     assert split.names
     masks = [each for source in find_masks(folder) for each in open_masks(source, split.names, lab.display.warn)]
-    level = "parts" if "part" in folder.parent.name.lower() else "wholes"
     split, tests = sample(split, lab.scaled(len(split))), []
     for index, name in enumerate(split.names or ()):
         image = model.read_scene(name)[0]
-        if truths := truths_of(split, index, masks, size_of(image), [level]):
+        if truths := truths_of(split, index, masks, size_of(image)):
             tests.append(_Photograph((255 * image).round().byte(), model.cached_features(image), truths))
     return tests
 

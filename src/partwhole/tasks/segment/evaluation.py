@@ -98,15 +98,13 @@ def masks_for(data: EvaluationData, given: str | Path | None, display: Display) 
     return [masks for source in sources for masks in open_masks(source, data.split.names, display.warn)]
 
 
-def truths_of(
-    split: Split, index: int, masks: Iterable[Masks], size: tuple[int, int], levels: Sequence[str] = LEVELS
-) -> Truths:
-    """Masks that name no level count for each of `levels` that has none of its own."""
+def truths_of(split: Split, index: int, masks: Iterable[Masks], size: tuple[int, int]) -> Truths:
+    """Masks that name no level count for each level that has none of its own."""
     found = {level: split.masks[level][index : index + 1][0].long() for level in LEVELS if level in split.masks}
     for each in sorted(masks, key=lambda each: each.level is None):
         assert split.names
         if (mask := each.read(split.names[index], size)) is not None:
-            found = dict.fromkeys([each.level] if each.level else levels, mask) | found
+            found = dict.fromkeys([each.level] if each.level else LEVELS, mask) | found
     return {level: mask for level, mask in found.items() if mask.any()}
 
 
