@@ -108,10 +108,10 @@ class Head(Model):
         features, positions, labels = [], [], []
         for row, grid, own in zip(split.images[indices], grids.tolist(), segments, strict=True):
             chosen = torch.randperm(math.prod(grid))[:count]
-            features.append(row[chosen])
+            features.append(row[chosen].float())
             positions.append(cell_positions(grid)[chosen])
             labels.append(own[..., chosen])
-        return torch.stack(features).float(), Targets(torch.stack(positions), torch.stack(labels).long())
+        return torch.stack(features), Targets(torch.stack(positions), torch.stack(labels).long())
 
     def loss(self, features: Tensor, targets: Targets | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         assert targets is not None

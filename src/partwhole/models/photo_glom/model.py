@@ -29,6 +29,7 @@ from partwhole.models.photo_glom.head import Head, encoded_split
 from partwhole.models.photo_glom.readout import photo_tree
 from partwhole.models.photo_glom.tracking import Tracker
 from partwhole.models.recipes import Recipe
+from partwhole.ops.precision import without_autocast
 from partwhole.parsing import ParseTree
 
 _SIDE = 392  # of the square that holds a training photograph: 28 of DINOv2's patches
@@ -200,7 +201,8 @@ class PhotoGlom(Model):
         """
         features = self.encode(images)
         pairs = ((each, self._clusters(each)) for each in features.float().cpu())
-        split = encoded_split(pairs, Split(images, torch.zeros(len(images))), self.config.columns)
+        with without_autocast(torch.device("cpu")):  # which cannot join the float16 features
+            split = encoded_split(pairs, Split(images, torch.zeros(len(images))), self.config.columns)
         return self.head.batch_loss(split, torch.arange(len(images)))
 
     @torch.no_grad()

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.ops.precision import without_autocast
 from partwhole.parsing.scores import resized
 
 # For parts and for wholes: the exponents of `_merges`, and the costs at which the merging is stopped.
@@ -50,8 +49,7 @@ def _merges(
     the border, and so cuts a large object whose features change gradually.
     """
     flat, cells = vectors.flatten(0, 1), np.arange(vectors.shape[:2].numel()).reshape(vectors.shape[:2])
-    with without_autocast(flat.device):
-        products = (flat @ flat.T).numpy()  # each summed over the pairs of two regions' cells
+    products = (flat @ flat.T).numpy()  # each summed over the pairs of two regions' cells
     sizes, versions = [1] * len(flat), [0] * len(flat)
     borders: list[dict[int, tuple[int, float]]] = [{} for _ in flat]  # by neighbour: the length, and summed distance
     pairs = [pair for grid in (cells, cells.T) for pair in zip(grid[:-1].flat, grid[1:].flat, strict=True)]
