@@ -65,6 +65,11 @@ def epochs_for(profile: Profile, views: float, min_steps: int = 300) -> int:
     return max(least, min(round(views / profile.images), _MAX_EPOCHS))
 
 
+def epochs_for_steps(profile: Profile, steps: int, batch_size: int, max_epochs: int) -> int:
+    """Epochs that take about that many steps, from 1 to `max_epochs`."""
+    return min(max(round(steps / math.ceil(profile.images / batch_size)), 1), max_epochs)
+
+
 def balance_for(profile: Profile) -> float:
     if max(profile.counts) <= 1.5 * min(profile.counts) + 1:
         return 0.0

@@ -82,6 +82,11 @@ def _linked(vectors: Tensor, threshold: float) -> Tensor:
     return torch.from_numpy(hierarchy.fcluster(hierarchy.average(distances), 1 - threshold, "distance")).long() - 1
 
 
+def one_hot_masks(labels: Tensor) -> Tensor:
+    """From labels (height, width), numbered from 0, to a float mask for each: (count, height, width)."""
+    return functional.one_hot(labels).permute(2, 0, 1).float()
+
+
 def group_means(values: Tensor, groups: Tensor) -> Tensor:
     """The mean of the rows in each group. The groups are numbered from 0, and none is empty."""
     sizes = groups.bincount()

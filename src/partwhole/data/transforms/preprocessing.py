@@ -65,6 +65,11 @@ class Preprocessing(Aliased):
         """One upright image at its own size, as float32 (channels, height, width) in [0, 1]. Polarity is kept."""
         return to_channels(self._decode(source, channels, None, warn)[0][None], channels)[0]
 
+    def read_scene(self, source: Source, channels: int) -> tuple[Tensor, str | None]:
+        """`read_full_size`, and its warnings as one that is phrased to follow the image's name."""
+        notes: list[str] = []
+        return self.read_full_size(source, channels, notes.append), "; it ".join(notes) or None
+
     def preprocess(self, source: Source, shape: Shape, may_move: bool = True) -> Preprocessed:
         """Read an image that may differ from the training images, and say how it differs.
 

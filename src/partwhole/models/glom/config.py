@@ -100,6 +100,11 @@ class GlomConfig(ModelConfig):
         return list(map(AttentionWindow, radii, spacings, gaps))
 
 
+def check_steps(steps: int) -> None:
+    if steps not in range(1, MAX_STEPS + 1):
+        raise InputError(f"The number of steps is {steps}; give a whole number from 1 to {MAX_STEPS:,}.")
+
+
 def default_fields(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
     """Defaults that assume objects grow with the image. At 24×24 they equal `GlomConfig`'s own."""
     background = profile and profile.uniform_background

@@ -1,7 +1,6 @@
 """GLOM: a column of unit vectors at each location, which settle into islands of agreement."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, overload
 
@@ -13,15 +12,14 @@ from partwhole.data.dataset import Source
 from partwhole.data.profile import Profile
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.data.transforms.resampling import average_pool
-from partwhole.errors import InputError
 from partwhole.models.abilities import Settling
 from partwhole.models.base import Model, ModelConfig
 from partwhole.models.glom.collapse import diagnose
 from partwhole.models.glom.columns import Columns, TracedColumns, as_pixels, patch_mask
-from partwhole.models.glom.config import MAX_STEPS, GlomConfig, default_fields
+from partwhole.models.glom.config import GlomConfig, check_steps, default_fields
 from partwhole.models.glom.network import Network
 from partwhole.models.glom.objective import loss_terms
-from partwhole.models.recipes import Recipe
+from partwhole.models.recipes import Recipe, epochs_for_steps
 from partwhole.ops.backends import is_traced
 from partwhole.parsing import ParseTree
 from partwhole.parsing.islands import island_tree
@@ -51,7 +49,7 @@ class Glom(Model):
 
     def recipe(self, profile: Profile) -> Recipe:
         return Recipe(
-            epochs=min(max(round(_TRAINING_STEPS / math.ceil(profile.images / _BATCH_SIZE)), 1), _MAX_EPOCHS),
+            epochs=epochs_for_steps(profile, _TRAINING_STEPS, _BATCH_SIZE, _MAX_EPOCHS),
             batch_size=_BATCH_SIZE,
             learning_rate=6e-3,
             muon_learning_rate=0.02,
@@ -113,8 +111,7 @@ class Glom(Model):
                 `ops.neighbourhood_attention`. With `history`, every step's are stacked on a new first axis.
         """
         steps = self.config.steps if steps is None else steps
-        if steps not in range(1, MAX_STEPS + 1):
-            raise InputError(f"The number of steps is {steps}; give a whole number from 1 to {MAX_STEPS:,}.")
+        check_steps(steps)
         columns, encoded = self._encode(images, hidden)
         expected = (images.shape[0], self.config.levels, *columns.mask.shape[1:], self.config.dim)
         if start is not None and start.shape != expected:

@@ -14,7 +14,7 @@ from partwhole.data.rows import spool
 from partwhole.errors import InputError
 from partwhole.models.abilities import Settling
 from partwhole.models.base import Model
-from partwhole.models.glom.config import MAX_STEPS
+from partwhole.models.glom.config import check_steps
 from partwhole.models.photo_glom.config import LEVELS, PhotoGlomConfig
 from partwhole.models.photo_glom.features import cell_positions
 from partwhole.models.photo_glom.losses import Targets, loss_terms
@@ -39,8 +39,7 @@ class Head(Model):
     ) -> Settling:
         """Settles on features (batch, rows, columns, features)."""
         steps, grid = self.config.steps if steps is None else steps, features.shape[1:3]
-        if steps not in range(1, MAX_STEPS + 1):
-            raise InputError(f"The number of steps is {steps}; give a whole number from 1 to {MAX_STEPS:,}.")
+        check_steps(steps)
         expected = (features.shape[0], len(LEVELS), *grid, self.config.dim)
         if start is not None and start.shape != expected:
             raise ValueError(f"Expected states of shape {expected}, but received {tuple(start.shape)}.")

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ from partwhole.models.photo_glom.features import ArrayCache, photograph
 from partwhole.models.photo_glom.head import Head, encoded_split
 from partwhole.models.photo_glom.readout import photo_tree
 from partwhole.models.photo_glom.tracking import Tracker
-from partwhole.models.recipes import Recipe
+from partwhole.models.recipes import Recipe, epochs_for_steps
 from partwhole.ops.precision import without_autocast
 from partwhole.parsing import ParseTree
 
@@ -120,9 +119,7 @@ class PhotoGlom(Model):
 
     def read_scene(self, source: Source) -> tuple[Tensor, str | None]:
         """An image at its own size, and a warning that is phrased to follow its name."""
-        notes: list[str] = []
-        image = self.preprocessing.read_full_size(source, self.config.image_shape[0], notes.append)
-        return image, "; it ".join(notes) or None
+        return self.preprocessing.read_scene(source, self.config.image_shape[0])
 
     def shape_for(self, size: Sequence[int]) -> tuple[int, int, int]:
         """`read` shrinks a large photograph, but keeps its proportions and pads nothing."""
@@ -153,7 +150,7 @@ class PhotoGlom(Model):
 
     def recipe(self, profile: Profile) -> Recipe:
         return Recipe(
-            epochs=min(max(round(_TRAINING_STEPS / math.ceil(profile.images / _BATCH_SIZE)), 1), _MAX_EPOCHS),
+            epochs=epochs_for_steps(profile, _TRAINING_STEPS, _BATCH_SIZE, _MAX_EPOCHS),
             batch_size=_BATCH_SIZE,
             learning_rate=3e-3,
             weight_decay=0.1,

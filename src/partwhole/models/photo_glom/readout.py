@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from partwhole.models.photo_glom.borders import pixel_labels
 from partwhole.models.photo_glom.config import LEVELS
-from partwhole.parsing.islands import find_islands, group_means
+from partwhole.parsing.islands import find_islands, group_means, one_hot_masks
 from partwhole.parsing.tree import Level, Node, PhotoTree, Region
 
 _MIN_COLUMNS = 3  # of an island. The columns of a smaller one lie on borders, and join the islands that they fit best.
@@ -89,7 +89,7 @@ def photo_tree(states: Tensor, islands: Islands, image: Tensor, ids: Sequence[Te
 
 def _memberships(vectors: Tensor, poses: Sequence[Tensor], islands: Islands) -> Tensor:
     """(parts, rows, columns): each column shared among its own part and those of its neighbours, by agreement."""
-    is_own = functional.one_hot(islands.parts).permute(2, 0, 1).float()
+    is_own = one_hot_masks(islands.parts)
     is_near = functional.max_pool2d(is_own, 3, 1, 1).flatten(1) > 0
     of_parts, of_wholes = (_SHARPNESS * pose @ each.T for pose, each in zip(poses, vectors, strict=True))
     part_odds, siblings = of_parts.exp() * is_near, functional.one_hot(islands.parents).float()

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.models.photo_glom.readout import Islands
-from partwhole.parsing.islands import group_means
+from partwhole.parsing.islands import group_means, one_hot_masks
 
 _PATIENCE = 5  # frames for which a lost island's id is kept for it
 _MIN_SIMILARITY = 0.6  # the cosine of two islands' mean features, below which they are different things
@@ -37,7 +37,7 @@ class Tracker:
         return [self._follow(level, labels, features) for level, labels in enumerate((islands.parts, islands.wholes))]
 
     def _follow(self, level: int, labels: Tensor, features: Tensor) -> Tensor:
-        masks = functional.one_hot(labels).permute(2, 0, 1).float()
+        masks = one_hot_masks(labels)
         appearances = functional.normalize(group_means(features.flatten(0, 1), labels.flatten()), dim=1)
         tracks = [track for track in self._tracks[level] if track.mask.shape == labels.shape]
         matched = _matches(masks, appearances, tracks) if tracks else {}

@@ -22,7 +22,7 @@ def merge(probs: Tensor, frames: Tensor, opinions: Tensor | None, object_size: i
         opinions: the classifier's log-probabilities, shaped like `probs`. They move a score between classes, and
             leave its total as it is.
     """
-    is_near = _are_near(frames, frames, object_size)
+    is_near = (frames[:, :, None, :2] - frames[:, None, :, :2]).square().sum(3) < (SAME_PLACE * object_size) ** 2
     is_repeat = is_near & (frame_difference(frames.unsqueeze(2), frames.unsqueeze(1))[..., 2].abs() < _SAME_ANGLE)
     totals = probs.sum(2, keepdim=True)
     shares = totals / (is_repeat.to(probs.dtype) @ totals).clamp(min=1e-12)
@@ -40,7 +40,3 @@ def merge(probs: Tensor, frames: Tensor, opinions: Tensor | None, object_size: i
     rivals = probs.mT.gather(1, labels.expand_as(is_near))  # [i, j]: j's probability of i's class
     own = probs.gather(2, labels)
     return scores, ((own >= (rivals * is_near).amax(2, keepdim=True)) & (own > 0)).squeeze(2)
-
-
-def _are_near(frames: Tensor, others: Tensor, object_size: int) -> Tensor:
-    return (frames[:, :, None, :2] - others[:, None, :, :2]).square().sum(3) < (SAME_PLACE * object_size) ** 2

@@ -102,9 +102,7 @@ class Pose(Model):
     def read_scene(self, source: Source, scales: Scales | None = None) -> tuple[Tensor, str | None]:
         """An image at its own size, and a warning that is phrased to follow its name."""
         self.pyramid(scales).check_size(read_header(source)[0], name_of(source))
-        notes: list[str] = []
-        image = self.preprocessing.read_full_size(source, self.config.image_shape[0], notes.append)
-        return image, "; it ".join(notes) or None
+        return self.preprocessing.read_scene(source, self.config.image_shape[0])
 
     def _as_scene(self, image: Source, scales: Scales | None) -> Tensor:
         if not isinstance(image, Tensor):

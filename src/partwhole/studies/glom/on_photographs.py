@@ -22,6 +22,7 @@ from partwhole.models.photo_glom import PhotoGlom, teaching
 from partwhole.models.photo_glom.borders import pixel_labels
 from partwhole.models.photo_glom.config import LEVELS, PhotoGlomConfig
 from partwhole.models.photo_glom.features import cell_positions
+from partwhole.parsing.islands import one_hot_masks
 from partwhole.parsing.scores import resized
 from partwhole.runtime.transfer import nested_to_device
 from partwhole.studies.glom.slot_attention import FeatureSlots, fit
@@ -179,13 +180,15 @@ def _ward(model: PhotoGlom, features: Tensor, image: Tensor) -> Labels:
     vectors, labels = functional.normalize(last.flatten(0, 1), dim=1).float().cpu(), {}
     for level, distance in _WARD_DISTANCES.items():
         ward = AgglomerativeClustering(None, distance_threshold=distance, connectivity=grid_to_graph(*grid))
-        labels[level] = _smoothed(_one_hot(torch.from_numpy(ward.fit_predict(vectors)).view(grid)))
+        labels[level] = _smoothed(one_hot_masks(torch.from_numpy(ward.fit_predict(vectors)).view(grid)))
     return labels
 
 
 def _teacher(model: PhotoGlom, features: Tensor, image: Tensor) -> Labels:
     """The first of each level's segmentations."""
-    memberships = [_one_hot(each[0].long()) for each in teaching.clusters(features.cpu(), len(model.config.layers))]
+    memberships = [
+        one_hot_masks(each[0].long()) for each in teaching.clusters(features.cpu(), len(model.config.layers))
+    ]
     return {
         level: pixel_labels(each, torch.arange(len(each)), image)
         for level, each in zip(LEVELS, memberships, strict=True)
@@ -216,10 +219,6 @@ def _slot_attention(lab: Lab, model: PhotoGlom, seconds: float) -> dict[str, Met
         "Slot Attention, by its decoder": functools.partial(method, 1),
         "Slot Attention, by its attention": functools.partial(method, 2),
     }
-
-
-def _one_hot(labels: Tensor) -> Tensor:
-    return functional.one_hot(labels).permute(2, 0, 1).float()
 
 
 def _smoothed(memberships: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ def island_report(
     report: dict[str, Any] = {"images": len(split), "islands": islands_per_image(all_trees)}
     for (*tables, name), values in (item for item in scores.items() if item[1]):
         (report.setdefault(tables[0], {}) if tables else report)[name] = statistics.fmean(values)
-    return report | {"warning": majority_warning(all_trees)}
+    return report | {"warning": majority_warning([tree.warning for tree in all_trees])}
 
 
 @torch.no_grad()
@@ -94,7 +94,7 @@ def islands_per_image(trees: Sequence[ParseTree]) -> dict[str, float]:
     return {level.name: counts[number] / len(trees) for number, level in enumerate(trees[0].levels)}
 
 
-def majority_warning(trees: Sequence[ParseTree]) -> str | None:
-    """The most common warning, if over half of the trees have one."""
-    warnings = [tree.warning for tree in trees if tree.warning]
-    return statistics.mode(warnings) if 2 * len(warnings) > len(trees) else None
+def majority_warning(warnings: Sequence[str | None]) -> str | None:
+    """The most common of the parses' warnings, if over half of them have one."""
+    given = [warning for warning in warnings if warning]
+    return statistics.mode(given) if 2 * len(given) > len(warnings) else None

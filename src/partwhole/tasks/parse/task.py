@@ -41,7 +41,7 @@ class Parse(Task):
             loss = statistics.fmean(float(sum(model.loss(batch).values())) for batch in images.split(_PARSE_IMAGES))
         trees = model.read_out(images[:_PARSE_IMAGES], model.settle(images[:_PARSE_IMAGES]))
         counts = {f"{name} islands".replace(" ", "_"): n for name, n in metrics.islands_per_image(trees).items()}
-        return {"loss": loss, **counts}, metrics.majority_warning(trees)
+        return {"loss": loss, **counts}, metrics.majority_warning([tree.warning for tree in trees])
 
     def progress_formatter(self, train: Split, validation: Split | None) -> Callable[[Metrics], str]:
         def format_metrics(row: Metrics) -> str:

@@ -1,7 +1,7 @@
 """`evaluate` for a model that parses photographs: at each file's own size, against any masks that go with it."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +18,13 @@ from partwhole.models.abilities import ParsesPhotographs
 from partwhole.models.base import Model
 from partwhole.models.photo_glom.config import LEVELS
 from partwhole.parsing import ParseTree
+from partwhole.parsing.scores import best_overlap, rand_index
 from partwhole.runtime.display import Display
 from partwhole.storage.run_folder import read_seen_images
 from partwhole.tasks.base import Evaluation, Pictures
 from partwhole.tasks.common.preparation import warn_of_copies
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest
+from partwhole.tasks.parse.metrics import majority_warning
 
 SHEET, SHEET_IMAGES = "islands.png", 8
 _REPORT_IMAGES = 50  # for a report on photographs without masks
@@ -37,8 +39,6 @@ class Scores:
         self._values = {key: defaultdict[str, list[float]](list) for key in ("islands", "mbo", "ari")}
 
     def add(self, labels: dict[str, Tensor], truths: Truths) -> None:
-        from partwhole.parsing.scores import best_overlap, rand_index  # scikit-learn is slow to import
-
         for level, found in labels.items():
             self._values["islands"][level].append(int(found.flatten().bincount().count_nonzero()))
             if level in truths:
@@ -60,7 +60,7 @@ def score_photographs(model: Model, data: EvaluationData, request: EvaluationReq
     if known is not None and len(known) and (ready := model.preprocessing.prepare(split, model.config.image_shape)[0]):
         warn_of_copies(ready, "scored", known, display)
 
-    scores, warnings, shown, unreadable = Scores(), Counter[str | None](), list[tuple[ParseTree, Truths]](), 0
+    scores, warnings, shown, unreadable = Scores(), list[str | None](), list[tuple[ParseTree, Truths]](), 0
     with display.counting("Parsing", len(split)) as advance:
         for index in even_sample(split, len(split)).tolist():
             advance(1)
@@ -73,16 +73,15 @@ def score_photographs(model: Model, data: EvaluationData, request: EvaluationReq
             if (truths := truths_of(split, index, masks, size_of(image))) or not masks:
                 tree = model.parse(image, steps=request.steps)
                 scores.add({level.name: level.labels for level in tree.levels}, truths)
-                warnings[tree.warning] += 1
+                warnings.append(tree.warning)
                 shown += [_shrunk(tree, truths)] if len(shown) < SHEET_IMAGES else []
     if not warnings:
         raise InputError(
             f"No photograph of {data.dataset.source or 'the data'} can be scored; check them and their masks."
         )
-    ((warning, count),) = warnings.most_common(1)
-    if warning := warning if 2 * count > warnings.total() else None:
+    if warning := majority_warning(warnings):
         display.warn(warning)
-    report: dict[str, Any] = {"images": warnings.total(), "unreadable": unreadable}
+    report: dict[str, Any] = {"images": len(warnings), "unreadable": unreadable}
     report |= {"data": data.dataset.source, "split": data.name, "masks": sorted({str(each.source) for each in masks})}
     return Evaluation({**report, **scores.means(), "warning": warning}, lambda: sheet(shown))
 

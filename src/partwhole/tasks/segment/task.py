@@ -1,7 +1,6 @@
 """The primary task of a model that parses photographs. Its results come from the command `parse`."""
 
 import statistics
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +22,7 @@ from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest, choose_split
+from partwhole.tasks.parse.metrics import majority_warning
 from partwhole.tasks.parse.task import Parse
 from partwhole.tasks.segment.evaluation import SHEET, SHEET_IMAGES, score_photographs, sheet
 
@@ -59,8 +59,7 @@ class Segment(Task):
             "parts_islands": statistics.fmean(len(islands.parents) for _, islands, _ in found),
             "wholes_islands": statistics.fmean(int(islands.parents.max()) + 1 for _, islands, _ in found),
         }
-        ((warning, count),) = Counter(warning for *_, warning in found).most_common(1)
-        return {"loss": loss, **counts}, warning if 2 * count > len(found) else None
+        return {"loss": loss, **counts}, majority_warning([warning for *_, warning in found])
 
     def progress_formatter(self, train: Split, validation: Split | None) -> Callable[[Metrics], str]:
         return Parse().progress_formatter(train, validation)
