@@ -28,6 +28,8 @@ def evaluate(
     include: Include = (),
     steps: int | None = None,
     masks: str | Path | None = None,
+    good: str | None = None,
+    threshold: float | None = None,
     out: str | Path | None = None,
     device: str = "auto",
     quiet: bool = False,
@@ -36,6 +38,7 @@ def evaluate(
 
     The default split is the first there is of test and validation. Other data with neither is scored whole.
     `steps` is for a model that settles, and `masks` for one that parses photographs.
+    `good` names the class of good pieces, and an image whose defect score is over `threshold` counts as defective.
     `run` may be a model, which has no data or folder of its own.
     """
     split = split and (exact_split(split) or split.lower())
@@ -47,7 +50,9 @@ def evaluate(
     task, pictures = task_of(model), list[Path]()
     if masks is not None and not task.takes_masks:
         raise InputError(f"The {model.name} model is not scored on files of masks; leave the masks out.")
-    request = EvaluationRequest(config, name, data, split, include, steps, out, masks)
+    if (good is not None or threshold is not None) and not task.takes_threshold:
+        raise InputError(f"The {model.name} model is not scored on defects; leave out --good and --threshold.")
+    request = EvaluationRequest(config, name, data, split, include, steps, out, masks, good, threshold)
     with Display(quiet) as display, model.evaluating():
         evaluation = task.evaluate(model, request, display)
         own = None if name is None or run_folder.is_read_only(name) else run_folder.resolve_run(name)

@@ -9,10 +9,12 @@ import partwhole
 from partwhole.console.arguments import (
     DATA_HELP,
     DeviceOption,
+    GoodOption,
     IncludeOption,
     JsonFlag,
     RunArgument,
     StepsOption,
+    ThresholdOption,
     expand_path,
 )
 from partwhole.console.printing import print_json, tell
@@ -35,6 +37,8 @@ def evaluate(
         Path | None,
         typer.Option(metavar="SOURCE", help="A COCO file or a folder of PNG masks. By default those beside the data."),
     ] = None,
+    good: GoodOption = None,
+    threshold: ThresholdOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where to draw the pictures. By default the run folder.")
     ] = None,
@@ -45,7 +49,16 @@ def evaluate(
     from partwhole.storage.run_folder import read_config
 
     report = partwhole.evaluate(
-        run, data, split=split, include=include or (), steps=steps, masks=masks, out=out, device=device
+        run,
+        data,
+        split=split,
+        include=include or (),
+        steps=steps,
+        masks=masks,
+        good=good,
+        threshold=threshold,
+        out=out,
+        device=device,
     )
     if as_json:
         print_json(report)

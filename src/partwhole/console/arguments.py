@@ -57,6 +57,13 @@ IncludeOption = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="Use only image files with such names, as in '*.jpg'.")
 ]
 StepsOption = Annotated[int | None, typer.Option(help="Settling steps, for glom. By default the run's own number.")]
+GoodOption = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="The class of good pieces. Every other is a kind of defect.")
+]
+ThresholdOption = Annotated[
+    float | None,
+    typer.Option(metavar="SCORE", help="The defect score above which an image is defective. For a classifier, 0.5."),
+]
 DATA_HELP = (
     "Class folders, a CSV of paths and labels, an .npz or other array files; or figures, solids, mnist, "
     "fashion-mnist, cifar10, multi-mnist, affine-mnist. "

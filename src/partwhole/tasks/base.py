@@ -51,6 +51,7 @@ class Task:
     hub_tag: ClassVar[str] = "image-feature-extraction"  # the model card's `pipeline_tag`
     needs_labels: ClassVar[bool] = False
     takes_masks: ClassVar[bool] = False  # whether `evaluate` may be given a file or folder of masks
+    takes_threshold: ClassVar[bool] = False  # whether `evaluate` may be given the good class and a defect threshold
     generates_validation: ClassVar[bool] = False  # whether `validate` can make new images from the training split
     until_metric: ClassVar[str | None] = None  # the validation metric that `--until` waits for
     pictures: ClassVar[tuple[str, ...]] = ()  # every file that it may draw into a run folder

@@ -26,6 +26,8 @@ class EvaluationRequest:
     steps: int | None = None
     out: str | Path | None = None
     masks: str | Path | None = None
+    good: str | None = None
+    threshold: float | None = None
 
     @property
     def owner(self) -> str:

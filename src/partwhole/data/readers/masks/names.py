@@ -36,31 +36,31 @@ def photo_stem(mask_stem: str) -> str:
 
 def names_masks(name: str) -> bool:
     """Whether a folder is named for masks alone, like `masks`, `parts` or `train_labels`."""
-    words = set(_words(name)) - set(SPLIT_WORDS)
+    words = set(words_of(name)) - set(SPLIT_WORDS)
     return bool(level_of(name)) or (bool(words) and words <= _MASK_WORDS)
 
 
 def mentions_masks(name: str) -> bool:
     """Whether masks are one of the words in a name, as in `binary_masks`, but also in `face_masks`."""
-    return names_masks(name) or not _MASK_WORDS.isdisjoint(_words(name))
+    return names_masks(name) or not _MASK_WORDS.isdisjoint(words_of(name))
 
 
 def names_photos(name: str) -> bool:
     """Whether a folder is named for photographs alone, like `images` or `train_images`."""
-    words = set(_words(name)) - set(SPLIT_WORDS)
+    words = set(words_of(name)) - set(SPLIT_WORDS)
     return bool(words) and words <= _PHOTO_WORDS
 
 
 def level_of(name: str) -> str | None:
     """The level of a folder named like `parts` or `part_masks`. `car_parts` and `part` have none."""
-    words = set(_words(name))
+    words = set(words_of(name))
     rest = " ".join(words - _MASK_WORDS - set(SPLIT_WORDS))
     return next((level for level in LEVELS if rest == level or (words & _MASK_WORDS and f"{rest}s" == level)), None)
 
 
 def split_of(name: str) -> SplitName | None:
     """The one split that is a word of the name, as in `val2017` and `instances_train.json`."""
-    splits = {SPLIT_WORDS[word] for word in _words(name) if word in SPLIT_WORDS}
+    splits = {SPLIT_WORDS[word] for word in words_of(name) if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
 
 
@@ -75,9 +75,9 @@ def subject_of(name: str) -> str:
     It is the same for `val_images` and `validation_masks`, and empty for `images`, `masks` and `parts`.
     """
     kinds = {*_MASK_WORDS, *_PHOTO_WORDS, *(("part", "whole", *LEVELS) if level_of(name) else ())}
-    return " ".join(SPLIT_WORDS.get(word, word) for word in _words(name) if word not in kinds)
+    return " ".join(SPLIT_WORDS.get(word, word) for word in words_of(name) if word not in kinds)
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     spaced = folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     return re.findall(r"[^\W\d_]+|\d+", _MASK_PHRASES.sub("masks", spaced))
