@@ -117,6 +117,14 @@ def test_reading_gives_way_to_the_minutes_and_spares_rare_classes(train, tmp_pat
     assert "allow more minutes" in warned(recwarn)
 
 
+@pytest.mark.parametrize("given", ["", "train", "train/good"])
+def test_good_images_alone_lead_to_the_inspector(train, tmp_path, given):
+    write_class_folders(tmp_path / "data/train", (2,), names=["good"])
+    write_class_folders(tmp_path / "data/test", (1, 1), names=["good", "bent_lead"])
+    with pytest.raises(partwhole.InputError, match="--model inspector"):
+        train(tmp_path / "data" / given)
+
+
 def test_a_table_with_several_labels_trains_a_multi_label_model(train, tmp_path):
     lines = ["Image;Tags"]
     for number in range(60):

@@ -18,12 +18,14 @@ def check_classes(dataset: DataSet) -> None:
     """A classifier needs at least two classes, and a training image of each."""
     assert dataset.train is not None
     source, classes = dataset.source or "The data", dataset.classes
-    if len(classes) < 2:
+    counts = dataset.train.counts(len(classes)).tolist()
+    if len(present := [name for name, count in zip(classes, counts, strict=True) if count]) == 1:
         raise InputError(
-            f"{source} has only one class, {classes[0]!r}, and a classifier needs "
-            "at least two; give images of another class too, with a folder or a label of their own."
+            f"{source} has only one class, {present[0]!r}, to train on, and a classifier needs at least two; to find "
+            "defects from good images alone, use --model inspector, or else add training images of another class, "
+            "with a folder or a label of their own."
         )
-    if 0 in (counts := dataset.train.counts(len(classes)).tolist()):
+    if 0 in counts:
         raise InputError(
             f"{source} has no training image of the class {classes[counts.index(0)]!r}; add some, or give the "
             "class the same name in every split, or remove it."

@@ -91,14 +91,15 @@ def _named_for(whole: Labelled, by_name: dict[str, SplitName | None], split: Spl
 
 
 def _no_classes(folder: Folder) -> InputError:
+    without_labels = "or train without labels, with --model inspector if all are good pieces, or else --model glom"
     if not (inside := [child.name for child in folder.image_folders]):
         return InputError(
             f"{folder.path} holds images ({len(folder.images):,}) but no class folders; put the images of each class "
-            "in a folder of its own, or give a CSV table of their paths and labels, or train the model glom on them."
+            f"in a folder of its own, or give a CSV table of their paths and labels, {without_labels}."
         )
     return InputError(
         f"{folder.path} holds {short_list(inside)}, and no folders named after classes; give the folder that has a "
-        "folder for each class, or a CSV table of paths and labels."
+        f"folder for each class, or a CSV table of paths and labels, {without_labels}."
     )
 
 
