@@ -149,6 +149,8 @@ def test_json_keys(cli, run, train, monkeypatch, few_scenes):
         "evaluate islands": ["evaluate", "glom-glyphs", "scenes.npz"],
         "evaluate motions": ["evaluate", STORED / "transforming-autoencoder", "scenes.npz", "--out", "out"],
         "predict": ["predict", run.folder, image],
+        "predict defects": ["predict", run.folder, image, "--good=0"],
+        "evaluate defects": ["evaluate", run.folder, "wrong.npz", "--out", "out", "--good=0"],
         "parse": ["parse", run.folder, image, "--out", "out"],
         "parse masks": ["parse", PHOTO_GLOM, image, "--out", "out", "--save-masks=png"],
         "evaluate photographs": ["evaluate", PHOTO_GLOM, "scenes.npz", "--out", "out"],
@@ -172,6 +174,7 @@ def test_json_keys(cli, run, train, monkeypatch, few_scenes):
     metadata = {each.key: each.value for each in onnx.load("model.onnx").metadata_props}
     values["ONNX metadata"] = metadata | {"preprocessing": json.loads(metadata["preprocessing"])}
     found = [(name, sorted(keys(value))) for name, value in values.items()]
-    for name, command in {"csv": ("predict", run.folder), "csv of locate": ("locate", "pose-digits")}.items():
+    tables = {"csv": ("predict", run.folder), "csv of locate": ("locate", "pose-digits")}
+    for name, command in (tables | {"csv of defects": ("predict", run.folder, "--good=0")}).items():
         found.append((name, cli(*command, image, "--csv").out.splitlines()[0].split(",")))
     assert_recorded("output ", found)

@@ -7,12 +7,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from partwhole.console.arguments import DeviceOption, IncludeOption, JsonFlag, PathsArgument, RunArgument
+from partwhole.console.arguments import (
+    DeviceOption,
+    GoodOption,
+    IncludeOption,
+    JsonFlag,
+    PathsArgument,
+    RunArgument,
+    ThresholdOption,
+)
 from partwhole.console.printing import csv_text, print_json, readable, shown
 from partwhole.errors import InputError
 
 if TYPE_CHECKING:
     from partwhole.tasks.classify.prediction import Prediction
+
+_DEFECT_FIELDS = ("defect_score", "defective")  # printed only with --good or --threshold
 
 
 def predict(
@@ -21,6 +31,8 @@ def predict(
     as_json: JsonFlag = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a column for each class's score.")] = False,
     include: IncludeOption = None,
+    good: GoodOption = None,
+    threshold: ThresholdOption = None,
     device: DeviceOption = "auto",
 ) -> None:
     """Name the class of each image, and flag those that are unlike the training images as unfamiliar."""
@@ -31,20 +43,22 @@ def predict(
     if as_json and as_csv:
         raise InputError("Both --json and --csv are set; give only one of them.")
     model, files = load(run, device=device), find_images(paths, include or ())
-    predictions = readable(predict_each(model, files))
+    predictions = readable(predict_each(model, files, good, threshold))
+    with_defects = good is not None or threshold is not None
     if as_json:
+        hidden = ("error",) if with_defects else ("error", *_DEFECT_FIELDS)
         for prediction in predictions:
-            print_json({name: value for name, value in vars(prediction).items() if name != "error"})
+            print_json({name: value for name, value in vars(prediction).items() if name not in hidden})
     elif as_csv:
-        _print_csv(predictions, model.classes)
+        _print_csv(predictions, model.classes, with_defects)
     else:
         widths = [
             max(len(shown(str(text))) for text in texts) for texts in (["path", *files], ["label", *model.classes])
         ]
-        _print_table(predictions, *widths)
+        _print_table(predictions, with_defects, *widths)
 
 
-def _print_table(predictions: Iterable["Prediction"], path_width: int, label_width: int) -> None:
+def _print_table(predictions: Iterable["Prediction"], with_defects: bool, path_width: int, label_width: int) -> None:
     """Aligned under a header on a terminal, and between tabs for other programs."""
 
     def print_row(path: str, label: str, *rest: str) -> None:
@@ -52,22 +66,32 @@ def _print_table(predictions: Iterable["Prediction"], path_width: int, label_wid
         print(aligned if sys.stdout.isatty() else "\t".join([path, label, *rest]))
 
     if sys.stdout.isatty():
-        print_row("path", "label", "score")
+        print_row("path", "label", "score", *(["defect score"] if with_defects else []))
     for each in predictions:
         flag = ["unfamiliar"] if each.unfamiliar else []
-        print_row(shown(str(each.path)), shown(";".join(each.labels)), f"{max(each.scores.values()):.3f}", *flag)
+        verdict = [f"{each.defect_score:.3f}", "defective" if each.defective else "good"] if with_defects else []
+        score = f"{max(each.scores.values()):.3f}"
+        print_row(shown(str(each.path)), shown(";".join(each.labels)), score, *verdict, *flag)
 
 
-def _print_csv(predictions: Iterable["Prediction"], classes: Iterable[str]) -> None:
+def _print_csv(predictions: Iterable["Prediction"], classes: Iterable[str], with_defects: bool) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    columns = ["path", "label", "score", "unfamiliar", "reconstruction_error"]
+    columns = [
+        "path",
+        "label",
+        "score",
+        "unfamiliar",
+        "reconstruction_error",
+        *(_DEFECT_FIELDS if with_defects else ()),
+    ]
     writer.writerow([*columns, *(f"score_{shown(name)}" for name in classes)])
     for each in predictions:
         scores = [f"{score:.4f}" for score in (max(each.scores.values()), *each.scores.values())]
         flag = "" if each.unfamiliar is None else str(each.unfamiliar).lower()
         texts = csv_text(str(each.path)), csv_text(";".join(each.labels))
         error = "" if each.reconstruction_error is None else f"{each.reconstruction_error:.4g}"
-        writer.writerow([*texts, scores[0], flag, error, *scores[1:]])
+        verdict = [f"{each.defect_score:.4f}", str(each.defective).lower()] if with_defects else []
+        writer.writerow([*texts, scores[0], flag, error, *verdict, *scores[1:]])
 
 
 COMMAND = predict

@@ -23,6 +23,7 @@ from partwhole.runtime.distributed import DistributedContext
 from partwhole.tasks import task_of
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Review, Task
 from partwhole.tasks.classify import labels, metrics, ood, views
+from partwhole.tasks.classify.defects import DefectRule, print_defects
 from partwhole.tasks.common.messages import View
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest
 
@@ -37,6 +38,7 @@ class Classify(Task):
     usage = "predict RUN IMAGE"
     hub_tag = "image-classification"
     needs_labels = True
+    takes_threshold = True
     until_metric = "accuracy"
     pictures = ("confusion.png", "mistakes.png", "perturbations.png", "reconstructions.png")
 
@@ -109,6 +111,7 @@ class Classify(Task):
         return decoder_pictures(model, split, examples)
 
     def choose_split(self, model: Model, request: EvaluationRequest, display: Display) -> EvaluationData:
+        DefectRule.of(model, request.good, request.threshold)  # refuses wrong ones before the images are read
         data = super().choose_split(model, request, display)
         return dataclasses.replace(data, split=labels.relabelled(data.split, data.dataset, model, request.owner))
 
@@ -131,6 +134,8 @@ class Classify(Task):
             for index in worst.tolist()
         ]
         report |= {"loss": loss, "mistakes": mistakes}
+        if rule := DefectRule.of(model, data.request.good, data.request.threshold):
+            report["defects"] = rule.report(scores, split.labels)
         if isinstance(model, ReportsActivations):
             report |= metrics.capsule_activity(model, split.take(even_sample(split, _ACTIVITY_IMAGES)))
 
@@ -165,6 +170,8 @@ class Classify(Task):
             precision, recall = format_number(row["precision"], ".1%"), format_number(row["recall"], ".1%")
             auroc = format_number(row["auroc"], ".4f")
             print(f"{name:{width}}  {row['images']:7,}  {precision:>9}  {recall:>7}  {auroc:>6}")
+        if "defects" in report:
+            print_defects(report["defects"])
 
     def export_metadata(self, model: Model) -> dict[str, Any]:
         thresholds = OodThresholds.of(model)

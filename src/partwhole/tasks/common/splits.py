@@ -44,6 +44,7 @@ class EvaluationRequest:
 
 @dataclass(frozen=True)
 class EvaluationData:
+    request: EvaluationRequest
     dataset: DataSet
     name: str  # of the split to score
     split: Split
@@ -71,7 +72,8 @@ def choose_split(
     if training and training.include and not request.include and dataset.source != training.data:
         display.warn(f"Training used --include {' '.join(training.include)}, but all files here are scored.")
     train = None if name in ("all", "train") else splits.get("train")
-    return EvaluationData(dataset, name, splits[name], train, dataset.others if request.split is None else {})
+    others = dataset.others if request.split is None else {}
+    return EvaluationData(request, dataset, name, splits[name], train, others)
 
 
 def _open_splits(
