@@ -22,6 +22,7 @@ nav:
   - Guides:
       - Your own images: tutorial.md
       - Locating objects: locate.md
+      - Inspection: inspect.md
       - The four generations: generations.md
       - Extending: extending.md
       - The explorer: explorer.md

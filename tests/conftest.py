@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from helpers import TINY, TINY_FIELDS, WITH_BACKBONE, write_class_folders, write_idx_set
+from helpers import BY_DESCENT, TINY, TINY_FIELDS, WITH_BACKBONE, write_class_folders, write_idx_set
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from matplotlib.figure import Figure
@@ -18,7 +18,6 @@ from partwhole.cli import main
 from partwhole.cli.machine import keep_freed_memory
 from partwhole.data import DataSet, Split, sources
 from partwhole.data.synthetic import digits
-from partwhole.models import MODELS
 from partwhole.models.pose import model as pose_model
 from partwhole.tasks.locate import evaluation as locate_evaluation
 from partwhole.tasks.locate import task as locate_task
@@ -123,9 +122,9 @@ def few_scenes(monkeypatch):
     monkeypatch.setattr(locate_evaluation, "_GENERATED_SCENES", (6, 6))
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=BY_DESCENT)
 def tiny(request, few_scenes):
-    """Each model's name, and fields that make it tiny."""
+    """The name of each model that learns by gradient descent, and fields that make it tiny."""
     extra = {"backbone": request.getfixturevalue("backbone")} if request.param in WITH_BACKBONE else {}
     return request.param, TINY_FIELDS[request.param] | extra
 

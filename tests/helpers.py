@@ -10,6 +10,8 @@ from PIL import Image, ImageDraw
 import partwhole
 from partwhole.data import Split
 from partwhole.data.profile import Profile
+from partwhole.models import MODELS
+from partwhole.models.abilities import FitsDirectly
 
 TINY = {"stages": [[8]], "primary_types": 1, "decoder_widths": [8]}
 _TINY_CNN = {"stages": [[8]], "channels": 2, "width": 8, "dense_dropout": 0.1}
@@ -23,12 +25,14 @@ TINY_FIELDS = {
     "photo-glom": {"columns": 6, "layers": [-1], "dim": 8, "width": 8, "steps": 2},
     "pose": {"width": 2, "hypotheses": 4, "verifier_width": 2, "classifier_width": 1}
     | {"iterations": 1, "refinements": 1, "threshold": 0},
+    "inspector": {"patches": 9, "layers": [-1], "memory": 32, "examples": 3},
     "cnn": _TINY_CNN,
     "stn": _TINY_CNN,
     "glimpse": {"width": 8},
 }
 
-WITH_BACKBONE = ("pretrained", "photo-glom")
+WITH_BACKBONE = ("pretrained", "photo-glom", "inspector")
+BY_DESCENT = [name for name, model in MODELS.items() if not issubclass(model, FitsDirectly)]
 
 
 def assert_close(found, exact, tolerance=1e-4, floor=1e-30):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import uvicorn
-from helpers import bar_image, write_class_folders
+from helpers import TINY_FIELDS, bar_image, write_class_folders
 from PIL import Image
 
 import partwhole
@@ -16,6 +16,7 @@ from partwhole.data import sources
 from partwhole.data.dataset import DataSet
 from partwhole.data.synthetic import figures, scene_sets
 from partwhole.models import MODELS
+from partwhole.models.inspector import Inspector
 from partwhole.nn import routing
 from partwhole.training import checkpoint_manager, session
 from partwhole.training.budget import StepBudget
@@ -52,7 +53,7 @@ def small(monkeypatch, made_up_mnist, sketches):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_examples_run(page, cli, small, backbone):
+def test_the_examples_run(page, cli, small, backbone, monkeypatch):
     if page.stem != "tutorial":  # which draws its own
         for folder in ("photos", "new", "new-photos"):
             write_class_folders(Path(folder), (4, 4), size=(20, 20))
@@ -60,6 +61,9 @@ def test_the_examples_run(page, cli, small, backbone):
     if page.stem == "explorer":
         for name in ("mine", "cnn"):
             partwhole.save(partwhole.load("mnist"), f"runs/{name}")
+    monkeypatch.setattr(
+        Inspector, "default_config", lambda *arguments: TINY_FIELDS["inspector"] | {"backbone": backbone}
+    )
     names = {"__name__": __name__}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

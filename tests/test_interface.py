@@ -17,7 +17,7 @@ import partwhole
 from partwhole.aliases import ALIASES, aliases_of
 from partwhole.benchmarks import suite
 from partwhole.cli import app
-from partwhole.data import make_glyph_scenes
+from partwhole.data import make_glyph_scenes, write_boards
 from partwhole.data.sources import KNOWN_NAMES
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.models import MODELS, abilities
@@ -32,19 +32,32 @@ RECORD = Path(__file__).with_name("interface.txt")
 STORED = Path(__file__).with_name("stored") / "version-1"
 PHOTO_GLOM = STORED.with_name("version-2") / "photo-glom"
 MODEL_METHODS = ["forward", "loss", "read", "classify", "parse", "decode", "reconstruct"]
-MODEL_METHODS += ["settle", "watch", "fill", "read_out", "recognise", "move", "generate", "locate"]
+MODEL_METHODS += [
+    "settle",
+    "watch",
+    "fill",
+    "read_out",
+    "recognise",
+    "move",
+    "generate",
+    "locate",
+    "name_parts",
+    "part_names",
+]
 METHODS = {
     "ParseTree": ["roots", "children", "to_dict", "save"],
     "Frame": ["__matmul__", "inverse", "apply", "matrix", "from_matrix"],
     "Instance": ["frame", "corners", "to_dict"],
     "Located": ["to_dict"],
+    "Inspection": ["to_dict"],
+    "Finding": ["to_dict"],
     "Wholes": ["assignments"],
     "Split": ["batch", "take"],
     "Solids": ["split"],
     "PrimaryCapsules": ["count"],
     "RoutingRule": ["__call__"],
 }
-KEYED_BY_DATA = {"per_class", "scores", "islands", "ari", "mbo", "cosine", "others", "tables"}
+KEYED_BY_DATA = {"per_class", "scores", "islands", "ari", "mbo", "cosine", "others", "tables", "kinds"}
 
 
 def parameters(function):
@@ -156,6 +169,14 @@ def test_json_keys(cli, run, train, monkeypatch, few_scenes):
         "evaluate photographs": ["evaluate", PHOTO_GLOM, "scenes.npz", "--out", "out"],
         "locate": ["locate", "pose-digits", "scenes/0.png", "--out", "out"],
         "evaluate scenes": ["evaluate", "pose-digits", "scenes", "--out", "out"],
+        "inspect": ["inspect", PHOTO_GLOM.with_name("inspector"), "scenes/0.png", "--threshold=0.01", "--out", "out"],
+        "evaluate pieces": [
+            "evaluate",
+            PHOTO_GLOM.with_name("inspector"),
+            write_boards("boards", 1, 1),
+            "--out",
+            "out",
+        ],
         "export": ["export", STORED / "cnn", "--out", "model.onnx"],
         "bench": ["bench", "routing"],
         "doctor": ["doctor"],
@@ -177,4 +198,5 @@ def test_json_keys(cli, run, train, monkeypatch, few_scenes):
     tables = {"csv": ("predict", run.folder), "csv of locate": ("locate", "pose-digits")}
     for name, command in (tables | {"csv of defects": ("predict", run.folder, "--good=0")}).items():
         found.append((name, cli(*command, image, "--csv").out.splitlines()[0].split(",")))
+    found.append(("csv of inspect", cli(*commands["inspect"][:3], "--csv").out.splitlines()[0].split(",")))
     assert_recorded("output ", found)

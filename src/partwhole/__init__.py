@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from partwhole.geometry import Frame
     from partwhole.models import create_model, register_model
     from partwhole.models.base import Model, ModelConfig
+    from partwhole.models.inspector.results import Finding, Inspection
     from partwhole.models.pose.instances import Instance
     from partwhole.ops.backends import backend
     from partwhole.parsing import ParseTree
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from partwhole.tasks import register_task
     from partwhole.tasks.base import Task
     from partwhole.tasks.classify.prediction import Prediction, predict
+    from partwhole.tasks.inspect.prediction import inspect
     from partwhole.tasks.locate.prediction import Located, locate
     from partwhole.tasks.parse.prediction import parse
     from partwhole.training import Run, train
@@ -28,8 +30,10 @@ __version__: str
 __all__ = [
     "BackendError",
     "DivergedError",
+    "Finding",
     "Frame",
     "InputError",
+    "Inspection",
     "Instance",
     "Located",
     "Model",
@@ -43,6 +47,7 @@ __all__ = [
     "data",
     "evaluate",
     "export",
+    "inspect",
     "load",
     "locate",
     "models",
@@ -58,7 +63,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Finding": "models.inspector.results",
     "Frame": "geometry",
+    "Inspection": "models.inspector.results",
     "Instance": "models.pose.instances",
     "Located": "tasks.locate.prediction",
     "Model": "models.base",
@@ -71,6 +78,7 @@ _HOMES = {
     "create_model": "models",
     "evaluate": "evaluation",
     "export": "exporting.onnx",
+    "inspect": "tasks.inspect.prediction",
     "load": "storage.run_folder",
     "locate": "tasks.locate.prediction",
     "parse": "tasks.parse.prediction",

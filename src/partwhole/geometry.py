@@ -128,7 +128,7 @@ def warp_affine(
     Returns:
         (batch, channels, *size), in the images' dtype.
     """
-    if images.ndim != 4 or matrices.shape not in ((2, 3), (len(images), 2, 3)):
+    if images.ndim != 4 or matrices.shape != ((2, 3) if matrices.ndim == 2 else (images.shape[0], 2, 3)):
         raise ValueError(
             "Expected images (batch, channels, height, width) and matrices (batch, 2, 3) or (2, 3), "
             f"but received {tuple(images.shape)} and {tuple(matrices.shape)}."
@@ -140,7 +140,7 @@ def warp_affine(
     dtype = torch.float64 if is_wide else torch.float32
     height, width = size or images.shape[2:]
 
-    inverses = invert_affine(matrices.to(images.device, dtype)).expand(len(images), 2, 3)
+    inverses = invert_affine(matrices.to(images.device, dtype)).expand(images.shape[0], 2, 3)
     rows, columns = (torch.arange(side, dtype=dtype, device=images.device) + 0.5 for side in (height, width))
     # Older PyTorch releases lack border padding on MPS. Clamping to the outermost pixel centres is equivalent.
     clamps = padding_mode == "border" and mode != "bicubic"

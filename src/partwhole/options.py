@@ -75,7 +75,7 @@ class Options:
     model: str = _option(
         DEFAULT_MODEL,
         str,
-        "compact (the default), capsnet, matrix, transforming-autoencoder, glom, pose, cnn, stn or glimpse.",
+        "compact (the default), capsnet, matrix, transforming-autoencoder, glom, pose, inspector, cnn, stn or glimpse.",
     )
     out: Path | None = _option(
         None, Path, "The run folder. By default a new one in runs/.", metavar="RUN", persistent=False

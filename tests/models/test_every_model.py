@@ -1,18 +1,17 @@
-"""What every registered model must do, as far as its abilities go."""
+"""What every model that learns by gradient descent must do, as far as its abilities go."""
 
 import copy
 
 import pytest
 import torch
-from helpers import assert_close, batch_for, shaken, small_model
+from helpers import BY_DESCENT, assert_close, batch_for, shaken, small_model
 
 import partwhole
-from partwhole.models import MODELS
 from partwhole.models.abilities import Classifies, Parses
 from partwhole.tasks import BUILT_IN, require_task
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=BY_DESCENT)
 def model(request, backbone):
     fields = {"pretrained": {"backbone": backbone, "backbone_side": 32}, "photo-glom": {"backbone": backbone}}
     return small_model(request.param, **fields.get(request.param, {}))

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from PIL import Image, ImageDraw
 
 import partwhole
 from partwhole.data import FIGURE_CLASSES, make_figures
-from partwhole.storage.run_folder import SHIPPED
+from partwhole.storage.run_folder import SHIPPED, read_config
 
 
 def seven(size, background, ink, place=(0.25, 0.2), scale=0.55, pen=0.05, mode="L"):
@@ -65,3 +67,9 @@ def test_a_run_of_the_same_name_comes_first(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     partwhole.save(run.model, "mnist")
     assert partwhole.load("mnist").classes == ("0", "1", "2")
+
+
+def test_no_shipped_config_names_a_folder_and_a_backbone_is_pinned():
+    for folder in SHIPPED.iterdir():
+        assert not re.search(r'": "(/|[A-Z]:)', (folder / "config.json").read_text("utf-8")), folder
+    assert re.fullmatch("[0-9a-f]{40}", read_config("glom-photos").model_config["backbone_commit"])

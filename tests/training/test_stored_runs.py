@@ -51,7 +51,8 @@ def test_it_opens_whole_and_gives_what_it_gave(run):
         found = outputs_of(model, expected.pop("images"))
     assert_close([found[name] for name in expected], expected.values())
     stored, training = json.loads((run / "config.json").read_bytes()), read_config(run).training
-    assert (model.name, model.classes) == (stored["model"], ("crôss", "level", "upright"))
+    assert model.name == stored["model"]
+    assert model.classes == (() if model.name == "inspector" else ("crôss", "level", "upright"))
     assert_holds(model.config, stored["model_config"])
     assert_holds(model, {key: stored[key] for key in ("preprocessing", "familiar") if stored.get(key)})
     assert_holds(training, {key: value for key, value in stored["training"].items() if key != "options"})

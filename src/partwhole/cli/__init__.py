@@ -23,7 +23,11 @@ app = typer.Typer(
 _COMMANDS: tuple[Callable[..., None], ...] = (
     train.train,
     evaluate.evaluate,
-    *(importlib.import_module(f"{tasks.__name__}.{name}.command").COMMAND for name in tasks.WITH_COMMAND),
+    *(
+        each
+        for name in tasks.WITH_COMMAND
+        for each in importlib.import_module(f"{tasks.__name__}.{name}.command").COMMANDS
+    ),
     explore.explore,
     export.export,
     study.study,

@@ -2,6 +2,7 @@
 
 from partwhole.data.dataset import DataSet, Split, hold_out
 from partwhole.data.sources import open_data
+from partwhole.data.synthetic.boards import write_boards
 from partwhole.data.synthetic.figures import FIGURE_CLASSES, Figures, make_figures
 from partwhole.data.synthetic.glyphs import make_glyph_scenes
 from partwhole.data.synthetic.pieces import write_pieces
@@ -28,5 +29,6 @@ __all__ = [
     "make_solids",
     "open_data",
     "view_motion",
+    "write_boards",
     "write_pieces",
 ]

@@ -134,7 +134,7 @@ def _difference(graph: _Graph, content: bytes) -> float:
         found = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
         for theirs, ours in zip(found, graph(*inputs.values()), strict=True):
             differences.append(
-                (torch.from_numpy(theirs) - (ours := ours.float())).abs().max() / ours.abs().max().clamp_min(1)
+                (torch.from_numpy(theirs).float() - (ours := ours.float())).abs().max() / ours.abs().max().clamp_min(1)
             )
     return float(torch.stack(differences).max())
 

@@ -20,6 +20,7 @@ from partwhole.models.cnn import Cnn, Stn
 from partwhole.models.compact import Compact
 from partwhole.models.glimpse import Glimpse
 from partwhole.models.glom import Glom
+from partwhole.models.inspector import Inspector
 from partwhole.models.matrix import Matrix
 from partwhole.models.photo_glom import PhotoGlom
 from partwhole.models.pose import Pose
@@ -34,7 +35,7 @@ __all__ = ["CapsNet", "Classification", "Classifier", "ClassifierConfig", "Compa
 MODELS: dict[str, type[Model]] = {
     model.name: model
     for model in (
-        *(Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, PhotoGlom, Pose),
+        *(Compact, CapsNet, Pretrained, Matrix, TransformingAutoencoder, Glom, PhotoGlom, Pose, Inspector),
         *(Cnn, Stn, Glimpse),
     )
 }

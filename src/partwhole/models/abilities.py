@@ -9,6 +9,7 @@ from partwhole.aliases import add_module_aliases
 from partwhole.data.dataset import Source, Split
 from partwhole.data.transforms.motions import Pairs
 from partwhole.parsing import ParseTree
+from partwhole.runtime.display import Display
 
 THRESHOLD = 0.5  # the score above which a class is present, where an image may have several
 
@@ -103,6 +104,12 @@ class ParsesPhotographs(ReadsScenes, Protocol):
 class EncodesSplits(Protocol):
     def encode_split(self, split: Split, advance: Callable[[int], object]) -> Split:
         """What `trainable_module` trains on, where that is more than `Model.encode` of each batch."""
+
+
+@runtime_checkable
+class FitsDirectly(Protocol):
+    def fit(self, train: Split, display: Display) -> dict[str, float]:
+        """Learn from the preprocessed split in place of gradient descent, and return metrics for the log."""
 
 
 @runtime_checkable

@@ -1,11 +1,14 @@
 """Where a backbone comes from: a folder, or a model on the Hugging Face Hub."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from partwhole.errors import InputError, needs_extra
+
+_IMPORTING = threading.Lock()  # transformers imports lazily, and fails if two threads first use it at once
 
 
 class Location(NamedTuple):
@@ -72,8 +75,9 @@ def first_line(error: Exception) -> str:
 @contextlib.contextmanager
 def loading(source: str | Path) -> Iterator[Any]:
     """Yields the transformers module with its logging silenced, and turns its errors into an `InputError`."""
-    with needs_extra("backbones", "A backbone"):
+    with _IMPORTING, needs_extra("backbones", "A backbone"):
         import transformers
+        from transformers import AutoModel  # noqa: F401
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # it would list the classifier's weights as unused

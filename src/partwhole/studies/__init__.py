@@ -4,6 +4,7 @@ from partwhole.studies import (
     affine,
     few_shot,
     glom,
+    inspection,
     locate,
     natural,
     overlap,
@@ -16,7 +17,21 @@ from partwhole.studies import (
 )
 from partwhole.studies.runner import Study, run_study
 
-_MODULES = (routing, overlap, affine, viewpoint, scrambled, robustness, few_shot, pose, tree, natural, glom, locate)
+_MODULES = (
+    routing,
+    overlap,
+    affine,
+    viewpoint,
+    scrambled,
+    robustness,
+    few_shot,
+    pose,
+    tree,
+    natural,
+    glom,
+    locate,
+    inspection,
+)
 STUDIES: dict[str, Study] = {module.STUDY.name: module.STUDY for module in _MODULES}
 
 __all__ = ["STUDIES", "run_study"]

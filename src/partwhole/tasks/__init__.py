@@ -1,6 +1,6 @@
 """The task registry. A task is one job that a model can do, with its metrics, output and pictures.
 
-Each built-in task is a folder with `task.py`, which defines `TASK`, and any `command.py`, which defines `COMMAND`.
+Each built-in task is a folder with `task.py`, which defines `TASK`, and any `command.py`, which defines `COMMANDS`.
 The command line imports this module and the commands for `--help`, so neither may import PyTorch at the top.
 """
 
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from partwhole.models.base import Model
     from partwhole.tasks.base import Task
 
-BUILT_IN = ("classify", "locate", "parse", "segment", "transform")
-WITH_COMMAND = ("classify", "locate", "parse", "transform")  # `parse` is also the command for `segment`
+BUILT_IN = ("classify", "inspect", "locate", "parse", "segment", "transform")
+WITH_COMMAND = ("classify", "inspect", "locate", "parse", "transform")  # `parse` is also the command for `segment`
 
 _REGISTERED: dict[str, "Task"] = {}
 
@@ -53,4 +53,5 @@ def require_task(model: "Model", name: str) -> None:
 
     if name not in model.tasks:
         able = ", ".join(other.name for other in MODELS.values() if name in other.tasks)
-        raise InputError(f"The {model.name} model does not {name}; use a run of one that does: {able}.")
+        own = f" This one is for `partwhole {task_of(model).usage}`." if model.tasks else ""
+        raise InputError(f"The {model.name} model does not {name}; use a run of one that does: {able}.{own}")

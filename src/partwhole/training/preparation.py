@@ -127,6 +127,17 @@ def cache_features(
     return splits["train"], splits.get("validation")
 
 
+def within_minutes(model: Model, prepared: PreparedData, minutes: float, subsampler: Subsampler) -> PreparedData:
+    """As many of the training images as the model's `encode` gets through in half of that time."""
+
+    def encode(few: Split) -> None:
+        with torch.no_grad():
+            model.encode(few.batch(slice(None))[0].to(model.device))
+
+    splits = subsampler.within({"train": prepared.train}, encode, 30 * minutes, "Encoding")
+    return dataclasses.replace(prepared, train=splits["train"])
+
+
 def _with_validation(
     dataset: DataSet,
     options: Options,

@@ -10,6 +10,7 @@ from typing import Any
 
 from partwhole.data import Split
 from partwhole.fields import validated
+from partwhole.models.abilities import FitsDirectly
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
 from partwhole.options import Options
@@ -21,13 +22,13 @@ from partwhole.runtime.randomness import seeded
 from partwhole.storage.run_config import RunConfig, Training
 from partwhole.storage.run_folder import RunName
 from partwhole.tasks import task_of
-from partwhole.training import building, fine_tuning, memory, resuming, summary
+from partwhole.training import building, direct_fit, fine_tuning, memory, resuming, summary
 from partwhole.training.budget import Budget, StepBudget, TimeBudget
 from partwhole.training.checkpoint import TrainerState
 from partwhole.training.checkpoint_manager import CheckpointManager, summary_writer
 from partwhole.training.destination import open_destination
 from partwhole.training.loop import fit
-from partwhole.training.preparation import PreparedData, cache_features, prepare_data
+from partwhole.training.preparation import PreparedData, cache_features, prepare_data, within_minutes
 from partwhole.training.subsampling import Subsampler
 from partwhole.training.train_step import TrainStep
 
@@ -105,6 +106,8 @@ def train(
         check_precision(options.precision, torch_device)
         model_class = building.chosen_class(options)
         task, subsampler = task_of(model_class), Subsampler.create(resumed, context, display)
+        if fits_directly := issubclass(model_class, FitsDirectly):
+            direct_fit.check_options(model_class.name, options, given, display)
 
         with seeded(options.seed):
             # 2. Open and prepare the data.
@@ -119,6 +122,14 @@ def train(
             # 3. Build the model and its recipe.
             network, recipe = building.build(options, prepared, instance, resumed, destination.folder, display)
         display.say(summary.of_choices(network.to(torch_device), recipe, options.minutes))
+        if fits_directly:
+            if options.minutes:
+                prepared = within_minutes(network, prepared, options.minutes, subsampler)
+            history = direct_fit.fit(network, prepared, display)
+            record = _training_record(prepared, options, recipe, subsampler)
+            context.run_on_main(lambda: direct_fit.save(network, record, options.seed, history, prepared, destination))
+            display.say(f"Saved the run in {destination.out}")
+            return Run(destination.out, network, history)
         train_split, validation_split = cache_features(network, prepared, options.minutes, subsampler, display)
         config = RunConfig.of(
             network, seed=options.seed, training=_training_record(prepared, options, recipe, subsampler)

@@ -9,6 +9,7 @@ from typing import Any
 
 from partwhole.data import DataSet, Split
 from partwhole.data.scan import ImageStats
+from partwhole.models.abilities import FitsDirectly
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
 
@@ -51,12 +52,16 @@ def _of_classes(classes: tuple[str, ...], train: Split) -> dict[str, str]:
 def of_choices(model: Model, recipe: Recipe, minutes: float | None) -> str:
     config, training = dataclasses.asdict(model.config), dataclasses.asdict(recipe)
     channels, height, width = config.pop("image_shape")
-    del config["num_classes"]
+    for name in ("num_classes", *getattr(model.config, "MEASURED", ())):
+        del config[name]
     flags = {"size": f"{height}x{width}", "channels": channels, "resize": model.preprocessing.resize}
+    if isinstance(model, FitsDirectly):
+        rows = {"flags": _flags(flags), "--set": _settings(config)}
+        return _table(f"Chose for {model.name}, on {model.device}:", rows)
     flags |= {"minutes": minutes} if minutes else {"epochs": recipe.epochs}
     flags |= {name: training[name] for name in ("batch_size", "learning_rate", "weight_decay", "balance")}
     rows = {
-        "flags": " ".join(f"--{name.replace('_', '-')}={value}" for name, value in flags.items()),
+        "flags": _flags(flags),
         "--augmentation": _settings(training["augmentation"]),
         "--set": _settings(config),
     }
@@ -64,6 +69,10 @@ def of_choices(model: Model, recipe: Recipe, minutes: float | None) -> str:
         del rows["--augmentation"]
     size = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     return _table(f"Chose for {model.name}, with {size:,} parameters to train on {model.device}:", rows)
+
+
+def _flags(flags: Mapping[str, Any]) -> str:
+    return " ".join(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())
 
 
 def _settings(fields: Mapping[str, Any]) -> str:

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from partwhole.data import Split
+from partwhole.models.patch_encoder import grid_size
 from partwhole.models.photo_glom import teaching
 from partwhole.models.photo_glom.borders import pixel_labels
 from partwhole.models.photo_glom.config import PhotoGlomConfig
-from partwhole.models.photo_glom.features import ArrayCache, grid_size
+from partwhole.models.photo_glom.features import ArrayCache
 from partwhole.models.photo_glom.head import Head, encoded_split
 from partwhole.models.photo_glom.readout import Islands, photo_tree, read_islands
 from partwhole.models.photo_glom.tracking import Tracker

@@ -11,7 +11,7 @@ from helpers import first_seed
 from PIL import Image
 
 import partwhole
-from partwhole.models.photo_glom.encoder import Encoder
+from partwhole.models.patch_encoder import PatchEncoder
 from partwhole.parsing.scores import best_overlap
 from partwhole.studies import STUDIES, run_study
 from partwhole.studies.glom import on_photographs
@@ -91,7 +91,7 @@ def test_masks_teach_only_if_asked_and_cached_features_are_not_computed_again(
         return torch.cat([each.flatten() for each in model.head.parameters()])
 
     plain = weights(data)
-    monkeypatch.setattr(Encoder, "forward", None)
+    monkeypatch.setattr(PatchEncoder, "forward", None)
     assert torch.equal(weights(shutil.copytree(data / "images", tmp_path / "alone")), plain)
     assert not torch.allclose(weights(data, masks=data / "wholes"), plain)
 

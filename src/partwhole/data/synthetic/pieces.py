@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from partwhole.data.synthetic.files import write_image, write_new
 from partwhole.errors import InputError
-from partwhole.runtime.files import make_folder, write_file
 
 TRAY_SIZE = (640, 480)
 _SIDE = 128
@@ -36,7 +36,7 @@ def write_pieces(folder: str | Path, trays: int = 20) -> Path:
         left, _, right, _ = sprite.getbbox() or (0, 0, _SIDE, _SIDE)
         margin = max(min(left, _SIDE - right) - 10, 0)  # the same on both sides, to keep the centre
         photo = photo.crop((margin, 0, _SIDE - margin, _SIDE))
-        _write(folder / "train" / name / "0.png", _encoded(photo, "PNG"))
+        write_image(folder / "train" / name / "0.png", photo)
     for split in ("validation", "test"):
         write_trays(folder / split, sprites, _cluttered_wood, trays)
     return folder
@@ -60,8 +60,8 @@ def write_trays(folder: Path, sprites: Sprites, background: Callable[[random.Ran
             angle, scale = rng.uniform(-180, 180), rng.uniform(0.85, 1.15)
             _lay(tray, rng.choice(sprites[label]), x, y, angle, scale)
             writer.writerow([f"{index}.jpg", label, x, y, f"{angle:.2f}", f"{scale:.3f}"])
-        _write(folder / f"{index}.jpg", _encoded(tray, "JPEG"))
-    _write(folder / "frames.csv", table.getvalue().encode())
+        write_image(folder / f"{index}.jpg", tray)
+    write_new(folder / "frames.csv", table.getvalue().encode())
 
 
 def _lay(tray: Image.Image, sprite: Image.Image, x: int, y: int, angle: float, scale: float) -> None:
@@ -132,15 +132,3 @@ def _metal(colour: tuple[int, int, int], outline: Shapes, holes: Shapes) -> Imag
     sprite = Image.fromarray((light[..., None] * colour).clip(0, 255).astype(np.uint8))
     sprite.putalpha(mask)
     return sprite
-
-
-def _encoded(image: Image.Image, format: str) -> bytes:
-    image.save(buffer := io.BytesIO(), format, quality=90)
-    return buffer.getvalue()
-
-
-def _write(path: Path, content: bytes) -> None:
-    if path.is_file() and path.read_bytes() != content:
-        raise InputError(f"{path} exists and would be replaced; choose a new folder.")
-    make_folder(path.parent)
-    write_file(path, content)

@@ -9,32 +9,17 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from partwhole.data import Split
-from partwhole.data.transforms.input_transform import Size, size_of
 from partwhole.data.transforms.resize import unpadded
 from partwhole.errors import InputError
 from partwhole.runtime.files import make_folder, write_file
-
-
-def grid_size(size: Sequence[int], columns: int) -> Size:
-    """The (rows, columns) of a grid of at most `columns` cells, with about the proportions of (height, width)."""
-    short = max(round(math.sqrt(columns * min(size) / max(size))), 1)
-    return (short, columns // short) if size[0] <= size[1] else (columns // short, short)
 
 
 def cell_positions(grid: Sequence[int]) -> Tensor:
     """Each cell's centre (cells, 2) as (x, y) from the grid's centre, in units that give the grid an area of 1."""
     y, x = (torch.arange(side) + 0.5 - side / 2 for side in grid)
     return torch.cartesian_prod(y, x).flip(1) / math.sqrt(math.prod(grid))
-
-
-def on_grid(features: Tensor, grid: Size) -> Tensor:
-    """From (batch, features, rows, columns) of any resolution to (batch, *grid, features)."""
-    if size_of(features) != grid:
-        features = functional.interpolate(features, grid, mode="bilinear")
-    return features.permute(0, 2, 3, 1)
 
 
 def photograph(split: Split, index: int) -> Tensor:

@@ -19,10 +19,12 @@ from partwhole.models.photo_glom.config import LEVELS, PhotoGlomConfig
 from partwhole.models.photo_glom.features import cell_positions
 from partwhole.models.photo_glom.losses import Targets, loss_terms
 from partwhole.models.photo_glom.network import Network
+from partwhole.models.photo_glom.pasting import paste_object
 from partwhole.models.photo_glom.readout import Islands, read_islands
 from partwhole.runtime.transfer import nested_to_device, to_device
 
 GRANULARITY_LIMITS = (0.1, 10.0)
+_PASTE_PROB, _MAX_PASTED = 0.7, 3  # for an image that has masks
 _COLLAPSE_LIMIT = 0.95  # the mean cosine of a level's vectors, above which they are all one
 
 
@@ -101,16 +103,19 @@ class Head(Model):
 
     def get_batch(self, split: Split, indices: Tensor) -> tuple[Tensor, Targets]:
         """A random sample of each image's columns. Attention is a mean, so it carries over to all of them."""
-        assert split.original_sizes is not None and not isinstance(split.images, LazyImages)
-        grids, segments = split.original_sizes[indices], split.masks["segments"][indices]
-        count = min(self.config.sampled_columns, int(grids.prod(1).min()))
+        assert split.original_sizes is not None
+        count = min(self.config.sampled_columns, int(split.original_sizes[indices].prod(1).min()))
         features, positions, labels = [], [], []
-        for row, grid, own in zip(split.images[indices], grids.tolist(), segments, strict=True):
-            chosen = torch.randperm(math.prod(grid))[:count]
-            features.append(row[chosen].float())
-            positions.append(cell_positions(grid)[chosen])
-            labels.append(own[..., chosen])
-        return torch.stack(features), Targets(torch.stack(positions), torch.stack(labels).long())
+        for index in indices.tolist():
+            grid, segments = _grids(split, index)
+            if self.training and (segments < 0).any() and torch.rand(()) < _PASTE_PROB:
+                for number in range(1, int(torch.randint(_MAX_PASTED, ())) + 2):
+                    paste_object(grid, segments, _grids(split, int(torch.randint(len(split), ()))), number)
+            chosen = torch.randperm(grid.shape[:2].numel())[:count]
+            features.append(grid.flatten(0, 1)[chosen].float())
+            positions.append(cell_positions(grid.shape[:2])[chosen])
+            labels.append(segments.flatten(2)[..., chosen])
+        return torch.stack(features), Targets(torch.stack(positions), torch.stack(labels))
 
     def loss(self, features: Tensor, targets: Targets | None = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         assert targets is not None
@@ -142,6 +147,12 @@ def encoded_split(images: Iterable[tuple[Tensor, Tensor]], source: Split, column
 
 def grid_features(split: Split, index: int) -> Tensor:
     """One image's features (rows, columns, features), from a split that `encoded_split` made."""
-    assert split.original_sizes is not None
-    grid = split.original_sizes[index].tolist()
-    return split.batch(slice(index, index + 1))[0][0, : math.prod(grid)].unflatten(0, grid)
+    return _grids(split, index)[0].float()
+
+
+def _grids(split: Split, index: int) -> tuple[Tensor, Tensor]:
+    """Copies of one image's features and segments, without their padding."""
+    assert split.original_sizes is not None and not isinstance(split.images, LazyImages)
+    grid, chosen = split.original_sizes[index].tolist(), torch.tensor([index])
+    features, segments = split.images[chosen][0], split.masks["segments"][chosen][0].long()
+    return features[: math.prod(grid)].unflatten(0, grid), segments[..., : math.prod(grid)].unflatten(2, grid)

@@ -15,7 +15,7 @@ _EVEN_COSINE, _SLOPE = 0.5, 10.0  # two columns at this cosine are as likely tog
 _BURN_IN_PROB = 0.25
 _SIZE_EXPONENT = 0.5  # at 0 every column counts the same, and at 1 every segment
 _CENTRE_WEIGHT = 0.3
-_MASK_WEIGHT = 3.0  # of a column that a mask labels, against one that only a cluster does
+_MASK_WEIGHT = 5.0  # of a column that a mask labels, against one that only a cluster does
 
 
 class Targets(NamedTuple):
@@ -26,6 +26,8 @@ class Targets(NamedTuple):
 def loss_terms(network: Network, features: Tensor, targets: Targets) -> dict[str, Tensor]:
     """Some batches start from a settled state, so that it learns to stay settled, as it must in a video."""
     steps, start = network.config.steps, None
+    if network.training:
+        features = features * (torch.rand_like(features[..., :1]) >= network.config.masked_columns)
     if steps > 1 and torch.rand(()) < _BURN_IN_PROB:
         with torch.no_grad():
             *_, (start, _) = itertools.islice(network(features, targets.positions), steps)

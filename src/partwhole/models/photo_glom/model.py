@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,11 @@ from partwhole.data.transforms.augment import Augmentation
 from partwhole.data.transforms.input_transform import size_of
 from partwhole.errors import InputError
 from partwhole.models.abilities import Settling
-from partwhole.models.backbone_source import fetch_pinned
 from partwhole.models.base import FROZEN, Model
+from partwhole.models.patch_encoder import PatchEncoder, grid_size, stored_backbone
 from partwhole.models.photo_glom import teaching
 from partwhole.models.photo_glom.config import LEVELS, PhotoGlomConfig
-from partwhole.models.photo_glom.encoder import Encoder
-from partwhole.models.photo_glom.features import ArrayCache, photograph
+from partwhole.models.photo_glom.features import ArrayCache, digest, photograph
 from partwhole.models.photo_glom.head import Head, encoded_split
 from partwhole.models.photo_glom.readout import photo_tree
 from partwhole.models.photo_glom.tracking import Tracker
@@ -32,7 +32,7 @@ from partwhole.ops.precision import without_autocast
 from partwhole.parsing import ParseTree
 
 _SIDE = 392  # of the square that holds a training photograph: 28 of DINOv2's patches
-_BATCH_SIZE, _TRAINING_STEPS, _MAX_EPOCHS = 8, 1000, 100
+_BATCH_SIZE, _TRAINING_STEPS, _MAX_EPOCHS = 8, 800, 100
 
 
 class PhotoGlom(Model):
@@ -46,19 +46,15 @@ class PhotoGlom(Model):
 
     def __init__(self, config: PhotoGlomConfig, stored: Path | None = None) -> None:
         """`stored` is the folder of a run's backbone."""
-        encoder = Encoder(config, stored)
+        encoder = PatchEncoder(config, stored)
         super().__init__(encoder.config)
         self.encoder = encoder
-        self.head = Head(self.config, encoder.features())
+        self.head = Head(self.config, sum(encoder.widths()))
         self._masks: dict[str, list[Masks]] = {}  # by a training photograph's name
 
     @classmethod
     def from_folder(cls, config: Any, folder: Path) -> "PhotoGlom":
-        if (folder / FROZEN).is_dir():
-            return cls(config, folder / FROZEN)
-        if config.backbone_commit is None:
-            raise InputError(f"{folder} is missing its subfolder {FROZEN}; restore it from a copy.")
-        return cls(config, fetch_pinned(config.backbone, config.backbone_commit))
+        return cls(config, stored_backbone(config, folder))
 
     def save_frozen(self, folder: Path) -> None:
         self.encoder.backbone.save(folder / FROZEN)
@@ -73,7 +69,7 @@ class PhotoGlom(Model):
     def encode(self, images: Tensor) -> Tensor:
         """The backbone's features (batch, rows, columns, features), on a grid with the images' proportions."""
         self.check_images(images)
-        return torch.cat(self.encoder(images), 3)
+        return torch.cat(self._layers(images), 3)
 
     def forward(self, images: Tensor) -> Settling:
         return self.settle(images)
@@ -134,6 +130,9 @@ class PhotoGlom(Model):
         self.check_images(image[None])
         self.check_values(image)
         return image.detach().float().cpu()
+
+    def _layers(self, images: Tensor) -> list[Tensor]:
+        return self.encoder(images, grid_size(size_of(images), self.config.columns))
 
     def _features(self, image: Tensor) -> Tensor:
         return self.encode(image[None].to(self.device, self.dtype))[0]
@@ -207,7 +206,7 @@ class PhotoGlom(Model):
         """`encode` of one image in half precision on the CPU, through the config's `cache`."""
 
         def encode() -> list[Tensor]:
-            return [each[0].half().cpu().contiguous() for each in self.encoder(image[None].to(self.device, self.dtype))]
+            return [each[0].half().cpu().contiguous() for each in self._layers(image[None].to(self.device, self.dtype))]
 
         return torch.cat(ArrayCache(self.config.cache).get(image, self._cache_keys(image), encode), 2)
 
@@ -216,7 +215,16 @@ class PhotoGlom(Model):
         return ArrayCache(self.config.cache).get(image, keys, lambda: [self._clusters(features)])[0]
 
     def _cache_keys(self, image: Tensor) -> list[object]:
-        return self.encoder.cache_keys(size_of(image)) if self.config.cache else []
+        """All that each layer's features depend on, besides the image's pixels."""
+        if not self.config.cache:
+            return []
+        grid = grid_size(size_of(image), self.config.columns)
+        shared = self._backbone_digest, tuple(self.encoder.statistics), self.encoder.input_size(grid), grid
+        return [(*shared, layer) for layer in self.config.layers]
+
+    @functools.cached_property
+    def _backbone_digest(self) -> str:
+        return digest(list(self.encoder.backbone.state_dict().values()))
 
     def _clusters(self, features: Tensor) -> Tensor:
         return teaching.clusters(features, len(self.config.layers))

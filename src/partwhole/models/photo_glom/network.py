@@ -16,6 +16,7 @@ from partwhole.models.photo_glom.config import LEVELS, PhotoGlomConfig
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 _HIGHEST_FREQUENCIES = (20.0, 10.0)  # of parts and wholes at the start, in radians across a square image
 _INITIAL_BETA = 8.0  # the inverse temperature of attention
+_INITIAL_BIASES = (5.0, 4.0)  # of attention: for the cosine of two patches' features, and against their distance
 _OFFSET_SCALE = 0.1  # makes a network's outputs of about 1 a usual distance to a centre
 # A learning-rate multiplier: Adam's step ignores a parameter's scale, so storing p / k makes p learn k times as fast.
 _LOG_LR_SCALE = 3.0
@@ -40,6 +41,7 @@ class Network(nn.Module):
         self.bottom_up, self.top_down = _Predictor(dim, width), _Predictor(dim, width)
         self.log_weights = nn.Parameter(torch.zeros(len(LEVELS), 4))  # of the four sources in `forward`
         self.log_betas = nn.Parameter(torch.zeros(len(LEVELS)))
+        self.log_biases = nn.Parameter(torch.zeros(len(LEVELS), 2))
 
         # A golden-angle spiral covers all directions and has no period. The lowest frequencies carry identity alone.
         pair = torch.arange(dim // 2) + 0.5
@@ -56,7 +58,7 @@ class Network(nn.Module):
         parts = self._vote(self.to_parts(embedded), positions, 0)
         from_below, from_above = self.bottom_up.patch(embedded), self.top_down.patch(embedded)
         weights = (_LOG_LR_SCALE * self.log_weights).exp()
-        states = start
+        states, biases = start, self._attention_biases(features, positions)
 
         def updated(level: int, vote: Tensor) -> Tensor:
             if states is None:
@@ -67,7 +69,7 @@ class Network(nn.Module):
                 outputs = self.top_down(self.local(states[1], positions, 1), from_above)
                 total = total + config.top_down * top_down * self._vote(outputs, positions, 0).vector
             if config.lateral:
-                total = total + config.lateral * lateral * self._attend(states[level], level)
+                total = total + config.lateral * lateral * self._attend(states[level], level, biases[level])
             return functional.normalize(total, dim=2, eps=1e-4)
 
         while True:
@@ -95,10 +97,23 @@ class Network(nn.Module):
         (x, y), cos, sin = vectors.chunk(2, 2), angles.cos(), angles.sin()
         return torch.cat([x * cos - y * sin, x * sin + y * cos], 2)
 
-    def _attend(self, states: Tensor, level: int) -> Tensor:
-        """Over all columns, and with no projections. The vectors hold their places, so attention is local by itself."""
+    def _attend(self, states: Tensor, level: int, bias: Tensor) -> Tensor:
+        """Over all columns, and with no projections."""
         beta = _INITIAL_BETA * (_LOG_LR_SCALE * self.log_betas[level]).exp()
-        return (beta * states @ states.mT).softmax(2) @ states
+        return (beta * states @ states.mT + bias).softmax(2) @ states
+
+    def _attention_biases(self, features: Tensor, positions: Tensor) -> list[Tensor]:
+        """Each level's (batch, columns, columns), in favour of patches that are near and look alike.
+
+        A vote is too short to hold all that tells this image's objects apart, and the features do.
+        """
+        first = functional.normalize(features.chunk(len(self.config.layers), 2)[0], dim=2, eps=1e-4)
+        x, y = (each.unsqueeze(2) - each.unsqueeze(1) for each in positions.unbind(2))
+        cosines, distances = first @ first.mT, (x.square() + y.square()).sqrt()
+        return [
+            _INITIAL_BIASES[0] * alike * cosines - _INITIAL_BIASES[1] * near * distances
+            for alike, near in (_LOG_LR_SCALE * self.log_biases).exp()
+        ]
 
 
 class _Predictor(nn.Module):

@@ -14,6 +14,7 @@ from partwhole.parsing.islands import find_islands, group_means, one_hot_masks
 from partwhole.parsing.tree import Level, Node, PhotoTree, Region
 
 _MIN_COLUMNS = 3  # of an island. The columns of a smaller one lie on borders, and join the islands that they fit best.
+_MAX_CONTACT = 1.5
 _SHARPNESS = 6.0  # of the softmax that shares a column on a border between the islands on its two sides
 
 
@@ -31,11 +32,24 @@ def read_islands(states: Tensor, thresholds: Sequence[float]) -> Islands:
     part_states, whole_states = states.nan_to_num().flatten(1, 2)
     wholes = _clustered(whole_states, thresholds[1])
     parts, parents = torch.empty_like(wholes), list[int]()
+    edges = _edge_weights(states.shape[1:3])
     for whole in range(int(wholes.max()) + 1):
-        found = _clustered(part_states[wholes == whole], thresholds[0])
+        # A whole that runs along the image's edges is mostly sky, wall or ground, which has few true parts.
+        contact = min(float(edges[wholes == whole].sum() / (wholes == whole).sum().sqrt()), _MAX_CONTACT)
+        found = _clustered(part_states[wholes == whole], thresholds[0] ** (1 + 2 * contact))
         parts[wholes == whole] = len(parents) + found
         parents += [whole] * (int(found.max()) + 1)
     return Islands(parts.view(states.shape[1:3]), torch.tensor(parents))
+
+
+def _edge_weights(grid: Sequence[int]) -> Tensor:
+    """For each column, the image's edges that it lies on. The lower counts less, since it cuts off near objects."""
+    weights = torch.zeros(*grid)
+    weights[0] += 1
+    weights[-1] += 0.3
+    weights[:, 0] += 1
+    weights[:, -1] += 1
+    return weights.flatten()
 
 
 def _clustered(vectors: Tensor, threshold: float) -> Tensor:

@@ -14,7 +14,7 @@ from partwhole.parsing.scores import resized
 # For parts and for wholes: the exponents of `_merges`, and the costs at which the merging is stopped.
 SETTINGS = (
     ((0.45, 0.3, 0.05), (1.9, 1.7, 2.15)),
-    ((0.25, 0.5, 0.15), (1.7, 1.55, 1.9)),
+    ((0.1, 0.5, 0.15), (1.22, 1.17, 1.3)),
 )
 _MASK_SAMPLES = 4  # along each side of a column's patch
 

@@ -21,7 +21,7 @@ from partwhole.errors import InputError
 from partwhole.models.photo_glom import PhotoGlom, teaching
 from partwhole.models.photo_glom.borders import pixel_labels
 from partwhole.models.photo_glom.config import LEVELS, PhotoGlomConfig
-from partwhole.models.photo_glom.features import cell_positions
+from partwhole.models.photo_glom.features import cell_positions, photograph
 from partwhole.parsing.islands import one_hot_masks
 from partwhole.parsing.scores import resized
 from partwhole.runtime.transfer import nested_to_device
@@ -44,6 +44,7 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
 _WARD_DISTANCES = {"parts": 2.0, "wholes": 4.0}
 _SLOTS, _SLOT_BATCH = 7, 8
 _COLUMNS = {"mBO": "mbo", "foreground ARI": "ari", "islands": "islands"}
+_MATCHED_IMAGES, _GRANULARITIES = 64, (0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.9, 1.0)
 _TIMED_SIZE = (480, 640)
 
 
@@ -70,8 +71,9 @@ def photographs(lab: Lab) -> dict[str, Table]:
     }
     for folder in sorted(lab.data.glob("*/train")):
         for source in (each for each in find_masks(folder) if each.is_file()):
-            taught = _trained(lab, folder, masks=str(source))[0]
-            methods[f"GLOM, taught by {folder.parent.name}'s masks"] = _glom(taught)
+            name = f"GLOM, taught by {folder.parent.name}'s masks"
+            methods[name] = _glom(_trained(lab, folder, masks=str(source))[0])
+            methods[f"{name}, for one step"] = _glom(_trained(lab, folder, masks=str(source), steps=1)[0])
     return _tables(lab, model, methods, "Photographs")
 
 
@@ -83,6 +85,8 @@ def photograph_ablation(lab: Lab) -> dict[str, Table]:
     methods = {"Everything": _glom(model)} | {
         name: _glom(_trained(lab, **fields)[0]) for name, fields in _ABLATIONS.items()
     }
+    # Unsettled votes agree less, so at the same thresholds they give more islands, and that alone lowers the ARI.
+    methods["One step, read out as coarsely"] = _as_coarse(lab, _trained(lab, steps=1)[0], model)
     methods["Borders on the patch grid"] = functools.partial(_on_patches, model)
     return _tables(lab, model, methods, "Ablation on photographs")
 
@@ -165,8 +169,23 @@ def _test_set(lab: Lab, model: PhotoGlom, folder: Path) -> list[_Photograph]:
     return tests
 
 
-def _glom(model: PhotoGlom) -> Method:
-    return lambda features, image: {each.name: each.labels for each in model.parse_features(features, image).levels}
+def _glom(model: PhotoGlom, granularity: float = 1.0) -> Method:
+    return lambda features, image: {
+        each.name: each.labels for each in model.parse_features(features, image, None, granularity).levels
+    }
+
+
+def _as_coarse(lab: Lab, model: PhotoGlom, other: PhotoGlom) -> Method:
+    """At the granularity at which it finds as many wholes as the other model, on a sample of the training images."""
+    ready = model.preprocessing.prepare(sample(_pool(lab), _MATCHED_IMAGES), model.config.image_shape)[0]
+    assert ready is not None
+    grids = [model.cached_features(photograph(ready, k)).to(model.device, model.dtype) for k in range(len(ready))]
+
+    def wholes(model: PhotoGlom, granularity: float) -> int:
+        return sum(int(model.head.islands(grid, None, granularity)[1].parents.max()) for grid in grids)
+
+    wanted = wholes(other, 1)
+    return _glom(model, min(_GRANULARITIES, key=lambda each: abs(wholes(model, each) - wanted)))
 
 
 def _on_patches(model: PhotoGlom, features: Tensor, image: Tensor) -> Labels:

@@ -94,4 +94,4 @@ def _print_csv(predictions: Iterable["Prediction"], classes: Iterable[str], with
         writer.writerow([*texts, scores[0], flag, error, *verdict, *scores[1:]])
 
 
-COMMAND = predict
+COMMANDS = (predict,)

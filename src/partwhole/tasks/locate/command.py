@@ -93,4 +93,4 @@ def _print(result: "Located") -> None:
         print(f"  {shown(each.label):{width}}  score {each.score:.3f}  {frame}")
 
 
-COMMAND = locate
+COMMANDS = (locate,)

@@ -81,4 +81,4 @@ def _mask_formats(given: list[str], out: Path | None) -> list[Any]:
     return formats
 
 
-COMMAND = parse
+COMMANDS = (parse,)

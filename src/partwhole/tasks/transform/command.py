@@ -50,4 +50,4 @@ def transform(
     print(out)
 
 
-COMMAND = transform
+COMMANDS = (transform,)

@@ -1,0 +1,5 @@
+"""Inspection from good images alone."""
+
+from partwhole.models.inspector.model import Inspector
+
+__all__ = ["Inspector"]

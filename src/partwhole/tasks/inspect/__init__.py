@@ -1,0 +1,1 @@
+"""Inspection: whether a piece is like the good ones, and which part is not."""

@@ -1,0 +1,172 @@
+"""An inspected image with its heat map and findings, the parts that training found, and a test set's results."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+from partwhole.data.transforms.input_transform import InputTransform, size_of
+from partwhole.drawing.canvas import literal, png, rgb, show
+from partwhole.geometry import warp_affine
+from partwhole.models.inspector.findings import CELLS, instances
+from partwhole.models.inspector.model import Inspector, Outputs
+from partwhole.models.inspector.results import Inspection
+from partwhole.parsing.island_pictures import PALETTE
+
+PARTS, SCORES, MISTAKES = "parts.png", "scores.png", "mistakes.png"
+_SIDE = 640  # the longest, of an image in a picture
+_INCHES = 3.8
+_PART_EXAMPLES = 4
+_HEAT = "YlOrRd"
+_BOX_COLOR = "cyan"
+
+
+def inspection_picture(model: Inspector, image: Tensor, result: Inspection, outputs: Outputs) -> bytes:
+    """The image with its findings, its heat map, and the nearest good piece turned to lie as this one does."""
+    small = shrunk_for_picture(image)
+    width, height = _panel(small)
+    lines = [textwrap.shorten(f"{k}. {each.message}", 120) for k, each in enumerate(result.findings, 1)]
+    figure = Figure(figsize=(max(3 * width + 0.9, 6), height + 0.8), layout="constrained")
+    own, heat, good = figure.subplots(1, 3)
+    verdict = "Defective" if result.defective else "Good"
+    figure.suptitle(f"{verdict}: score {result.score:.2f}, threshold {result.threshold:.2f}", fontweight="bold")
+    figure.text(0.01, -0.01, "\n".join(map(literal, lines)), va="top")
+    for axes in (own, heat):
+        show(axes, rgb(small))
+    own.set_title("Findings")
+    _draw_findings(own, result, small.shape[2] / image.shape[2])
+    heat.set_title("Heat map")
+    figure.colorbar(_draw_heat(heat, small, result), ax=heat, label="Score", shrink=0.8, fraction=0.05)
+    if result.nearest is None:
+        good.set_axis_off()
+        return png(figure)
+    preview = model.head.previews[int(outputs.nearest)].cpu() / 255
+    to_small = InputTransform.resize(size_of(image), size_of(small)) @ model.to_image(outputs, size_of(preview), image)
+    show(good, rgb(1 + warp_affine(preview[None] - 1, to_small.matrix, size_of(small))[0]))
+    good.set_title(f"Nearest good piece\n{literal(result.nearest, 30)}")
+    return png(figure)
+
+
+def parts_picture(model: Inspector) -> bytes:
+    """The map of the parts over one good piece, and the parts as they are found in a few that differ."""
+    head = model.head
+    previews, size = head.previews.cpu() / 255, (CELLS * head.grid[0], CELLS * head.grid[1])
+    chosen = torch.linspace(0, len(previews) - 1, min(len(previews), _PART_EXAMPLES)).round().long()
+    probs = head.example_parts.cpu().float().movedim(3, 1)
+    counts = [[len(instances(each == k)) for each in _labels(probs, size)] for k in range(1, probs.shape[1])]
+    width, height = _panel(previews[0])
+    figure = Figure(figsize=(0.8 * len(chosen) * width + 2.5, 1.6 * height + 0.5), layout="constrained")
+    plain, tinted = figure.subplots(2, len(chosen), squeeze=False)
+    for index, above, below in zip(chosen.tolist(), plain, tinted, strict=True):
+        show(above, pixels := rgb(previews[index]))
+        above.set_title(literal(model.task_state["examples"][index], 20), fontsize=9)
+        labels = _labels(probs[index, None], size_of(previews))[0]
+        grey = pixels.mean(2, keepdims=True)
+        show(below, np.where(labels[..., None] > 0, 0.45 * grey + 0.55 * PALETTE[(labels - 1) % len(PALETTE)], grey))
+        for part in range(1, probs.shape[1]):
+            _number(below, labels == part, part)
+    keys = [
+        Patch(color=PALETTE[k % len(PALETTE)], label=f"{_numbered(k + 1, name)}{_times(each)}")
+        for k, (name, each) in enumerate(zip(model.part_names, counts, strict=True))
+    ]
+    figure.legend(handles=keys, loc="outside right upper", frameon=False, title="Parts")
+    return png(figure)
+
+
+def scores_picture(scores: Mapping[str, Sequence[float]], threshold: float) -> bytes:
+    """A row of dots for each kind of image."""
+    figure = Figure(figsize=(7, 1.2 + 0.4 * len(scores)), layout="constrained")
+    axes, jitter = figure.subplots(), np.random.default_rng(0)
+    for row, values in enumerate(scores.values()):
+        axes.plot(values, row + jitter.uniform(-0.25, 0.25, len(values)), ".", alpha=0.7)
+    axes.axvline(threshold, color="black", linestyle="--", label=f"threshold {threshold:.2f}")
+    axes.set(xscale="log", xlabel="Score", ylim=(len(scores) - 0.5, -0.5))
+    axes.set_yticks(range(len(scores)), [literal(name, 30) for name in scores])
+    low, high = axes.get_xlim()
+    ticks = [each for each in (0.5, 0.7, 1, 1.2, 1.5, 2, 3, 5, 10, 20, 50, 100) if low <= each <= high]
+    axes.set_xticks(ticks, [f"{each:g}" for each in ticks])
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", frameon=False)
+    return png(figure)
+
+
+def mistakes_picture(mistakes: Sequence[tuple[str, Tensor, Inspection]]) -> bytes:
+    """Heat maps under their titles, over images that are already shrunk."""
+    columns = min(len(mistakes), 4)
+    rows, (width, height) = math.ceil(len(mistakes) / columns), _panel(mistakes[0][1])
+    figure = Figure(figsize=(columns * max(0.7 * width, 2), rows * (0.7 * height + 0.5)), layout="constrained")
+    for number, (title, image, result) in enumerate(mistakes, 1):
+        show(axes := figure.add_subplot(rows, columns, number), rgb(image))
+        _draw_heat(axes, image, result)
+        axes.set_title(literal(title), fontsize=9)
+    return png(figure)
+
+
+def shrunk_for_picture(image: Tensor) -> Tensor:
+    zoom = _SIDE / max(image.shape[1:])
+    size = [max(round(zoom * side), 1) for side in image.shape[1:]]
+    return image if zoom >= 1 else functional.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+
+
+def _panel(image: Tensor) -> tuple[float, float]:
+    """Its width and height in inches."""
+    height, width = (max(_INCHES * side / max(image.shape[1:]), 1.2) for side in image.shape[1:])
+    return width, height
+
+
+def _draw_findings(axes: Axes, result: Inspection, zoom: float) -> None:
+    for number, finding in enumerate(result.findings, 1):
+        top, left, bottom, right = (zoom * edge - 0.5 for edge in finding.region)
+        axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=_BOX_COLOR))
+        axes.plot(*(zoom * each - 0.5 for each in finding.peak), "+", color=_BOX_COLOR, scalex=False, scaley=False)
+        axes.text(left, top, str(number), va="top", fontsize=9, bbox={"color": _BOX_COLOR, "pad": 1})
+
+
+def _draw_heat(axes: Axes, image: Tensor, result: Inspection) -> ScalarMappable:
+    """It is clear up to what is usual in good pieces, and outlined above the threshold."""
+    low = min(1.0, 0.8 * result.threshold)
+    scale = ScalarMappable(
+        Normalize(low, max(result.score * (result.frame is not None), 1.3 * result.threshold)), _HEAT
+    )
+    if result.heat_map is not None:
+        heat = functional.interpolate(result.heat_map[None, None], size_of(image), mode="bilinear")[0, 0].numpy()
+        colors = colormaps[_HEAT](shares := np.asarray(scale.norm(heat)).clip(0, 1))
+        colors[..., 3] = 0.8 * np.sqrt(shares)
+        axes.imshow(colors)
+        if heat.max() > result.threshold > heat.min() and min(heat.shape) > 1:
+            axes.contour(heat, [result.threshold], colors="white", linewidths=0.8)
+    return scale
+
+
+def _labels(probs: Tensor, size: Sequence[int]) -> np.ndarray:
+    return functional.interpolate(probs, list(size), mode="bicubic").argmax(1).numpy()
+
+
+def _number(axes: Axes, mask: np.ndarray, number: int) -> None:
+    """At the deepest point of the part."""
+    if mask.any():
+        row, column = np.unravel_index(ndimage.distance_transform_edt(np.pad(mask, 1)).argmax(), np.add(mask.shape, 2))
+        box = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.8}
+        axes.text(float(column) - 1, float(row) - 1, str(number), ha="center", va="center", fontsize=8, bbox=box)
+
+
+def _numbered(number: int, name: str) -> str:
+    return name if name == f"part {number}" else f"{number}: {literal(name, 24)}"
+
+
+def _times(counts: list[int]) -> str:
+    """The count of a part that has several instances, and nearly always as many."""
+    usual = max(set(counts), key=counts.count)
+    return f" ×{usual}" if usual > 1 and counts.count(usual) >= 0.75 * len(counts) else ""
