@@ -7,8 +7,10 @@
 
 #include "attention.h"
 #include "convolution.h"
+#include "dense_attention.h"
 #include "em.h"
 #include "first_layer.h"
+#include "frozen.h"
 #include "routing.h"
 #include "runtime.h"
 
@@ -81,6 +83,36 @@ void define_convolution(nb::module_& module, const char* name, void (*kernel)(co
         kernel({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results)});
       },
       "y"_a, "x"_a, "images"_a.noconvert(), "filters"_a.noconvert(), "results"_a.noconvert());
+}
+
+using LayerArrays = std::tuple<Dense<5>, Dense<1>, Dense<1>, Pair, Pair, Pair, Pair, Index, bool>;
+
+// A call takes addresses, since converting three tensors would take as long as a small network does.
+void define_frozen_network(nb::module_& module) {
+  const auto pair = [](Pair values) { return Pair2{values.first, values.second}; };
+  nb::class_<FrozenNetwork>(module, "FrozenNetwork")
+      .def(
+          "__init__",
+          [pair](FrozenNetwork* self, Pair image_size, std::vector<float> gains, std::vector<float> offsets,
+                 const std::vector<LayerArrays>& layers, Index global_pool, Index capsule_dim, Dense<4> weight,
+                 Index iterations) {
+            std::vector<LayerSpec> specs;
+            for (const auto& [filters, scales, shifts, kernel, stride, padding, pool, tile, rectify] : layers)
+              specs.push_back({filters.data(), scales.data(), shifts.data(), size(scales, 0), pair(kernel),
+                               pair(stride), pair(padding), pair(pool), tile, rectify});
+            const HeadSpec head =
+                weight.is_valid() ? HeadSpec{capsule_dim, weight.data(), size(weight, 1), size(weight, 2), iterations}
+                                  : HeadSpec{capsule_dim, nullptr, 0, 0, 0};
+            new (self) FrozenNetwork(gains.size(), pair(image_size), gains, offsets, specs, global_pool, head);
+          },
+          "image_size"_a, "gains"_a, "offsets"_a, "layers"_a, "global_pool"_a, "capsule_dim"_a, "weight"_a.none(),
+          "iterations"_a)
+      .def("run", [](FrozenNetwork& self, std::uintptr_t images, Index batch, std::uintptr_t outputs,
+                     std::uintptr_t lengths, Index threads) {
+        nb::gil_scoped_release release;
+        self.run(reinterpret_cast<const float*>(images), batch, reinterpret_cast<float*>(outputs),
+                 reinterpret_cast<float*>(lengths), threads);
+      });
 }
 
 }  // namespace
@@ -171,6 +203,15 @@ EXPANDED_MODULE(MODULE_NAME, module) {
       "arrays"_a, "sums_grad"_a.noconvert(), "poses_grad"_a.noconvert(), "activations_grad"_a.noconvert(),
       "gaussians_grad"_a.noconvert(), "weight_grads"_a.noconvert());
 
+  module.def(
+      "dense_attention",
+      [](AnyStrides queries, AnyStrides keys, AnyStrides values, float scale, AnyStrides results) {
+        nb::gil_scoped_release release;
+        dense_attention(tensor_of(queries), tensor_of(keys), tensor_of(values), scale, tensor_of(results));
+      },
+      "queries"_a.noconvert(), "keys"_a.noconvert(), "values"_a.noconvert(), "scale"_a, "results"_a.noconvert());
+
+  define_frozen_network(module);
   define_convolution(module, "convolve", convolve);
   define_convolution(module, "convolve_images_grad", convolve_images_grad);
   define_convolution(module, "convolve_filters_grad", convolve_filters_grad);

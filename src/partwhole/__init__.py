@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from partwhole.geometry import Frame
     from partwhole.models import create_model, register_model
     from partwhole.models.base import Model, ModelConfig
+    from partwhole.models.freezing import freeze
     from partwhole.models.inspector.results import Finding, Inspection
     from partwhole.models.pose.instances import Instance
     from partwhole.ops.backends import backend
@@ -47,6 +48,7 @@ __all__ = [
     "data",
     "evaluate",
     "export",
+    "freeze",
     "inspect",
     "load",
     "locate",
@@ -78,6 +80,7 @@ _HOMES = {
     "create_model": "models",
     "evaluate": "evaluation",
     "export": "exporting.onnx",
+    "freeze": "models.freezing",
     "inspect": "tasks.inspect.prediction",
     "load": "storage.run_folder",
     "locate": "tasks.locate.prediction",

@@ -45,7 +45,7 @@ def evaluate(
     if isinstance(run, Model):
         model, config, name = run, RunConfig.of(run), None
     else:
-        model, config, name = run_folder.load(run, device=device), run_folder.read_config(run), run
+        model, config, name = run_folder.for_inference(run, device), run_folder.read_config(run), run
     require_steps(model, steps)
     task, pictures = task_of(model), list[Path]()
     if masks is not None and not task.takes_masks:

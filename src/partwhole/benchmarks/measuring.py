@@ -14,7 +14,7 @@ Step = Callable[[], object]
 _MIN_ROUNDS, _MAX_ROUNDS, _MIN_SECONDS = 5, 200, 2.0
 
 
-def milliseconds(*steps: Step) -> list[float]:
+def milliseconds(*steps: Step, seconds: float | None = None, min_rounds: int | None = None) -> list[float]:
     """Each step's median time, after two calls to warm up.
 
     The steps are interleaved, so that a change in the machine's load affects them equally.
@@ -22,7 +22,8 @@ def milliseconds(*steps: Step) -> list[float]:
     for step in (*steps, *steps):
         step()
     rounds: list[list[float]] = []
-    while len(rounds) < _MIN_ROUNDS or (len(rounds) < _MAX_ROUNDS and sum(map(sum, rounds)) < _MIN_SECONDS):
+    seconds, min_rounds = seconds or _MIN_SECONDS, min_rounds or _MIN_ROUNDS
+    while len(rounds) < min_rounds or (len(rounds) < _MAX_ROUNDS and sum(map(sum, rounds)) < seconds):
         rounds.append([_seconds(step) for step in steps])
     return [1000 * statistics.median(times) for times in zip(*rounds, strict=True)]
 

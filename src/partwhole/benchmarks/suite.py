@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from partwhole._kernels import gpu, native
-from partwhole.benchmarks import workloads
+from partwhole.benchmarks import peers, workloads
 from partwhole.benchmarks.measuring import (
     Step,
     milliseconds,
@@ -117,6 +117,11 @@ def _error() -> Iterator[Row]:
         yield _row(f"{case} against float64", "relative error", ours, "reference", theirs)
 
 
+def _peers() -> Iterator[Row]:
+    for case, ours, peer, theirs in peers.timings():
+        yield _row(case, "ms", ours, peer, theirs)
+
+
 def _gpu(device: str = "cuda") -> Iterator[Row]:
     """The Triton kernels, against the reference as it is and under `torch.compile`."""
     cases: dict[str, Callable[..., workloads.ForwardBackward]] = {
@@ -148,13 +153,14 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "error": _error,
     "batch-1": _batch_of_one,
     "scaling": _scaling,
+    "peers": _peers,
     "gpu": _gpu,
 }
 
 
 def run_benchmarks(names: Sequence[str]) -> Iterator[Row]:
     """Each row compares `value` with `baseline`. A `ratio` above one is in the kernels' favour."""
-    names = names or [name for name in BENCHMARKS if name != "gpu"]
+    names = names or [name for name in BENCHMARKS if name not in ("peers", "gpu")]
     if unknown := [name for name in names if name not in BENCHMARKS]:
         raise InputError(f"There is no benchmark {unknown[0]!r}; choose one of {', '.join(BENCHMARKS)}.")
     gpu_failure = gpu.load_failure() if torch.cuda.is_available() else "PyTorch finds no CUDA device"

@@ -10,13 +10,13 @@ import typer
 from partwhole.console.arguments import JsonFlag
 from partwhole.console.printing import print_fields, print_json
 
-_NAMES = "training, inference, routing, rules, matrix, attention, memory, error, batch-1 and scaling; or gpu."
+_NAMES = "training, inference, routing, rules, matrix, attention, memory, error, batch-1 and scaling; or peers, or gpu."
 
 
 def bench(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help=_NAMES)] = None, as_json: JsonFlag = False
 ) -> None:
-    """Measure the kernels against plain PyTorch."""
+    """Measure the kernels against plain PyTorch, or frozen models against other engines."""
     from partwhole.benchmarks import run_benchmarks
     from partwhole.benchmarks.machine import describe_machine
 
@@ -25,10 +25,11 @@ def bench(
     for row in run_benchmarks([] if name is None else [name]):
         rows.append(row)
         value, baseline = (
-            f"{row[key]:,.1f}" if row[key] >= 0.1 else f"{row[key]:.1e}" for key in ("value", "baseline")
+            format(row[key], ",.1f" if row[key] >= 2 else ".3f" if row[key] >= 0.01 else ".1e")
+            for key in ("value", "baseline")
         )
         print(
-            f"{row['case']:36}{value:>9} {row['unit']:15}{row['against']:>12} {baseline:>9}  {row['ratio']:5.2f}×",
+            f"{row['case']:36}{value:>9} {row['unit']:15}{row['against']:>13} {baseline:>9}  {row['ratio']:5.2f}×",
             file=sys.stderr if as_json else sys.stdout,
             flush=True,
         )

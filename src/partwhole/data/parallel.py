@@ -1,8 +1,9 @@
 """Reading many images on several threads."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
@@ -24,9 +25,17 @@ def map_images(read: Callable[[int], T], count: int) -> Iterable[T | InputError]
         except InputError as error:
             return InputError(str(error))  # without the traceback, which keeps the pixels alive
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)) as pool:
-        for batch in batched(range(count), READ_AHEAD):
-            yield from pool.map(attempt, batch)
+    # The next reads are always under way, so they overlap with whatever the caller does with these.
+    pool, waiting = ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)), deque[Future[T | InputError]]()
+    try:
+        for index in range(count):
+            waiting.append(pool.submit(attempt, index))
+            if len(waiting) >= READ_AHEAD:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

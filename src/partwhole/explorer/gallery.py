@@ -32,7 +32,7 @@ class _Gallery(NamedTuple):
 
 class RunGallery:
     def __init__(self, run: str, device: str) -> None:
-        self.run, self.model = run, run_folder.load(run, device=device).requires_grad_(False)
+        self.run, self.model = run, run_folder.for_inference(run, device)
         self._lock = threading.Lock()
 
     def page(self, first: int, only_mistakes: bool) -> dict[str, Any]:

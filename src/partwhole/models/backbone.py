@@ -23,6 +23,7 @@ from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.models.backbone_source import Location, first_line, loading
 from partwhole.models.image_processor import ChannelOrder, PixelStatistics, measure_processor
+from partwhole.ops.transformer import fast_layers
 from partwhole.runtime.transfer import tensor_like
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -33,6 +34,8 @@ _ADVICE = "give one such as facebook/dinov2-small"
 
 class Backbone(nn.Module):
     """Maps normalised colour images to patch features, (batch, features, rows, columns). It never trains."""
+
+    in_bfloat16 = False  # its linear layers on a CPU, if `freeze` was asked for that
 
     def __init__(self, source: str | Path) -> None:
         """`source` is a folder, or a model on the Hub as `NAME` or `NAME@REVISION`. No code or pickle in it is run."""
@@ -105,7 +108,8 @@ class Backbone(nn.Module):
         try:
             if self.network.config.model_type == "hiera":  # its tokens are ordered by window, and not by row
                 return [self.network(**inputs, output_hidden_states=True).reshaped_hidden_states[-1].movedim(3, 1)]
-            outputs = self.network(**inputs, output_hidden_states=all_layers)
+            with fast_layers(images, self.in_bfloat16):
+                outputs = self.network(**inputs, output_hidden_states=all_layers)
             return [*(getattr(outputs, "hidden_states", None) or ()), outputs.last_hidden_state]
         except (torch.OutOfMemoryError, MemoryError):
             raise

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
 import torch
@@ -52,6 +52,7 @@ class Model(Aliased, nn.Module):
     corrects_inputs: ClassVar[bool] = True  # whether to invert and centre images that are unlike the training ones
     supports_augmentation: ClassVar[bool] = True
     loss_takes_cpu_images: ClassVar[bool] = False  # for a loss that edits images on the CPU, and moves them itself
+    is_frozen = False  # whether it came from `freeze`
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -132,6 +133,27 @@ class Model(Aliased, nn.Module):
         """The dtype of its weights, and so of the images that it takes."""
         return next(self.trainable_module.parameters()).dtype
 
+    def prepare_for_inference(self) -> None:
+        """Called by `freeze` on its copy, which may now do once whatever depends only on the weights."""
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self.require_unfrozen("be trained")
+        return super().train(mode)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        if requires_grad:
+            self.require_unfrozen("be trained")
+        return super().requires_grad_(requires_grad)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self.require_unfrozen("take other weights")
+        return super().load_state_dict(*args, **kwargs)
+
+    def require_unfrozen(self, action: str) -> None:
+        if self.is_frozen:
+            raise RuntimeError(f"A frozen model cannot {action}; use the original, and freeze it again afterwards.")
+
     def loss(self, images: Tensor, targets: Any = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         """Named scalars whose sum is to be minimised. `progress`, from 0 to 1, drives any schedule."""
         raise NotImplementedError
@@ -208,8 +230,9 @@ class Model(Aliased, nn.Module):
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Evaluation mode, after which every layer is back in the mode it had."""
-        modes = [(module, module.training) for module in self.modules()]
-        self.eval()
+        modes = [] if self.is_frozen else [(module, module.training) for module in self.modules()]
+        if modes:
+            self.eval()
         try:
             yield
         finally:

@@ -21,7 +21,7 @@ from partwhole.models.abilities import ActivationStats, Classification, Routing,
 from partwhole.models.base import ModelConfig
 from partwhole.models.capsule_parse import gradient_saliency, parse_capsules
 from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, cross_entropy
-from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules
+from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules, freezing
 from partwhole.nn.capsules import RoutingRequest
 from partwhole.ops.capsules import class_mask
 from partwhole.parsing import ParseTree
@@ -29,6 +29,8 @@ from partwhole.runtime.transfer import tensor_like
 
 _MAX_DECODED_PIXELS = 40 * 40
 _MAX_SEPARATE_OBJECTS = 4
+# With a kernel this large, the live layers' Toom-Cook tiles beat the frozen, direct form once a batch is larger.
+_LARGE_KERNEL, _MAX_DIRECT_BATCH = 7, 8
 _MASK_GRID = 7  # patches per side, for `mask_ratio`
 
 
@@ -84,6 +86,10 @@ def stale_capsule_fields(config: CapsuleConfig, profile: Profile) -> set[str]:
 
 class CapsuleClassifier(Classifier):
     tasks = ("classify", "parse")
+    # Set by `freeze`: from the images to the primary capsules, and to the class capsules.
+    _to_primary: freezing.FrozenNetwork | None = None
+    _to_classes: freezing.FrozenNetwork | None = None
+    _max_frozen_batch = math.inf
 
     def __init__(
         self,
@@ -132,6 +138,21 @@ class CapsuleClassifier(Classifier):
         nn.init.uniform_(self.decoder.layers[0].weight, -1.7, 1.7)  # type: ignore[arg-type]
         nn.init.constant_(self.decoder.layers[-2].bias, math.log(mean / (1 - mean)))  # type: ignore[arg-type]
 
+    def prepare_for_inference(self) -> None:
+        routed, modules = self.routed, [self.stem, self.primary]
+        self._to_primary = self.frozen_layers(modules)
+        is_plain = (
+            type(routed) is RoutedCapsules and routed.rule is ops.dynamic_routing and not routed.none_of_the_above
+        )
+        is_own = all(getattr(type(self), name) is getattr(CapsuleClassifier, name) for name in ("parts", "_layers"))
+        if is_plain and is_own and not (self.stack or freezing.has_hooks(routed)):
+            self._to_classes = self.frozen_layers(modules, freezing.Routing(routed.matrices(), routed.iterations))
+        if min(self.primary.conv.kernel_size) >= _LARGE_KERNEL:
+            self._max_frozen_batch = _MAX_DIRECT_BATCH
+
+    def _can_run_frozen(self, images: Tensor) -> bool:
+        return images.shape[0] <= self._max_frozen_batch and freezing.takes(images)
+
     def parts(self, images: Tensor) -> Tensor:
         """The capsules (batch, count, dim) that vote for the classes."""
         return self._layers(images)[0][-1]
@@ -141,7 +162,11 @@ class CapsuleClassifier(Classifier):
         self.check_images(images)
         if self.training and self.config.mask_ratio:
             images = _mask_patches(images, self.config.mask_ratio)
-        layers, couplings = [self.primary(self.stem(self.config.normalised(images)))], []
+        if self._to_primary and self._can_run_frozen(images):
+            primary = self._to_primary(images)[0].flatten(1).unflatten(1, (-1, self.primary.dim))
+        else:
+            primary = self.primary(self.stem(self.config.normalised(images)))
+        layers, couplings = [primary], []
         for layer in self.stack:
             parents = layer(layers[-1].unflatten(1, (*self.grid, -1)), return_couplings=return_couplings)
             if return_couplings:
@@ -158,6 +183,11 @@ class CapsuleClassifier(Classifier):
         `return_couplings` adds a list of each routing layer's couplings, lowest first, as that layer returns them.
         """
         if not return_couplings:
+            if self._to_classes:
+                self.check_images(images)
+                if self._can_run_frozen(images):
+                    capsules, scores = self._to_classes(images)
+                    return Classification(scores, capsules)
             return _classification(self.routed(self.parts(images)))
         layers, couplings = self._layers(images, return_couplings)
         capsules, class_couplings = self.routed(layers[-1], return_couplings=return_couplings)

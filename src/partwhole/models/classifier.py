@@ -1,12 +1,13 @@
 """The base class of classifiers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import ClassVar, Literal
 
 import pydantic
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from partwhole.aliases import Aliased
@@ -14,6 +15,7 @@ from partwhole.data.profile import Profile
 from partwhole.errors import InputError
 from partwhole.fields import Positive, Size, validated
 from partwhole.models.base import Model, ModelConfig
+from partwhole.nn.freezing import FrozenNetwork, Routing, frozen_network
 from partwhole.ops.capsules import class_mask
 from partwhole.runtime.transfer import tensor_like
 
@@ -69,6 +71,14 @@ class Classifier(Model):
     @ood_thresholds.setter
     def ood_thresholds(self, thresholds: OodThresholds | None) -> None:
         self.task_state[OodThresholds.KEY] = thresholds and asdict(thresholds)
+
+    def frozen_layers(self, modules: Sequence[nn.Module], routing: Routing | None = None) -> FrozenNetwork | None:
+        """The modules as one native call on images that are not yet normalised, if the kernels can run them."""
+        config = self.config
+        if config.normalisation == "image":
+            return None
+        mean, std = (config.mean, config.std) if config.normalisation == "set" else ((0,), (1,))
+        return frozen_network(modules, config.image_shape, mean, std, routing)
 
     def stale_fields(self, profile: Profile) -> set[str]:
         # A backbone's mean and std are its own, whatever the data's channels.

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import pydantic
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from partwhole.data.profile import Profile
 from partwhole.fields import ShareBelowOne, Size
 from partwhole.models import recipes
 from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import ClassifierConfig
-from partwhole.nn.convolution import FastConv2d
+from partwhole.nn.convolution import FastConv2d, GlobalAvgMaxPool
 
 Stage = Annotated[tuple[Size, ...], pydantic.Field(min_length=1, max_length=64)]
 
@@ -29,13 +28,6 @@ class StemConfig(ClassifierConfig):
     stride: Annotated[int, pydantic.Field(ge=1, le=5)] = 2  # of the first convolution, on axes over 18 pixels
     global_pool: bool = False  # whether the stem ends in global pooling, which discards position
     dropout: ShareBelowOne = 0.0  # of the stem's output
-
-
-class GlobalAvgMaxPool(nn.Module):
-    """Global average and max pooling, concatenated: (batch, channels, height, width) to (batch, 2 * channels, 1, 1)."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        return torch.cat([features.mean((2, 3), keepdim=True), features.amax((2, 3), keepdim=True)], 1)
 
 
 class Stem(nn.Sequential):

@@ -1,5 +1,6 @@
-"""A convolutional layer on the native kernels, and its normalisation."""
+"""A convolutional layer on the native kernels, and the normalisation and pooling that follow it."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -43,3 +44,10 @@ class ChannelNorm(nn.BatchNorm2d):
         if self.training and channels.numel() == self.num_features:
             return functional.batch_norm(channels, self.running_mean, self.running_var, self.weight, self.bias)
         return super().forward(channels)
+
+
+class GlobalAvgMaxPool(nn.Module):
+    """Global average and max pooling, concatenated: (batch, channels, height, width) to (batch, 2 * channels, 1, 1)."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([features.mean((2, 3), keepdim=True), features.amax((2, 3), keepdim=True)], 1)

@@ -31,11 +31,15 @@ class GroupConv2d(nn.Module):
         self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(out_channels, inputs, kernel_size, kernel_size)))
 
     def forward(self, features: Tensor) -> Tensor:
+        return conv2d(features, self.filters(), stride=self.stride)
+
+    def filters(self) -> Tensor:
+        """In all four orientations, as an ordinary convolution's."""
         filters: list[Tensor] = [self.weight]
         for _ in range(ORIENTATIONS - 1):
             turned = filters[-1].flip(3).transpose(2, 3)
             filters.append(turned.roll(self.block_shift, 1) if self.block_shift else turned)
-        return conv2d(features, torch.cat(filters), stride=self.stride)
+        return torch.cat(filters)
 
     def extra_repr(self) -> str:
         outputs, inputs, kernel_size, _ = self.weight.shape

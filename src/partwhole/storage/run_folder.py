@@ -20,6 +20,7 @@ from partwhole.data.readers.own_outputs import VERSION_1_PICTURES
 from partwhole.errors import InputError
 from partwhole.models import model_from, shape_difference
 from partwhole.models.base import FROZEN, Model
+from partwhole.models.freezing import freeze_in_place
 from partwhole.runtime.devices import choose_device
 from partwhole.runtime.display import warn
 from partwhole.runtime.files import make_folder, write_file
@@ -179,6 +180,11 @@ def load(run: RunName, *, device: str | torch.device = "cpu", **overrides: Any) 
             "answers may be no better than chance; finish it with --resume."
         )
     return model
+
+
+def for_inference(run: RunName | Model, device: str | torch.device) -> Model:
+    """A run's model, frozen. A model that the caller holds is used as it is, since it may change between calls."""
+    return run if isinstance(run, Model) else freeze_in_place(load(run, device=device))
 
 
 @torch.inference_mode(False)  # parsing takes gradients through the weights

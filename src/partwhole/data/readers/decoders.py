@@ -77,7 +77,8 @@ def pillow_raster(image: Image.Image, bands: bool, has_more_frames: bool = False
         mode, extra_band = "L" if image.mode in ("1", "L") else "RGB", None
 
     def rows(part: slice) -> np.ndarray:
-        strip = image.crop((0, part.start, image.width, min(part.stop, image.height)))
+        is_whole = part.start == 0 and part.stop >= image.height
+        strip = image if is_whole else image.crop((0, part.start, image.width, min(part.stop, image.height)))
         return np.atleast_3d(np.asarray(strip if strip.mode == mode else strip.convert(mode)))
 
     # Pillow applies a TIFF's orientation itself, and would decode a whole PNG to look for EXIF after its header.

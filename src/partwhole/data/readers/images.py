@@ -25,7 +25,7 @@ MAX_PIXELS = 80_000_000
 UNNAMED = "The image"
 _MIN_VISIBLE_CONTRAST = 64  # out of 255, between a transparent drawing and the background that it is put on
 _MAX_KEPT_PIXELS = 2**23  # a larger image is shrunk as it is read
-_STRIP_PIXELS = 2**18
+_STRIP_PIXELS = 2**19
 # To turn an image of each EXIF orientation upright: whether to transpose it, and which axes to flip after that.
 _TRANSPOSED = (5, 6, 7, 8)
 _FLIPPED_AXES = {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}
@@ -158,8 +158,12 @@ def _load(raster: Raster, side: int | None, has_alpha: bool) -> tuple[Tensor, in
     rows, step, pixels = raster.load(), factor * max(1, _STRIP_PIXELS // (factor * width)), None
     for top in range(0, height, step):
         array = rows(slice(top, top + step))
-        strip = torch.from_numpy(array.astype(np.uint8 if array.dtype == np.uint8 else np.float32)).permute(2, 0, 1)
+        strip = torch.from_numpy(array.astype(np.uint8 if array.dtype == np.uint8 else np.float32, order="C")).permute(
+            2, 0, 1
+        )
         strip = strip if factor == 1 else _block_means(strip, factor, has_alpha)
+        if step >= height:
+            return strip, factor * raster.reduction
         if pixels is None:  # channels last in memory, which resizes fastest
             pixels = strip.new_empty(math.ceil(height / factor), strip.shape[2], len(strip)).permute(2, 0, 1)
         pixels[:, top // factor : (top + step) // factor] = strip

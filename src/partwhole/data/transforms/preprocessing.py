@@ -96,7 +96,7 @@ class Preprocessing(Aliased):
 
     def transform(self, input_size: Size, output_size: Size) -> InputTransform:
         """How `resize` fits an image of one size into another."""
-        return resize_transform(input_size, output_size, self.resize)
+        return resize_transform((input_size[0], input_size[1]), (output_size[0], output_size[1]), self.resize)
 
     def is_blank(self, image: Tensor) -> bool:
         """Whether the image is empty, although every training image had a drawing."""

@@ -1,7 +1,9 @@
 """Fitting images to a model's size and number of channels."""
 
+import functools
 from typing import Literal
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,6 +34,8 @@ def resize_images(images: Tensor, shape: Shape, mode: Resize) -> Tensor:
     return _crop_or_pad(images - fill, shape[1:]) + fill
 
 
+@functools.lru_cache(maxsize=1024)  # a folder has few sizes, and this takes a tenth as long as decoding
+@torch.inference_mode(False)
 def resize_transform(input_size: Size, output_size: Size, mode: Resize) -> InputTransform:
     """How `resize_images` moves the points of an image."""
     cropped, resized = _intermediate_sizes(input_size, output_size, mode)

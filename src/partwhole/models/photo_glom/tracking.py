@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
@@ -57,6 +56,8 @@ def _matches(masks: Tensor, appearances: Tensor, tracks: list[_Track]) -> dict[i
     grown = (functional.max_pool2d(each, 2 * _REACH + 1, 1, _REACH) for each in (masks, earlier))
     is_possible = (similarities > _MIN_SIMILARITY) & (_overlaps(*grown) > _MIN_OVERLAP)
     scores = is_possible * (similarities - _MIN_SIMILARITY + _overlaps(masks, earlier))
+    from scipy.optimize import linear_sum_assignment  # slow to import, and every command imports every model
+
     pairs = zip(*linear_sum_assignment(scores.numpy(), maximize=True), strict=True)
     return {int(island): int(track) for island, track in pairs if is_possible[island, track]}
 

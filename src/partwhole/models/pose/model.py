@@ -25,6 +25,7 @@ from partwhole.models.pose.config import MIN_OBJECT_SIZE, PoseConfig, Scales, ch
 from partwhole.models.pose.dense import Candidates, search_batch
 from partwhole.models.pose.detector import Detector
 from partwhole.models.pose.instances import Instance
+from partwhole.models.pose.networks import CropNetwork
 from partwhole.models.pose.pyramid import Pyramid, search
 from partwhole.models.pose.tree import parse_instances
 from partwhole.models.recipes import Recipe, balance_for
@@ -50,6 +51,11 @@ class Pose(Model):
         self._backgrounds: Tensor | None = None
 
     # Inference
+
+    def prepare_for_inference(self) -> None:
+        for module in self.modules():
+            if isinstance(module, CropNetwork):
+                module.prepare_for_inference(self.config.image_shape[0])
 
     def forward(self, images: Tensor) -> Candidates:
         """The objects in a batch of scenes (batch, channels, height, width) of any size, as tensors."""

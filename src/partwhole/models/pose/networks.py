@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from partwhole.data.transforms.resampling import sample
 from partwhole.geometry import similarity_matrix, transform_points
+from partwhole.nn import freezing
 from partwhole.nn.convolution import ChannelNorm, FastConv2d
 from partwhole.nn.equivariant import ORIENTATIONS, GroupBatchNorm, GroupConv2d
 from partwhole.nn.voting import FrameVoting
@@ -51,7 +52,24 @@ class Verification(NamedTuple):
     errors: Tensor  # (..., 4): the expected absolute error of each
 
 
-class Verifier(nn.Module):
+class CropNetwork(nn.Module):
+    """A network whose `stem` turns one of the verifier's crops into a vector."""
+
+    stem: nn.Sequential
+    _frozen: freezing.FrozenNetwork | None = None
+
+    def prepare_for_inference(self, channels: int) -> None:
+        layers = [layer for layer in self.stem if not isinstance(layer, nn.Flatten)]
+        if not freezing.has_hooks(self.stem):
+            self._frozen = freezing.frozen_network(layers, (channels, CROP_SIDE, CROP_SIDE), mean=(0.5,))
+
+    def features(self, crops: Tensor) -> Tensor:
+        if self._frozen and freezing.takes(crops):
+            return self._frozen(crops)[0].flatten(1)
+        return self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last)).flatten(1)
+
+
+class Verifier(CropNetwork):
     """Resamples the image in a proposed frame, classifies what it sees there, and corrects the frame."""
 
     def __init__(self, channels: int, num_classes: int, object_size: int, width: int) -> None:
@@ -83,7 +101,7 @@ class Verifier(nn.Module):
 
     def forward(self, crops: Tensor, frames: Tensor) -> Verification:
         """Judges `frames` (..., 4) by their `crops`, which are in the same order."""
-        features = self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last))
+        features = self.features(crops)
         outputs = torch.cat([self.classifier(features).unflatten(1, (-1, 2)).mT.flatten(1), self.head(features)], 1)
         outputs = outputs.to(frames.dtype).unflatten(0, frames.shape[:-1])
         logits, changes, log_errors = outputs.split([2 * self.num_classes + 1, 4, 3], -1)
@@ -98,7 +116,7 @@ class Verifier(nn.Module):
         return Verification(logits, corrected, torch.stack([step * shift, step * shift, 10 * turn, 0.08 * growth], -1))
 
 
-class CropClassifier(nn.Module):
+class CropClassifier(CropNetwork):
     """Names the class in one of the verifier's crops, whatever its angle. It is invariant to quarter turns.
 
     The verifier is a biased judge of the class: it turns a frame until the crop looks most like the class that it
@@ -114,8 +132,7 @@ class CropClassifier(nn.Module):
 
     def forward(self, crops: Tensor) -> Tensor:
         """Logits (count, classes)."""
-        features = self.stem((crops - 0.5).contiguous(memory_format=torch.channels_last))
-        return self.output(features.flatten(1).unflatten(1, (ORIENTATIONS, -1))).logsumexp(1)
+        return self.output(self.features(crops).unflatten(1, (ORIENTATIONS, -1))).logsumexp(1)
 
 
 def _equivariant_stem(channels: int, shapes: Sequence[tuple[int, int, int]]) -> nn.Sequential:

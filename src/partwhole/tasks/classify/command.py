@@ -37,12 +37,12 @@ def predict(
 ) -> None:
     """Name the class of each image, and flag those that are unlike the training images as unfamiliar."""
     from partwhole.data.readers.files import find_images
-    from partwhole.storage.run_folder import load
+    from partwhole.storage.run_folder import for_inference
     from partwhole.tasks.classify.prediction import predict_each
 
     if as_json and as_csv:
         raise InputError("Both --json and --csv are set; give only one of them.")
-    model, files = load(run, device=device), find_images(paths, include or ())
+    model, files = for_inference(run, device), find_images(paths, include or ())
     predictions = readable(predict_each(model, files, good, threshold))
     with_defects = good is not None or threshold is not None
     if as_json:

@@ -50,7 +50,7 @@ def predict(
     (3, height, width) is three images.
     `good` names the class of good pieces, and an image whose defect score is over `threshold` is `defective`.
     """
-    model = run if isinstance(run, Model) else run_folder.load(run, device=device)
+    model = run_folder.for_inference(run, device)
     predictions = list(predict_each(model, gather(images, model.config.image_shape[0], include), good, threshold))
     for prediction in predictions:
         if problem := prediction.error or prediction.warning:

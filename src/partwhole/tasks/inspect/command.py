@@ -44,12 +44,12 @@ def inspect(
     """Say whether each piece is like the good ones and, if not, which part is wrong."""
     from partwhole.data.readers.files import find_images
     from partwhole.storage.outputs import OutputFolder
-    from partwhole.storage.run_folder import load
+    from partwhole.storage.run_folder import for_inference
     from partwhole.tasks.inspect.prediction import as_inspector, inspect_each
 
     if as_json and as_csv:
         raise InputError("Both --json and --csv are set; give only one of them.")
-    model, files = as_inspector(load(run, device=device)), find_images(paths, include or ())
+    model, files = as_inspector(for_inference(run, device)), find_images(paths, include or ())
     threshold = model.threshold(threshold, false_alarm_rate)
     folder, pictures = None if out is None else OutputFolder(out, files, [_PICTURE]), list[Path]()
 

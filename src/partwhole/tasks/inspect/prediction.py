@@ -11,7 +11,7 @@ from partwhole.data.readers.files import Include
 from partwhole.models.base import Model
 from partwhole.models.inspector.model import MAX_SCORE, Inspector, Outputs
 from partwhole.models.inspector.results import Inspection
-from partwhole.storage.run_folder import RunName, load
+from partwhole.storage.run_folder import RunName, for_inference
 from partwhole.tasks import require_task
 from partwhole.tasks.common.inputs import gather, read_each
 
@@ -32,7 +32,7 @@ def inspect(
     A piece is defective if its score is above the threshold. That is the run's own, unless `threshold` or another
     `false_alarm_rate` is given. An image that cannot be read gets a result with an `error`, and a warning.
     """
-    model = as_inspector(run if isinstance(run, Model) else load(run, device=device))
+    model = as_inspector(for_inference(run, device))
     sources = gather(images, model.config.image_shape[0], include)
     results = list(inspect_each(model, sources, model.threshold(threshold, false_alarm_rate)))
     for result in results:

@@ -38,14 +38,14 @@ def locate(
     from partwhole.data.readers.files import find_images
     from partwhole.models.pose import Pose
     from partwhole.storage.outputs import OutputFolder
-    from partwhole.storage.run_folder import load
+    from partwhole.storage.run_folder import for_inference
     from partwhole.tasks.locate.prediction import locate_each, search_scales
 
     if as_json and as_csv:
         raise InputError("Both --json and --csv are set; give only one of them.")
     if votes and out is None:
         raise InputError("--votes changes the pictures; give --out too.")
-    model, files = load(run, device=device), find_images(paths, include or ())
+    model, files = for_inference(run, device), find_images(paths, include or ())
     folder = None if out is None else OutputFolder(out, files, [_PICTURE])
     results = locate_each(model, folder.inputs if folder else files, threshold, min_scale, max_scale)
     assert isinstance(model, Pose)

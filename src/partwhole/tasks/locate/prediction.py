@@ -14,7 +14,7 @@ from partwhole.models.base import Model
 from partwhole.models.pose import Pose
 from partwhole.models.pose.config import Scales
 from partwhole.models.pose.instances import Instance
-from partwhole.storage.run_folder import RunName, load
+from partwhole.storage.run_folder import RunName, for_inference
 from partwhole.tasks import require_task
 from partwhole.tasks.common.inputs import Reading, gather, read_in_turn
 
@@ -48,7 +48,7 @@ def locate(
     `threshold` is the lowest score to report, and the scales are relative to the training photos. All three default to
     the run's own. An image that cannot be read, or is too large, gets a result with an `error`, and a warning.
     """
-    model = run if isinstance(run, Model) else load(run, device=device)
+    model = for_inference(run, device)
     sources = gather(images, model.config.image_shape[0], include)
     results = list(locate_each(model, sources, threshold, min_scale, max_scale))
     for result in results:

@@ -37,13 +37,13 @@ def parse(
     from partwhole.data.readers.files import find_images
     from partwhole.storage.mask_files import MaskWriter
     from partwhole.storage.outputs import OutputFolder
-    from partwhole.storage.run_folder import load
+    from partwhole.storage.run_folder import for_inference
     from partwhole.tasks.common.inputs import read_each
     from partwhole.tasks.parse.pictures import PICTURE_NAMES, parse_pictures
     from partwhole.tasks.parse.prediction import frame_order, parser_for
 
     formats = _mask_formats(save_masks or [], out)
-    model, files = load(run, device=device), find_images(paths, include or ())
+    model, files = for_inference(run, device), find_images(paths, include or ())
     parse_image = parser_for(model, steps, granularity, video)
     if video:
         files.sort(key=frame_order)

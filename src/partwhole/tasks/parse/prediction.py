@@ -16,7 +16,7 @@ from partwhole.models.abilities import Parses, ParsesPhotographs
 from partwhole.models.base import Model
 from partwhole.parsing import ParseTree
 from partwhole.runtime.display import warn
-from partwhole.storage.run_folder import RunName, load
+from partwhole.storage.run_folder import RunName, for_inference
 from partwhole.tasks import require_task
 from partwhole.tasks.common.inputs import gather, read_each
 
@@ -38,7 +38,7 @@ def parse(
 
     An image that cannot be read gives a warning, and a tree without nodes whose `warning` says why.
     """
-    model = run if isinstance(run, Model) else load(run, device=device)
+    model = for_inference(run, device)
     parse_image, trees = parser_for(model, steps, granularity, video), []
     sources = gather(images, model.config.image_shape[0], include)
     if video and isinstance(images, str | os.PathLike):

@@ -1,0 +1,95 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from helpers import assert_close, digit_page, outputs_of, shaken
+
+import partwhole
+from partwhole.nn.convolution import FastConv2d
+
+
+def settled(name, shape=(1, 20, 20), **fields):
+    """With batch statistics, and some negative scales, as training leaves them."""
+    model = shaken(partwhole.create_model(name, image_shape=shape, num_classes=3, **fields))
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum, module.weight.data[::3] = 1.0, -0.7
+    model(torch.rand(8, *shape))
+    return model.eval()
+
+
+def assert_agree(frozen, model, images):
+    with torch.no_grad():
+        assert_close(outputs_of(frozen, images).values(), outputs_of(model, images).values())
+
+
+def test_every_model_gives_the_same_outputs_and_refuses_to_train(tiny):
+    model = partwhole.create_model(tiny[0], image_shape=(1, 20, 20), num_classes=3, **tiny[1])
+    frozen = partwhole.freeze(model)
+    assert model.training and any(weight.requires_grad for weight in model.parameters())
+    assert_agree(frozen, model.eval(), images := torch.rand(3, 1, 20, 20))
+    for misuse in (frozen.train, frozen.requires_grad_, lambda: frozen.loss(images, torch.arange(3))):
+        with pytest.raises(RuntimeError, match="frozen model cannot be trained"):
+            misuse()
+    with pytest.raises(RuntimeError, match="other weights"):
+        frozen.load_state_dict(model.state_dict())
+    with pytest.raises(partwhole.InputError, match="frozen model cannot be trained"):
+        partwhole.train("figures", model=frozen)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "fields"),
+    [
+        ("compact", (1, 28, 28), {}),
+        ("compact", (3, 37, 75), {"normalisation": "set", "mean": (0.2, 0.4, 0.6), "global_pool": True}),
+        ("compact", (4, 8, 100), {"share_weights": True, "iterations": 1}),
+        ("compact", (1, 20, 20), {"routing": "attention"}),
+        ("compact", (1, 20, 20), {"none_of_the_above": True}),
+        ("compact", (1, 20, 20), {"capsule_layers": 1}),
+        ("capsnet", (1, 20, 22), {"channels": 24, "primary_types": 3}),
+    ],
+)
+def test_the_capsule_classifiers_convolutions_are_one_native_call(name, shape, fields, monkeypatch):
+    frozen, images = partwhole.freeze(model := settled(name, shape, **fields)), torch.rand(11, *shape)
+    assert_agree(frozen, model, images)
+    expected = model.classify(images[:2])
+    monkeypatch.setattr(FastConv2d, "forward", None)
+    assert_close([frozen.classify(images[:2])], [expected])
+    assert frozen(images[:0]).scores.shape == (0, 3)
+
+
+def test_a_trained_pose_model_finds_the_same_digits():
+    model, page = partwhole.load("pose-digits"), digit_page([("3", partwhole.Frame(40, 40, 70))])[None]
+    with torch.no_grad():
+        live, frozen = model(page), partwhole.freeze(model)(page)
+    assert live.scores[0, 0] > 0.5
+    assert_close(frozen, live)
+
+
+def test_it_is_a_snapshot_that_can_be_copied_saved_and_parsed_with(tmp_path):
+    model, images = settled("compact"), torch.rand(2, 1, 20, 20)
+    frozen, before = partwhole.freeze(model), copy.deepcopy(model)
+    shaken(model, 1)
+    partwhole.save(frozen, tmp_path)
+    for other in (frozen, copy.deepcopy(frozen), pickle.loads(pickle.dumps(frozen)), partwhole.load(tmp_path)):
+        assert_agree(other, before, images)
+    assert [node.region for node in frozen.parse(images[0]).nodes] == [n.region for n in before.parse(images[0]).nodes]
+    assert_agree(frozen.double(), before.double(), images.double())
+
+
+def test_threads_may_share_it():
+    frozen, batches = partwhole.freeze(settled("compact")), [torch.rand(1 + k % 5, 1, 20, 20) for k in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(frozen.classify, batches)), list(map(frozen.classify, batches)), 1e-6)
+
+
+def test_hooks_still_run_and_the_reference_serves_without_the_kernels(monkeypatch):
+    model, seen, images = settled("compact"), [], torch.rand(2, 1, 20, 20)
+    monkeypatch.setattr("partwhole._kernels.native.load_failure", lambda: "there are none")
+    assert_agree(partwhole.freeze(model), model, images)
+    monkeypatch.undo()
+    model.stem[0].register_forward_hook(lambda *arguments: seen.append(1))
+    partwhole.freeze(model)(images)
+    assert seen
