@@ -11,7 +11,7 @@ import contextlib
 import math
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from partwhole.data.transforms.resampling import average_pool
 from partwhole.errors import InputError
 from partwhole.models.backbone_source import Location, first_line, loading
 from partwhole.models.image_processor import ChannelOrder, PixelStatistics, measure_processor
-from partwhole.ops.transformer import fast_layers
+from partwhole.ops.transformer import QuantizedLinear, fast_attention
 from partwhole.runtime.transfer import tensor_like
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -35,8 +35,6 @@ _ADVICE = "give one such as facebook/dinov2-small"
 class Backbone(nn.Module):
     """Maps normalised colour images to patch features, (batch, features, rows, columns). It never trains."""
 
-    in_bfloat16 = False  # its linear layers on a CPU, if `freeze` was asked for that
-
     def __init__(self, source: str | Path) -> None:
         """`source` is a folder, or a model on the Hub as `NAME` or `NAME@REVISION`. No code or pickle in it is run."""
         super().__init__()
@@ -46,6 +44,17 @@ class Backbone(nn.Module):
     def train(self, mode: bool = True) -> "Backbone":
         """Does nothing: dropout and batch normalisation stay in evaluation mode."""
         return self
+
+    def quantize(self) -> list[nn.Linear]:
+        """Runs the wide linear layers in 16-bit integers on a CPU, and returns them. Their weights must not change."""
+        layers = [
+            layer
+            for layer in self.network.modules()
+            if type(layer) is nn.Linear and "forward" not in vars(layer) and QuantizedLinear.supports(layer.weight)
+        ]
+        for layer in layers:
+            layer.forward = QuantizedLinear(layer.weight, layer.bias)  # type: ignore[assignment, method-assign]
+        return layers
 
     def scaled_size(self, image_size: Sequence[int], side: int) -> tuple[int, int]:
         """A (height, width) in multiples of the patch size, with the image's aspect ratio and about side² pixels."""
@@ -108,7 +117,7 @@ class Backbone(nn.Module):
         try:
             if self.network.config.model_type == "hiera":  # its tokens are ordered by window, and not by row
                 return [self.network(**inputs, output_hidden_states=True).reshaped_hidden_states[-1].movedim(3, 1)]
-            with fast_layers(images, self.in_bfloat16):
+            with fast_attention(images):
                 outputs = self.network(**inputs, output_hidden_states=all_layers)
             return [*(getattr(outputs, "hidden_states", None) or ()), outputs.last_hidden_state]
         except (torch.OutOfMemoryError, MemoryError):
@@ -160,6 +169,17 @@ class Backbone(nn.Module):
                 is_grid = _is_local(tokens[2:] - tokens[0], *self._grid_size(images, tokens.shape[1]))
         if not is_grid:
             raise InputError(f"The features of the backbone {self.source} are not laid out as the image is; {_ADVICE}.")
+
+
+@contextlib.contextmanager
+def quantized_backbones(model: nn.Module) -> Iterator[None]:
+    """Inside the block, the model's backbones give the features that they will give once it is frozen."""
+    layers = [layer for each in model.modules() if isinstance(each, Backbone) for layer in each.quantize()]
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
 
 
 def pixel_statistics(source: str | Path) -> PixelStatistics:

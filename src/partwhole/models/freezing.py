@@ -8,26 +8,21 @@ import torch
 
 from partwhole.models.backbone import Backbone
 from partwhole.models.base import Model
-from partwhole.runtime.devices import has_bfloat16
 
 M = TypeVar("M", bound=Model)
 
 
 @torch.inference_mode(False)  # parsing takes gradients through the weights
-def freeze(model: M, *, bfloat16: bool = False) -> M:
+def freeze(model: M) -> M:
     """A faster copy of the model for inference, with the same outputs and methods. It cannot be trained.
 
-    Any number of threads may call it at once, and later changes to the model do not reach it. With `bfloat16`, a
-    pretrained backbone's linear layers use that on a processor that has it, which changes the features by about 2%.
+    Any number of threads may call it at once, and later changes to the model do not reach it. A pretrained
+    backbone's linear layers run in 16-bit integers, which changes its features by about 0.1%.
     """
     model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
     if not isinstance(model, Model):
         raise TypeError(f"Expected a model from load or create_model, but received a {type(model).__name__}.")
-    frozen = freeze_in_place(copy.deepcopy(model))
-    for module in frozen.modules():
-        if isinstance(module, Backbone):
-            module.in_bfloat16 = bfloat16 and has_bfloat16(torch.device("cpu"))
-    return frozen
+    return freeze_in_place(copy.deepcopy(model))
 
 
 @torch.no_grad()
@@ -38,6 +33,8 @@ def freeze_in_place(model: M) -> M:
         if isinstance(module, Model):
             module.prepare_for_inference()
             module.is_frozen = True
+        elif isinstance(module, Backbone):
+            module.quantize()
     model.loss = functools.partial(_loss_without_gradients, model)  # type: ignore[method-assign]
     return model
 

@@ -9,20 +9,38 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from partwhole._kernels import native
+from partwhole._kernels import int16_linear, native
 from partwhole.ops import backends
 
 _MAX_HEAD_DIM = 256  # a head's packed keys and values then stay in the cache
+_MIN_INPUTS = 128  # in a narrower layer, rounding the features costs what the integers save
 
 
-def fast_layers(inputs: Tensor, bfloat16: bool = False) -> contextlib.AbstractContextManager[object]:
+class QuantizedLinear:
+    """A snapshot of `functional.linear` with this weight and bias, in 16-bit integers wherever the kernel can run.
+
+    Its error is about 3e-4 of a typical output, and one row's result never depends on the other rows.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.weight, self.bias, self.kernel = weight, bias, int16_linear.Int16Linear(weight, bias)
+
+    @staticmethod
+    def supports(weight: Tensor) -> bool:
+        return weight.shape[1] >= _MIN_INPUTS and _are_plain([weight]) and int16_linear.is_available()
+
+    def __call__(self, features: Tensor) -> Tensor:
+        if _are_plain([features]) and self.supports(self.weight):
+            return self.kernel(features)
+        return functional.linear(features, self.weight, self.bias)
+
+
+def fast_attention(inputs: Tensor) -> contextlib.AbstractContextManager[object]:
     """A context for one call of a network on these inputs, which affects only this thread.
 
-    PyTorch gives both operations to MKL, which runs well below the processor's peak on AMD's. With `bfloat16`, the
-    linear layers round their inputs and outputs to it.
+    PyTorch gives attention's products to MKL, which runs well below the processor's peak on AMD's.
     """
-    is_plain = not (inputs.requires_grad or torch.is_autocast_enabled("cpu")) and backends.may_run_native(inputs)
-    return _FastLayers(bfloat16) if is_plain else contextlib.nullcontext()
+    return _FastAttention() if _are_plain([inputs]) else contextlib.nullcontext()
 
 
 def dense_attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
@@ -34,27 +52,20 @@ def dense_attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float)
     return results
 
 
-class _FastLayers(TorchFunctionMode):
-    def __init__(self, bfloat16: bool) -> None:
-        super().__init__()
-        self.dtype = torch.bfloat16 if bfloat16 else torch.float32
-
+class _FastAttention(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is functional.linear and not kwargs and torch.backends.mkldnn.is_available() and _are_plain(args):
-            inputs, weight, bias = (each if each is None else each.to(self.dtype) for each in (*args, None)[:3])
-            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "").float()
         if func is functional.scaled_dot_product_attention and _is_dense(args, kwargs):
             scale = kwargs.get("scale")
             return dense_attention(args[0], args[1], args[2], args[0].shape[3] ** -0.5 if scale is None else scale)
         return func(*args, **kwargs)
 
 
-def _are_plain(tensors: Sequence[Tensor | None]) -> bool:
-    given = [each for each in tensors if each is not None]
-    return all(each.numel() and not each.requires_grad for each in given) and backends.may_run_native(*given)
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    is_inference = not torch.is_autocast_enabled("cpu") and not any(each.requires_grad for each in tensors)
+    return is_inference and backends.may_run_native(*tensors) and all(each.numel() for each in tensors)
 
 
 def _is_dense(tensors: Sequence[Tensor], options: dict[str, Any]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from partwhole.data import Split
 from partwhole.fields import validated
 from partwhole.models.abilities import FitsDirectly
+from partwhole.models.backbone import quantized_backbones
 from partwhole.models.base import Model
 from partwhole.models.recipes import Recipe
 from partwhole.options import Options
@@ -122,6 +123,7 @@ def train(
             # 3. Build the model and its recipe.
             network, recipe = building.build(options, prepared, instance, resumed, destination.folder, display)
         display.say(summary.of_choices(network.to(torch_device), recipe, options.minutes))
+        stack.enter_context(quantized_backbones(network))
         if fits_directly:
             if options.minutes:
                 prepared = within_minutes(network, prepared, options.minutes, subsampler)
