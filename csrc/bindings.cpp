@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "attention.h"
+#include "batch_norm.h"
 #include "convolution.h"
 #include "dense_attention.h"
 #include "em.h"
@@ -27,6 +28,7 @@ using AnyStrides = nb::ndarray<float, nb::ndim<4>, nb::device::cpu>;
 using Indices = nb::ndarray<Index, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Pair = std::pair<Index, Index>;
 using EmArrays = std::tuple<Dense<3>, Dense<2>, Dense<4>, Dense<5>, Dense<2>, Indices, Indices>;
+using BatchNormArrays = std::tuple<Dense<4>, Pair, Dense<4>, Dense<1>, Dense<1>, Dense<1>, Dense<1>, float>;
 using AxisArrays = std::tuple<std::vector<Dense<2>>, std::vector<Dense<2>>, Dense<2>, Index>;
 
 template <class Array>
@@ -38,6 +40,12 @@ FirstLayer layer_of(const Dense<4>& images, const Dense<4>& results, Pair kernel
   return {images.data(),    size(images, 0),  size(images, 1),  size(images, 2), size(images, 3),
           kernel.first,     kernel.second,    stride.first,     stride.second,   results.data(),
           size(results, 1), size(results, 2), size(results, 3), rectify};
+}
+
+BatchNorm batch_norm_of(const BatchNormArrays& arrays) {
+  const auto& [images, pool, pooled, weight, bias, mean, variance, epsilon] = arrays;
+  return {images.data(), size(images, 0), size(images, 1), size(images, 2), size(images, 3), pool.first, pool.second,
+          pooled.data(), weight.data(),   bias.data(),     mean.data(),     variance.data(), epsilon};
 }
 
 Routing routing_of(const Dense<3>& children, const Dense<4>& weight, const Dense<2>& totals, float attention) {
@@ -57,33 +65,45 @@ Em em_of(const EmArrays& arrays) {
           activations.data(), weight.data(),  offsets.data(),     gaussians.data(), starts.data(),   edges.data()};
 }
 
-Matrix matrix_of(const Dense<2>& array) {
-  return {{array.data(), array.stride(0), array.stride(1)}, size(array, 0), size(array, 1)};
+Matrix matrix_of(const Dense<2>& array, Index pairs) {
+  return {{array.data(), array.stride(0), array.stride(1)}, size(array, 0), size(array, 1), pairs};
 }
 
 Axis axis_of(const AxisArrays& arrays) {
   const auto& [data, filter, output, padding] = arrays;
-  Axis axis{{}, {}, matrix_of(output), padding};
-  for (const auto& array : data) axis.data.push_back(matrix_of(array));
-  for (const auto& array : filter) axis.filter.push_back(matrix_of(array));
+  const Index pairs = (size(output, 1) - 1) / 2;  // the last point is infinity
+  Axis axis{{}, {}, matrix_of(output, pairs), padding};
+  for (const auto& array : data) axis.data.push_back(matrix_of(array, pairs));
+  for (const auto& array : filter) axis.filter.push_back(matrix_of(array, pairs));
   return axis;
 }
 
 Tensor tensor_of(const AnyStrides& array) {
+  if (!array.is_valid()) return {};
   Tensor tensor{array.data(), {}, {}};
   std::copy_n(array.shape_ptr(), 4, tensor.size);
   std::copy_n(array.stride_ptr(), 4, tensor.stride);
   return tensor;
 }
 
-void define_convolution(nb::module_& module, const char* name, void (*kernel)(const Convolution&)) {
+void define_convolution(nb::module_& module) {
   module.def(
-      name,
-      [kernel](const AxisArrays& y, const AxisArrays& x, AnyStrides images, AnyStrides filters, AnyStrides results) {
+      "convolve",
+      [](const AxisArrays& y, const AxisArrays& x, AnyStrides images, AnyStrides filters, AnyStrides results) {
         nb::gil_scoped_release release;
-        kernel({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results)});
+        convolve({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results)});
       },
       "y"_a, "x"_a, "images"_a.noconvert(), "filters"_a.noconvert(), "results"_a.noconvert());
+  module.def(
+      "convolve_backward",
+      [](const AxisArrays& y, const AxisArrays& x, AnyStrides images, AnyStrides filters, AnyStrides results_grad,
+         AnyStrides images_grad, AnyStrides filters_grad) {
+        nb::gil_scoped_release release;
+        convolve_backward({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results_grad)},
+                          tensor_of(images_grad), tensor_of(filters_grad));
+      },
+      "y"_a, "x"_a, "images"_a.noconvert(), "filters"_a.noconvert(), "results_grad"_a.noconvert(),
+      "images_grad"_a.noconvert().none(), "filters_grad"_a.noconvert().none());
 }
 
 using LayerArrays = std::tuple<Dense<5>, Dense<1>, Dense<1>, Pair, Pair, Pair, Pair, Index, bool>;
@@ -166,6 +186,24 @@ EXPANDED_MODULE(MODULE_NAME, module) {
       "results_grad"_a.noconvert(), "partial"_a.noconvert());
 
   module.def(
+      "batch_norm",
+      [](const BatchNormArrays& arrays, Dense<4> results) {
+        nb::gil_scoped_release release;
+        batch_norm(batch_norm_of(arrays), results.data());
+      },
+      "arrays"_a, "results"_a.noconvert());
+  module.def(
+      "batch_norm_backward",
+      [](const BatchNormArrays& arrays, Dense<4> results_grad, Dense<4> images_grad, Dense<1> weight_grad,
+         Dense<1> bias_grad) {
+        nb::gil_scoped_release release;
+        batch_norm_backward(batch_norm_of(arrays), results_grad.data(), images_grad.data(), weight_grad.data(),
+                            bias_grad.data());
+      },
+      "arrays"_a, "results_grad"_a.noconvert(), "images_grad"_a.noconvert(), "weight_grad"_a.noconvert(),
+      "bias_grad"_a.noconvert());
+
+  module.def(
       "attend",
       [](Dense<2> states, Indices grid, Indices places, Indices steps, float beta, Dense<2> means,
          Dense<1> log_totals) {
@@ -226,7 +264,5 @@ EXPANDED_MODULE(MODULE_NAME, module) {
 #endif
 
   define_frozen_network(module);
-  define_convolution(module, "convolve", convolve);
-  define_convolution(module, "convolve_images_grad", convolve_images_grad);
-  define_convolution(module, "convolve_filters_grad", convolve_filters_grad);
+  define_convolution(module);
 }

@@ -10,7 +10,9 @@
 namespace partwhole {
 namespace {
 
-constexpr Index kTilesInBlock = 128, kFilterFloatsInBlock = 7 << 20;
+constexpr Index kFilterFloatsInBlock = 7 << 20;
+// A block of tiles reads all the filters. Where those stay in the cache, a small block can stay there too.
+constexpr Index kTilesInBlock = 128, kTilesInSmallBlock = 24;
 
 // Equal ranges of at most about `max_size`, each a multiple of `unit`, that cover [0, total).
 std::vector<Range> split(Index total, Index max_size, Index unit) {
@@ -56,7 +58,8 @@ class Plan {
     const Index strips = kFilterFloatsInBlock / (points_ * phase_count() * outputs * kStrip);
     channel_blocks = split(c.images.size[1], std::max<Index>(strips, 1) * kStrip, kStrip);
     depth = phase_count() * channel_blocks[0].count;
-    tile_blocks = split(c.results.size[0] * per_image_, kTilesInBlock, 1);
+    const bool is_small = points_ * depth * outputs <= Points::kCachedFloats;
+    tile_blocks = split(c.results.size[0] * per_image_, is_small ? kTilesInSmallBlock : kTilesInBlock, 1);
     tiles = tile_blocks[0].count;
   }
 
@@ -102,8 +105,9 @@ class Plan {
     parallel_for(tiles.count, [&](Index row) {
       const Index tile = tiles.first + row;
       const Window::Along y{top(tile), 1, c_.y.output.transposed()}, x{left(tile), 1, c_.x.output.transposed()};
+      // The same tile of the next image is read soon, if images are small.
       for (Index strip = 0; strip < outputs / kStrip; ++strip)
-        transfer({c_.results, tile / per_image_, strip * kStrip, y, x}, row, strip);
+        transfer({c_.results, tile / per_image_, strip * kStrip, y, x}, row, strip, c_.results.stride[0]);
     });
   }
 
@@ -184,47 +188,47 @@ void convolve(const Convolution& c) {
   }
 }
 
-void convolve_images_grad(const Convolution& c) {
-  const Plan plan(c);
-  const Points images(0, c, plan.tiles, plan.depth, Order::kGrids);
-  const Points filters(1, c, plan.outputs, plan.depth, Order::kStrips);
-  const Points results(2, c, plan.tiles, plan.outputs, Order::kRows);
-  for (const Range tiles : plan.tile_blocks) {
-    plan.transfer_results(tiles, {Transfer::kRead, results});
-    for (const Range channels : plan.channel_blocks) {
-      if (tiles.first == 0 || !plan.has_one_channel_block())
-        plan.transfer_filters(channels, {Transfer::kRead, filters});
-      plan.for_points(channels, [&](Index point, Range strips) {
-        multiplier(false, images.large())(tiles.count, strips.count, c.results.size[1], results.scalars(point),
-                                          filters.matrix(point).at(0, strips.first),
-                                          images.matrix(point).at(0, strips.first), {point, {&results, &filters}});
-      });
-      plan.transfer_images(tiles, channels, {Transfer::kAdd, images});
-    }
-  }
-}
-
-void convolve_filters_grad(const Convolution& c) {
-  const Plan plan(c);
+void convolve_backward(const Convolution& c, const Tensor& images_grad, const Tensor& filters_grad) {
+  const Convolution grads{c.y, c.x, images_grad.data ? images_grad : c.images,
+                          filters_grad.data ? filters_grad : c.filters, c.results};
+  const Plan plan(c), grads_plan(grads);
   // With one block of channels, the sum over tiles stays in the transformed domain until the end.
   const bool summing = plan.has_one_channel_block() && plan.tile_blocks.size() > 1;
-  const Points images(0, c, plan.tiles, plan.depth, Order::kStrips);
-  const Points filters(1, c, plan.outputs, plan.depth, summing ? Order::kRows : Order::kGrids);
   const Points results(2, c, plan.tiles, plan.outputs, Order::kRows);
+
+  const auto find_images_grad = [&](Range tiles, Range channels) {
+    const Points images(0, c, plan.tiles, plan.depth, Order::kGrids);
+    const Points filters(1, c, plan.outputs, plan.depth, Order::kStrips);
+    if (tiles.first == 0 || !summing) plan.transfer_filters(channels, {Transfer::kRead, filters});
+    plan.for_points(channels, [&](Index point, Range strips) {
+      multiplier(false, images.large())(tiles.count, strips.count, c.results.size[1], results.scalars(point),
+                                        filters.matrix(point).at(0, strips.first),
+                                        images.matrix(point).at(0, strips.first), {point, {&results, &filters}});
+    });
+    grads_plan.transfer_images(tiles, channels, {Transfer::kAdd, images});
+  };
+
+  const auto find_filters_grad = [&](Range tiles, Range channels, bool is_last) {
+    const Points images(0, c, plan.tiles, plan.depth, Order::kStrips);
+    const Points filters(summing ? 3 : 1, c, plan.outputs, plan.depth, summing ? Order::kRows : Order::kGrids);
+    plan.transfer_images(tiles, channels, {Transfer::kRead, images});
+    plan.for_points(channels, [&](Index point, Range strips) {
+      multiplier(summing && tiles.first > 0, !summing && filters.large())(
+          c.results.size[1], strips.count, tiles.count, results.scalars(point).transposed(),
+          images.matrix(point).at(0, strips.first), filters.matrix(point).at(0, strips.first),
+          {point, {&results, &images}});
+    });
+    if (is_last || !summing)
+      grads_plan.transfer_filters(channels, {tiles.first > 0 && !summing ? Transfer::kAdd : Transfer::kSet, filters});
+  };
+
   for (const Range tiles : plan.tile_blocks) {
     plan.transfer_results(tiles, {Transfer::kRead, results});
     for (const Range channels : plan.channel_blocks) {
-      plan.transfer_images(tiles, channels, {Transfer::kRead, images});
-      plan.for_points(channels, [&](Index point, Range strips) {
-        multiplier(summing && tiles.first > 0, !summing && filters.large())(
-            c.results.size[1], strips.count, tiles.count, results.scalars(point).transposed(),
-            images.matrix(point).at(0, strips.first), filters.matrix(point).at(0, strips.first),
-            {point, {&results, &images}});
-      });
-      if (!summing) plan.transfer_filters(channels, {tiles.first > 0 ? Transfer::kAdd : Transfer::kSet, filters});
+      if (images_grad.data) find_images_grad(tiles, channels);
+      if (filters_grad.data) find_filters_grad(tiles, channels, tiles.first == plan.tile_blocks.back().first);
     }
   }
-  if (summing) plan.transfer_filters(plan.channel_blocks[0], {Transfer::kSet, filters});
 }
 
 }  // namespace partwhole

@@ -16,8 +16,9 @@ struct Range {
 struct Matrix {
   Factor entries;
   Index rows, columns;
+  Index pairs;  // of interpolation points that are each other's negatives
 
-  Matrix transposed() const { return {entries.transposed(), columns, rows}; }
+  Matrix transposed() const { return {entries.transposed(), columns, rows, pairs}; }
 };
 
 // Along one axis, a convolution of stride s is the sum of s convolutions of stride one, its phases.
@@ -39,10 +40,9 @@ struct Convolution {
   Tensor images, filters, results;
 };
 
-// The forward pass and the two backward passes. The backward passes read the output's gradient from `results`,
-// and write their gradient into `images` or `filters`.
 void convolve(const Convolution& convolution);
-void convolve_images_grad(const Convolution& convolution);
-void convolve_filters_grad(const Convolution& convolution);
+
+// Reads the output's gradient from `results`. A gradient without data is not computed.
+void convolve_backward(const Convolution& convolution, const Tensor& images_grad, const Tensor& filters_grad);
 
 }  // namespace partwhole

@@ -11,10 +11,12 @@ enum class Order { kRows, kStrips, kGrids };  // which of a Points' entries are 
 // One matrix for each point of a tile's grid. Its columns are strips.
 class Points {
  public:
+  static constexpr Index kCachedFloats = 3 << 18;
+
   // The memory is kept between calls, one buffer for each slot: allocating it again would cost more than the
   // transforms. An odd number of strips between rows and between points spreads them over the cache's sets.
   Points(int slot, const Convolution& c, Index rows, Index columns, Order order) : per_row_(c.x.output.columns) {
-    thread_local Buffer<float> buffers[3];
+    thread_local Buffer<float> buffers[4];
     const Index points = c.y.output.columns * per_row_, strips = columns / kStrip, row = (strips | 1) * kStrip;
     stride_ = order == Order::kRows ? (rows | 1) * row : ((rows * strips) | 1) * kStrip;
     large_ = points * stride_ > kCachedFloats;
@@ -38,7 +40,6 @@ class Points {
   Product grid(Index row, Index strip) const { return {first_.at(row, strip).data, per_row_ * stride_, stride_}; }
 
  private:
-  static constexpr Index kCachedFloats = 1 << 19;
   Product first_;
   Index stride_, per_row_;
   bool large_;

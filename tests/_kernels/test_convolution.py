@@ -62,6 +62,14 @@ def test_work_in_blocks_matches_conv2d(batch, inputs, outputs, geometry, tile):
     check(images, torch.randn(outputs, inputs, geometry.kernel, geometry.kernel), geometry, geometry, (tile, tile))
 
 
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_either_gradient_alone_is_as_with_both(wanted):
+    geometry, tensors = Geometry(14, 3, 1, 1), [torch.randn(13, 8, 14, 14), torch.randn(8, 8, 3, 3)]
+    op = tiled(geometry, geometry, (7, 7))
+    alone = with_grads(lambda tensor: op(*tensors[:wanted], tensor, *tensors[wanted + 1 :]), tensors[wanted])
+    assert torch.equal(alone[1], with_grads(op, *tensors)[1 + wanted])
+
+
 def test_earlier_calls_leave_nothing_in_the_work_space():
     geometry = Geometry(12, 5, 2, 1)
     op, images, weight = tiled(geometry, geometry, (3, 3)), torch.randn(3, 5, 12, 12), torch.randn(7, 5, 5, 5)

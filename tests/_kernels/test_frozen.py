@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from partwhole import _reference
 from partwhole._kernels.frozen import FrozenNetwork, Layer, Routing
-from partwhole.ops.transformer import dense_attention, fast_layers
+from partwhole.ops.transformer import dense_attention, fast_attention
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -107,7 +107,7 @@ def test_a_transformers_calls_keep_their_meaning(options):
         projected = functional.linear(inputs, weight, bias), functional.linear(inputs, weight)
         return functional.scaled_dot_product_attention(*projected, inputs, **options)
 
-    with fast_layers(inputs):
+    with fast_attention(inputs):
         found = block()
         weight.requires_grad_()
         assert block().requires_grad

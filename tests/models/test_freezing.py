@@ -7,6 +7,7 @@ import torch
 from helpers import assert_close, digit_page, outputs_of, shaken
 
 import partwhole
+from partwhole._kernels import int16_linear
 from partwhole.nn.convolution import FastConv2d
 
 
@@ -93,3 +94,25 @@ def test_hooks_still_run_and_the_reference_serves_without_the_kernels(monkeypatc
     model.stem[0].register_forward_hook(lambda *arguments: seen.append(1))
     partwhole.freeze(model)(images)
     assert seen
+
+
+def test_a_wide_backbone_runs_in_integers_only_when_frozen_or_in_training(tmp_path, bars):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ViTConfig(
+        hidden_size=128, num_hidden_layers=1, num_attention_heads=2, intermediate_size=128, image_size=32, patch_size=8
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "wide")
+    fields = {"backbone_side": 32, "mean": (0.5,), "std": (0.5,)}
+    options = {"backbone": tmp_path / "wide", "model_options": fields, "epochs": 1, "device": "cpu", "quiet": True}
+    model = partwhole.train(bars, out=tmp_path / "run", **options).model
+    frozen, images = partwhole.freeze(model), torch.rand(2, *model.config.image_shape)
+    with torch.no_grad():
+        live, rounded = model.encode(images), frozen.encode(images)
+        assert torch.equal(live, partwhole.load(tmp_path / "run", device="cpu").encode(images))
+        assert torch.equal(rounded, copy.deepcopy(frozen).encode(images))
+        assert torch.equal(rounded, live) != int16_linear.is_available()
+        assert_close([rounded], [live], 1e-3)
+        assert frozen.state_dict().keys() == model.state_dict().keys()
+    images.requires_grad_()
+    assert_close(*(torch.autograd.grad(each.encode(images)[:, 0].sum(), images) for each in (frozen, model)))
+    assert_close([frozen.double().encode(images.detach().double())], [live])

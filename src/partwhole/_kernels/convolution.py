@@ -95,12 +95,10 @@ class TiledConvolution(torch.autograd.Function):
             )
             return *grads, None, None, None
 
-        library, grad = native.library(), native.materialize(output_grad)
-        images_grad = filters_grad = None
-        if needed[0]:
-            images_grad = native.use_huge_pages(torch.empty_like(images))
-            library.convolve_images_grad(*ctx.axes, images_grad, native.materialize(filters), grad)
-        if needed[1]:
-            filters_grad = native.use_huge_pages(torch.empty_like(filters))
-            library.convolve_filters_grad(*ctx.axes, native.materialize(images), filters_grad, grad)
+        images_grad, filters_grad = (
+            native.use_huge_pages(torch.empty_like(each)) if need else None
+            for each, need in zip((images, filters), needed, strict=True)
+        )
+        tensors = map(native.materialize, (images, filters, output_grad))
+        native.library().convolve_backward(*ctx.axes, *tensors, images_grad, filters_grad)
         return images_grad, filters_grad, None, None, None

@@ -13,6 +13,7 @@ from partwhole.models import recipes
 from partwhole.models.base import ModelConfig
 from partwhole.models.classifier import ClassifierConfig
 from partwhole.nn.convolution import FastConv2d, GlobalAvgMaxPool
+from partwhole.nn.fusion import FusedSequential
 
 Stage = Annotated[tuple[Size, ...], pydantic.Field(min_length=1, max_length=64)]
 
@@ -30,7 +31,7 @@ class StemConfig(ClassifierConfig):
     dropout: ShareBelowOne = 0.0  # of the stem's output
 
 
-class Stem(nn.Sequential):
+class Stem(FusedSequential):
     """Stages of convolution, batch normalisation and ReLU, with max pooling between stages.
 
     Attributes:

@@ -10,6 +10,7 @@ from partwhole._kernels.frozen import FrozenNetwork, Layer, Routing
 from partwhole.nn.capsules import PrimaryCapsules
 from partwhole.nn.convolution import ChannelNorm, FastConv2d, GlobalAvgMaxPool
 from partwhole.nn.equivariant import GroupBatchNorm, GroupConv2d
+from partwhole.nn.fusion import FusedSequential, pooling_window
 from partwhole.ops import backends
 
 __all__ = ["FrozenNetwork", "Routing", "frozen_network", "has_hooks", "takes"]
@@ -50,7 +51,7 @@ def has_hooks(module: nn.Module) -> bool:
 
 def _leaves(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
     for module in modules:
-        is_plain = type(module).forward is nn.Sequential.forward and not has_hooks(module)
+        is_plain = type(module).forward in (nn.Sequential.forward, FusedSequential.forward) and not has_hooks(module)
         yield from _leaves(module.children()) if is_plain else [module]
 
 
@@ -92,6 +93,5 @@ def _add(layers: list[Layer], module: nn.Module) -> bool:
 
 def _can_pool(layer: Layer, pool: nn.MaxPool2d) -> bool:
     """The kernel pools before it scales, which is the same only while no scale is negative."""
-    is_plain = (pool.stride, pool.padding, pool.dilation, pool.ceil_mode) == (pool.kernel_size, 0, 1, True)
-    is_small = pool.kernel_size in ((1, 1), (1, 2), (2, 1), (2, 2))
-    return is_plain and is_small and layer.pool == (1, 1) and bool((layer.scales >= 0).all())
+    is_small = pooling_window(pool) in ((1, 1), (1, 2), (2, 1), (2, 2))
+    return is_small and layer.pool == (1, 1) and bool((layer.scales >= 0).all())

@@ -18,6 +18,7 @@ from partwhole.data.dataset import LazyImages, sample, unlabelled
 from partwhole.data.readers.masks import find_masks, open_masks, open_photographs
 from partwhole.data.transforms.input_transform import size_of
 from partwhole.errors import InputError
+from partwhole.models.freezing import freeze
 from partwhole.models.photo_glom import PhotoGlom, teaching
 from partwhole.models.photo_glom.borders import pixel_labels
 from partwhole.models.photo_glom.config import LEVELS, PhotoGlomConfig
@@ -95,7 +96,7 @@ def photograph_cost(lab: Lab) -> dict[str, Table]:
     """From a decoded image. The memory is how far the process grows during a call, and needs Linux."""
     if lab.data is None:
         return {}
-    model = _trained(lab)[0]
+    model = freeze(_trained(lab)[0])
     image = model.read_scene(_pool(lab).images[0])[0]  # type: ignore[index]
     image = functional.interpolate(image[None], _TIMED_SIZE, mode="bilinear").to(model.device)
     steps = {"The backbone alone": lambda: model.encode(image), "The whole parse": lambda: model.parse(image[0])}

@@ -19,6 +19,7 @@ from partwhole.data import write_boards
 from partwhole.data.readers.inspection import InspectionSet, open_good_images, open_inspection_set
 from partwhole.data.transforms.input_transform import size_of
 from partwhole.errors import InputError
+from partwhole.models.freezing import freeze
 from partwhole.models.inspector import Inspector
 from partwhole.models.inspector.config import InspectorConfig
 from partwhole.studies.inspection import peers
@@ -120,7 +121,7 @@ def _sets(lab: Lab) -> list[_Set]:
 def _trained(lab: Lab, data: _Set, **fields: Any) -> tuple[Inspector, dict[str, Any]]:
     name = f"{lab.named('generated')}-{data.folder.name}"
     model, last = lab.trained(name, lambda: data.good, model="inspector", backbone=BACKBONE, model_options=fields)
-    return as_inspector(model), last
+    return as_inspector(freeze(model)), last
 
 
 def _results(lab: Lab, data: _Set, **fields: Any) -> list[dict[str, Any]]:
