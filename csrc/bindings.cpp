@@ -251,16 +251,17 @@ EXPANDED_MODULE(MODULE_NAME, module) {
       "queries"_a.noconvert(), "keys"_a.noconvert(), "values"_a.noconvert(), "scale"_a, "results"_a.noconvert());
 
 #ifdef __AVX2__
-  module.def(
-      "int16_linear",
-      [](Dense<2> features, nb::ndarray<std::int32_t, nb::c_contig, nb::device::cpu> weight, Dense<1> scales,
-         Dense<1> bias, Dense<2> results) {
-        nb::gil_scoped_release release;
-        int16_linear({size(features, 1), size(results, 1), weight.data(), scales.data(), bias.data()}, features.data(),
-                     size(features, 0), results.data());
-      },
-      "features"_a.noconvert(), "weight"_a.noconvert(), "scales"_a.noconvert(), "bias"_a.noconvert(),
-      "results"_a.noconvert());
+  if (has_int16_linear())
+    module.def(
+        "int16_linear",
+        [](Dense<2> features, nb::ndarray<std::int32_t, nb::c_contig, nb::device::cpu> weight, Dense<1> scales,
+           Dense<1> bias, Dense<2> results) {
+          nb::gil_scoped_release release;
+          int16_linear({size(features, 1), size(results, 1), weight.data(), scales.data(), bias.data()},
+                       features.data(), size(features, 0), results.data());
+        },
+        "features"_a.noconvert(), "weight"_a.noconvert(), "scales"_a.noconvert(), "bias"_a.noconvert(),
+        "results"_a.noconvert());
 #endif
 
   define_frozen_network(module);

@@ -20,16 +20,10 @@ typedef std::int16_t ShortVec __attribute__((vector_size(2 * kLanes), aligned(4)
 typedef std::int32_t PairVec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 typedef std::int32_t Pair __attribute__((may_alias));
 
-bool has_vnni() {
-  unsigned a, b, c, d;
-  return kLanes == 16 && __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1;
-}
-
 // In assembly, since a module that was built for VNNI would not run on the first processors with AVX-512, and since
 // compilers reorder integer sums until the registers run out.
-template <bool kVnni>
 [[gnu::always_inline]] inline void add_pair_products(IntVec& sums, IntVec a, IntVec b) {
-  if constexpr (kVnni) {
+  if constexpr (kLanes == 16) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   } else {
     IntVec products;
@@ -67,7 +61,6 @@ float quantize(const float* row, Index length, Pair* blocks) {
 }
 
 // kRows rows times a strip of outputs, whose second vector lies `apart` from its first.
-template <bool kVnni>
 [[gnu::noinline]] void multiply_block(const Pair* features, const Pair* weight, Index apart, Index blocks, Vec* out) {
   IntVec sums[kRows][2] = {};
   for (; blocks; --blocks, features += (kRows - 1) * kPairs)
@@ -78,8 +71,8 @@ template <bool kVnni>
 #pragma GCC unroll 12
       for (int r = 0; r < kRows; ++r) {
         const IntVec both = features[r * kPairs] - IntVec{};
-        add_pair_products<kVnni>(sums[r][0], both, first);
-        add_pair_products<kVnni>(sums[r][1], both, second);
+        add_pair_products(sums[r][0], both, first);
+        add_pair_products(sums[r][1], both, second);
       }
     }
 #pragma GCC unroll 12
@@ -89,8 +82,12 @@ template <bool kVnni>
 
 }  // namespace
 
+bool has_int16_linear() {
+  unsigned a, b, c, d;
+  return kLanes == 8 || (__get_cpuid_count(7, 0, &a, &b, &c, &d) && (c >> 11 & 1));
+}
+
 void int16_linear(const Int16Linear& layer, const float* features, Index rows, float* results) {
-  static const auto multiply = has_vnni() ? multiply_block<kLanes == 16> : multiply_block<false>;
   const Index blocks = ceil_div(layer.inputs, kInt16Block), pairs = blocks * kPairs, groups = ceil_div(rows, kRows);
   // A task's rows stay in the cache while all the weights pass by. Eight tasks or more keep the threads level.
   const Index fitting = std::clamp<Index>(kTaskBytes / (4 * kRows * pairs), 1, 96 / kRows);
@@ -109,8 +106,8 @@ void int16_linear(const Int16Linear& layer, const float* features, Index rows, f
       const Strip bias = *reinterpret_cast<const Strip*>(layer.bias + output);
       for (Index group = 0; group < count; group += kRows) {
         alignas(64) Strip sums[kRows];
-        multiply(packed + group * pairs, layer.weight + output * pairs, kLanes == 16 ? kInt16Block * pairs : kLanes,
-                 blocks, sums[0].vectors);
+        multiply_block(packed + group * pairs, layer.weight + output * pairs,
+                       kLanes == 16 ? kInt16Block * pairs : kLanes, blocks, sums[0].vectors);
         for (Index row = group; row < std::min(count, group + kRows); ++row) {
           const Strip values = sums[row - group] * scales * units[row] + bias;
           float* const to = results + (first + row) * layer.outputs + output;

@@ -13,6 +13,9 @@ struct Int16Linear {
   const float *scales, *bias;  // of each output, padded like the weight
 };
 
+// With AVX-512 it needs VNNI. Without that, the additions take the time that the integers save.
+bool has_int16_linear();
+
 // results (rows x outputs) from features (rows x inputs). No row of the weight may have a norm above 46,340.
 void int16_linear(const Int16Linear& layer, const float* features, Index rows, float* results);
 

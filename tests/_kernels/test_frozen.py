@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from partwhole import _reference
 from partwhole._kernels.frozen import FrozenNetwork, Layer, Routing
+from partwhole.ops import transformer
 from partwhole.ops.transformer import dense_attention, fast_attention
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
@@ -100,7 +101,9 @@ def test_dense_attention_gives_the_references_outputs(queries, keys, dim, value_
 
 
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"attn_mask": torch.eye(5) > 0}, {"scale": 2.0}])
-def test_a_transformers_calls_keep_their_meaning(options):
+def test_a_transformers_calls_keep_their_meaning(options, monkeypatch):
+    calls = []
+    monkeypatch.setattr(transformer, "dense_attention", lambda *inputs: calls.append(1) or dense_attention(*inputs))
     inputs, weight, bias = torch.randn(2, 3, 5, 8), torch.randn(8, 8), torch.randn(8)
 
     def block():
@@ -112,3 +115,4 @@ def test_a_transformers_calls_keep_their_meaning(options):
         weight.requires_grad_()
         assert block().requires_grad
     assert_close([found], [block().double()])
+    assert len(calls) == (options.keys() <= {"scale"})

@@ -8,6 +8,8 @@ from helpers import assert_close, digit_page, outputs_of, shaken
 
 import partwhole
 from partwhole._kernels import int16_linear
+from partwhole.models import Compact
+from partwhole.nn import RoutedCapsules
 from partwhole.nn.convolution import FastConv2d
 
 
@@ -36,6 +38,8 @@ def test_every_model_gives_the_same_outputs_and_refuses_to_train(tiny):
             misuse()
     with pytest.raises(RuntimeError, match="other weights"):
         frozen.load_state_dict(model.state_dict())
+    with pytest.raises(RuntimeError, match="other weights"):
+        torch.nn.Sequential(frozen).load_state_dict(torch.nn.Sequential(model).state_dict())
     with pytest.raises(partwhole.InputError, match="frozen model cannot be trained"):
         partwhole.train("figures", model=frozen)
 
@@ -57,6 +61,8 @@ def test_the_capsule_classifiers_convolutions_are_one_native_call(name, shape, f
     assert_agree(frozen, model, images)
     expected = model.classify(images[:2])
     monkeypatch.setattr(FastConv2d, "forward", None)
+    if not fields:
+        monkeypatch.setattr(RoutedCapsules, "forward", None)
     assert_close([frozen.classify(images[:2])], [expected])
     assert frozen(images[:0]).scores.shape == (0, 3)
 
@@ -64,7 +70,9 @@ def test_the_capsule_classifiers_convolutions_are_one_native_call(name, shape, f
 def test_a_trained_pose_model_finds_the_same_digits():
     model, page = partwhole.load("pose-digits"), digit_page([("3", partwhole.Frame(40, 40, 70))])[None]
     with torch.no_grad():
-        live, frozen = model(page), partwhole.freeze(model)(page)
+        live, frozen = model(page), partwhole.freeze(model)
+        frozen.detector.verifier.stem = None  # the native call has replaced it
+        frozen = frozen(page)
     assert live.scores[0, 0] > 0.5
     assert_close(frozen, live)
 
@@ -88,15 +96,41 @@ def test_threads_may_share_it():
 
 def test_hooks_still_run_and_the_reference_serves_without_the_kernels(monkeypatch):
     model, seen, images = settled("compact"), [], torch.rand(2, 1, 20, 20)
+    pickled = pickle.dumps(partwhole.freeze(model))
     monkeypatch.setattr("partwhole._kernels.native.load_failure", lambda: "there are none")
-    assert_agree(partwhole.freeze(model), model, images)
+    monkeypatch.setattr("partwhole._kernels.native.library", None)
+    for frozen in (partwhole.freeze(model), pickle.loads(pickled)):
+        assert_agree(frozen, model, images)
     monkeypatch.undo()
     model.stem[0].register_forward_hook(lambda *arguments: seen.append(1))
     partwhole.freeze(model)(images)
     assert seen
 
 
-def test_a_wide_backbone_runs_in_integers_only_when_frozen_or_in_training(tmp_path, bars):
+def test_a_layer_that_is_used_twice_or_patched_keeps_its_effect():
+    model, images = settled("compact"), torch.rand(2, 1, 20, 20)
+    model.stem[6] = model.stem[2]
+    assert_agree(partwhole.freeze(model), model, images)
+    model.stem[9].forward = torch.tanh
+    assert_agree(partwhole.freeze(model), model, images)
+
+
+def test_a_subclass_keeps_its_own_ways():
+    class WithInverse(Compact):
+        def __init__(self, config):
+            super().__init__(config)
+            self.stem[0] = FastConv2d(2, 32, 5, 2, 2)
+
+        def parts(self, images):
+            return self.primary(self.stem(torch.cat([images, 1 - images], 1)))
+
+    model = WithInverse(settled("compact").config).eval()
+    assert_agree(partwhole.freeze(model), model, torch.rand(2, 1, 20, 20))
+
+
+def test_a_wide_backbone_runs_in_integers_only_when_frozen_or_in_training(tmp_path, bars, monkeypatch):
+    calls, call = [], int16_linear.Int16Linear.__call__
+    monkeypatch.setattr(int16_linear.Int16Linear, "__call__", lambda *inputs: calls.append(1) or call(*inputs))
     transformers = pytest.importorskip("transformers")
     config = transformers.ViTConfig(
         hidden_size=128, num_hidden_layers=1, num_attention_heads=2, intermediate_size=128, image_size=32, patch_size=8
@@ -105,6 +139,7 @@ def test_a_wide_backbone_runs_in_integers_only_when_frozen_or_in_training(tmp_pa
     fields = {"backbone_side": 32, "mean": (0.5,), "std": (0.5,)}
     options = {"backbone": tmp_path / "wide", "model_options": fields, "epochs": 1, "device": "cpu", "quiet": True}
     model = partwhole.train(bars, out=tmp_path / "run", **options).model
+    assert bool(calls) == int16_linear.is_available()
     frozen, images = partwhole.freeze(model), torch.rand(2, *model.config.image_shape)
     with torch.no_grad():
         live, rounded = model.encode(images), frozen.encode(images)

@@ -86,7 +86,7 @@ class FrozenNetwork:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenNetwork, self._arguments
+        return _rebuilt, self._arguments
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The last layer's output (batch, rows, columns, channels) or, with routing, the parents and their lengths.
@@ -100,6 +100,11 @@ class FrozenNetwork:
         if batch:
             self._network.run(images.data_ptr(), batch, outputs.data_ptr(), lengths.data_ptr(), torch.get_num_threads())
         return outputs, lengths
+
+
+def _rebuilt(*arguments: Any) -> FrozenNetwork | None:
+    """None where the kernels are missing, so that the model's own layers serve."""
+    return None if native.load_failure() else FrozenNetwork(*arguments)
 
 
 def _tile(channels: int, size: Sequence[int]) -> int:

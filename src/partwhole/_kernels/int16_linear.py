@@ -13,7 +13,7 @@ _MAX_VALUE, _MAX_NORM = 32767, 46340
 
 
 def is_available() -> bool:
-    """The kernel needs AVX2."""
+    """The kernel needs AVX2 or, in the AVX-512 module, VNNI."""
     return hasattr(native.library(), "int16_linear")
 
 

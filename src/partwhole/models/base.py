@@ -52,7 +52,7 @@ class Model(Aliased, nn.Module):
     corrects_inputs: ClassVar[bool] = True  # whether to invert and centre images that are unlike the training ones
     supports_augmentation: ClassVar[bool] = True
     loss_takes_cpu_images: ClassVar[bool] = False  # for a loss that edits images on the CPU, and moves them itself
-    is_frozen = False  # whether it came from `freeze`
+    _is_frozen = False  # whether it came from `freeze`
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -138,20 +138,21 @@ class Model(Aliased, nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         if mode:
-            self.require_unfrozen("be trained")
+            self._require_unfrozen("be trained")
         return super().train(mode)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         if requires_grad:
-            self.require_unfrozen("be trained")
+            self._require_unfrozen("be trained")
         return super().requires_grad_(requires_grad)
 
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self.require_unfrozen("take other weights")
-        return super().load_state_dict(*args, **kwargs)
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        """Also called when a module that holds this one loads its weights."""
+        self._require_unfrozen("take other weights")
+        super()._load_from_state_dict(*args, **kwargs)
 
-    def require_unfrozen(self, action: str) -> None:
-        if self.is_frozen:
+    def _require_unfrozen(self, action: str) -> None:
+        if self._is_frozen:
             raise RuntimeError(f"A frozen model cannot {action}; use the original, and freeze it again afterwards.")
 
     def loss(self, images: Tensor, targets: Any = None, *, progress: float = 1.0) -> dict[str, Tensor]:
@@ -230,7 +231,7 @@ class Model(Aliased, nn.Module):
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Evaluation mode, after which every layer is back in the mode it had."""
-        modes = [] if self.is_frozen else [(module, module.training) for module in self.modules()]
+        modes = [] if self._is_frozen else [(module, module.training) for module in self.modules()]
         if modes:
             self.eval()
         try:

@@ -140,7 +140,7 @@ class CapsuleClassifier(Classifier):
 
     def prepare_for_inference(self) -> None:
         routed, modules = self.routed, [self.stem, self.primary]
-        self._to_primary = self.frozen_layers(modules)
+        self._to_primary, self._to_classes = self.frozen_layers(modules), None
         is_plain = (
             type(routed) is RoutedCapsules and routed.rule is ops.dynamic_routing and not routed.none_of_the_above
         )

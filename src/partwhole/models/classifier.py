@@ -75,7 +75,9 @@ class Classifier(Model):
     def frozen_layers(self, modules: Sequence[nn.Module], routing: Routing | None = None) -> FrozenNetwork | None:
         """The modules as one native call on images that are not yet normalised, if the kernels can run them."""
         config = self.config
-        if config.normalisation == "image":
+        # A user's subclass may prepare the images or call its layers in any way.
+        is_built_in = all(type(each).__module__.startswith("partwhole.") for each in (self, config))
+        if config.normalisation == "image" or not is_built_in:
             return None
         mean, std = (config.mean, config.std) if config.normalisation == "set" else ((0,), (1,))
         return frozen_network(modules, config.image_shape, mean, std, routing)

@@ -32,7 +32,7 @@ def freeze_in_place(model: M) -> M:
     for module in model.modules():
         if isinstance(module, Model):
             module.prepare_for_inference()
-            module.is_frozen = True
+            module._is_frozen = True
         elif isinstance(module, Backbone):
             module.quantize()
     model.loss = functools.partial(_loss_without_gradients, model)  # type: ignore[method-assign]
@@ -42,5 +42,5 @@ def freeze_in_place(model: M) -> M:
 def _loss_without_gradients(model: Model, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
     """Evaluation needs the loss too. Without this check, `backward` would fail with no word of why."""
     if torch.is_grad_enabled():
-        model.require_unfrozen("be trained")
+        model._require_unfrozen("be trained")
     return type(model).loss(model, *args, **kwargs)

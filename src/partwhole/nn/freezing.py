@@ -26,7 +26,7 @@ def frozen_network(
     """The modules in turn on normalised images, or None if the native kernels cannot run them all."""
     layers, capsule_dim = list[Layer](), 0
     for module in _leaves(modules):
-        if capsule_dim or has_hooks(module):
+        if capsule_dim or has_hooks(module) or any(each.training for each in module.modules()):
             return None
         if type(module) is PrimaryCapsules:
             capsule_dim = module.dim
@@ -45,14 +45,15 @@ def takes(images: Tensor) -> bool:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """In it or in any of its layers. A native call would skip them."""
-    return any(each._forward_hooks or each._forward_pre_hooks for each in module.modules())
+    """In it or in any of its layers, counting a replaced `forward`. A native call would skip them."""
+    return any(each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each) for each in module.modules())
 
 
 def _leaves(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
     for module in modules:
         is_plain = type(module).forward in (nn.Sequential.forward, FusedSequential.forward) and not has_hooks(module)
-        yield from _leaves(module.children()) if is_plain else [module]
+        # `children` would list a layer once that is used twice.
+        yield from _leaves(module) if is_plain and isinstance(module, nn.Sequential) else [module]
 
 
 def _add(layers: list[Layer], module: nn.Module) -> bool:

@@ -49,6 +49,6 @@ def _fused(features: Tensor, layers: Sequence[nn.Module], pool: Pair) -> Tensor 
 
 
 def _is_observed(layer: nn.Module) -> bool:
-    """Whether it has a hook, which a native call would skip."""
+    """Whether it has a hook or a replaced `forward`, which a native call would skip."""
     hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
-    return any(hooks) or bool(nn.modules.module._has_any_global_hook())
+    return any(hooks) or "forward" in vars(layer) or bool(nn.modules.module._has_any_global_hook())

@@ -46,7 +46,7 @@ def resolve_model_argument(given: Mapping[str, Any]) -> tuple[Model | None, dict
                 "partwhole.create_model."
             )
         return None, dict(given)
-    if model.is_frozen:
+    if model._is_frozen:
         raise InputError("A frozen model cannot be trained; train the original, and freeze it again afterwards.")
     if clashing := [name for name in _BUILDING_OPTIONS if given.get(name)]:
         raise InputError(f"{clashing[0]} says how to build a model, and this one is built already; leave it out.")

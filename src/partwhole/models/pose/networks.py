@@ -60,8 +60,8 @@ class CropNetwork(nn.Module):
 
     def prepare_for_inference(self, channels: int) -> None:
         layers = [layer for layer in self.stem if not isinstance(layer, nn.Flatten)]
-        if not freezing.has_hooks(self.stem):
-            self._frozen = freezing.frozen_network(layers, (channels, CROP_SIDE, CROP_SIDE), mean=(0.5,))
+        shape = (channels, CROP_SIDE, CROP_SIDE)
+        self._frozen = None if freezing.has_hooks(self.stem) else freezing.frozen_network(layers, shape, mean=(0.5,))
 
     def features(self, crops: Tensor) -> Tensor:
         if self._frozen and freezing.takes(crops):
