@@ -89,21 +89,22 @@ Tensor tensor_of(const AnyStrides& array) {
 void define_convolution(nb::module_& module) {
   module.def(
       "convolve",
-      [](const AxisArrays& y, const AxisArrays& x, AnyStrides images, AnyStrides filters, AnyStrides results) {
+      [](const AxisArrays& y, const AxisArrays& x, AnyStrides images, AnyStrides filters, AnyStrides results,
+         Index threads) {
         nb::gil_scoped_release release;
-        convolve({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results)});
+        convolve({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results)}, threads);
       },
-      "y"_a, "x"_a, "images"_a.noconvert(), "filters"_a.noconvert(), "results"_a.noconvert());
+      "y"_a, "x"_a, "images"_a.noconvert(), "filters"_a.noconvert(), "results"_a.noconvert(), "threads"_a);
   module.def(
       "convolve_backward",
       [](const AxisArrays& y, const AxisArrays& x, AnyStrides images, AnyStrides filters, AnyStrides results_grad,
-         AnyStrides images_grad, AnyStrides filters_grad) {
+         AnyStrides images_grad, AnyStrides filters_grad, Index threads) {
         nb::gil_scoped_release release;
         convolve_backward({axis_of(y), axis_of(x), tensor_of(images), tensor_of(filters), tensor_of(results_grad)},
-                          tensor_of(images_grad), tensor_of(filters_grad));
+                          tensor_of(images_grad), tensor_of(filters_grad), threads);
       },
       "y"_a, "x"_a, "images"_a.noconvert(), "filters"_a.noconvert(), "results_grad"_a.noconvert(),
-      "images_grad"_a.noconvert().none(), "filters_grad"_a.noconvert().none());
+      "images_grad"_a.noconvert().none(), "filters_grad"_a.noconvert().none(), "threads"_a);
 }
 
 using LayerArrays = std::tuple<Dense<5>, Dense<1>, Dense<1>, Pair, Pair, Pair, Pair, Index, bool>;

@@ -13,6 +13,7 @@ namespace {
 constexpr Index kFilterFloatsInBlock = 7 << 20;
 // A block of tiles reads all the filters. Where those stay in the cache, a small block can stay there too.
 constexpr Index kTilesInBlock = 128, kTilesInSmallBlock = 24;
+constexpr Index kMinTilesForThread = 32;  // with fewer, it would spend its time transforming the filters
 
 // Equal ranges of at most about `max_size`, each a multiple of `unit`, that cover [0, total).
 std::vector<Range> split(Index total, Index max_size, Index unit) {
@@ -39,6 +40,7 @@ class Plan {
  public:
   std::vector<Range> tile_blocks, channel_blocks;
   Index tiles, depth, outputs;  // of the largest block
+  bool is_small;                // whether the transformed filters stay in the cache
 
   explicit Plan(const Convolution& c)
       : c_(c),
@@ -58,13 +60,19 @@ class Plan {
     const Index strips = kFilterFloatsInBlock / (points_ * phase_count() * outputs * kStrip);
     channel_blocks = split(c.images.size[1], std::max<Index>(strips, 1) * kStrip, kStrip);
     depth = phase_count() * channel_blocks[0].count;
-    const bool is_small = points_ * depth * outputs <= Points::kCachedFloats;
+    is_small = points_ * depth * outputs <= Points::kCachedFloats;
     tile_blocks = split(c.results.size[0] * per_image_, is_small ? kTilesInSmallBlock : kTilesInBlock, 1);
     tiles = tile_blocks[0].count;
   }
 
   // If so, the filters are transformed once and reused for every block of tiles.
   bool has_one_channel_block() const { return channel_blocks.size() == 1; }
+
+  // Passing a small layer's tiles between cores can take as long as multiplying them. So if the batch allows it, each
+  // thread convolves its own part of the batch from start to end.
+  Index batch_parts(Index threads) const {
+    return is_small && c_.results.size[0] / threads * per_image_ >= kMinTilesForThread ? threads : 1;
+  }
 
   // Calls body(point, the strips of depth that are present there).
   template <class Body>
@@ -165,9 +173,7 @@ class Plan {
   std::vector<Phase> phases_;
 };
 
-}  // namespace
-
-void convolve(const Convolution& c) {
+void forward(const Convolution& c) {
   const Plan plan(c);
   const Points images(0, c, plan.tiles, plan.depth, Order::kRows);
   const Points filters(1, c, plan.depth, plan.outputs, Order::kStrips);
@@ -188,7 +194,7 @@ void convolve(const Convolution& c) {
   }
 }
 
-void convolve_backward(const Convolution& c, const Tensor& images_grad, const Tensor& filters_grad) {
+void backward(const Convolution& c, const Tensor& images_grad, const Tensor& filters_grad) {
   const Convolution grads{c.y, c.x, images_grad.data ? images_grad : c.images,
                           filters_grad.data ? filters_grad : c.filters, c.results};
   const Plan plan(c), grads_plan(grads);
@@ -229,6 +235,41 @@ void convolve_backward(const Convolution& c, const Tensor& images_grad, const Te
       if (filters_grad.data) find_filters_grad(tiles, channels, tiles.first == plan.tile_blocks.back().first);
     }
   }
+}
+
+Tensor batch_part(Tensor tensor, Index part, Index parts) {
+  const Index first = part * tensor.size[0] / parts;
+  tensor.size[0] = (part + 1) * tensor.size[0] / parts - first;
+  if (tensor.data) tensor.data += first * tensor.stride[0];
+  return tensor;
+}
+
+Convolution batch_part(const Convolution& c, Index part, Index parts) {
+  return {c.y, c.x, batch_part(c.images, part, parts), c.filters, batch_part(c.results, part, parts)};
+}
+
+}  // namespace
+
+// Inside a parallel loop, PyTorch runs another on the calling thread alone.
+void convolve(const Convolution& c, Index threads) {
+  const Index parts = Plan(c).batch_parts(threads);
+  if (parts == 1) return forward(c);
+  parallel_for(parts, [&](Index part) { forward(batch_part(c, part, parts)); });
+}
+
+void convolve_backward(const Convolution& c, const Tensor& images_grad, const Tensor& filters_grad, Index threads) {
+  const Index parts = Plan(c).batch_parts(threads);
+  if (parts == 1) return backward(c, images_grad, filters_grad);
+  const auto [outputs, inputs, height, width] = c.filters.size;
+  const Index size = filters_grad.data ? outputs * inputs * height * width : 0;
+  const Buffer<float> partial((parts - 1) * size);
+  parallel_for(parts, [&](Index part) {
+    Tensor sums = filters_grad;
+    if (part && size) sums.data = &partial[(part - 1) * size];
+    backward(batch_part(c, part, parts), batch_part(images_grad, part, parts), sums);
+  });
+  for (Index part = 1; part < parts; ++part)
+    for (Index k = 0; k < size; ++k) filters_grad.data[k] += partial[(part - 1) * size + k];
 }
 
 }  // namespace partwhole

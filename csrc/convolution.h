@@ -40,9 +40,11 @@ struct Convolution {
   Tensor images, filters, results;
 };
 
-void convolve(const Convolution& convolution);
+void convolve(const Convolution& convolution, Index threads);
 
 // Reads the output's gradient from `results`. A gradient without data is not computed.
-void convolve_backward(const Convolution& convolution, const Tensor& images_grad, const Tensor& filters_grad);
+// The filters' gradient may have its axes in any order, but no gaps.
+void convolve_backward(const Convolution& convolution, const Tensor& images_grad, const Tensor& filters_grad,
+                       Index threads);
 
 }  // namespace partwhole

@@ -78,18 +78,30 @@ def test_earlier_calls_leave_nothing_in_the_work_space():
     assert all(map(torch.equal, before, with_grads(op, images, weight)))
 
 
-def test_any_number_of_threads_gives_the_same_bits():
-    geometry, results = Geometry(14, 3, 1, 1), []
-    tensors = torch.rand(40, 1, 14, 14), torch.randn(32, 1, 3, 3), torch.randn(32, 32, 3, 3)
-
-    def op(first, second):
-        features = first_layer.first_layer(tensors[0], first, None, (1, 1), (1, 1), True)
-        return tiled(geometry, geometry, (7, 7))(features, second)
-
+def test_any_number_of_threads_gives_the_same_bits_in_the_first_layer():
+    images, weight, results = torch.rand(40, 1, 14, 14), torch.randn(32, 1, 3, 3), []
     for count in (1, 3):
         with threads(count):
-            results.append(with_grads(op, *tensors[1:]))
+            results.append(
+                with_grads(lambda each: first_layer.first_layer(images, each, None, (1, 1), (1, 1), True), weight)
+            )
     assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_threads_that_divide_the_batch_change_only_the_rounding_of_the_filters_gradient(layout):
+    geometry, results = Geometry(14, 3, 1, 1), []
+    op = tiled(geometry, geometry, (7, 7))
+    images, weight = torch.rand(41, 20, 14, 14), torch.randn(24, 20, 3, 3).contiguous(memory_format=layout)
+    for count in (1, 3, 3):
+        with threads(count):
+            results.append(with_grads(op, images, weight))
+    assert all(map(torch.equal, results[0][:2], results[1][:2]))
+    assert all(map(torch.equal, results[1], results[2]))
+    assert_close(results[1][2:], [results[0][2].double()])
+    with threads(3):
+        assert torch.equal(with_grads(lambda each: op(each, weight), images)[1], results[1][1])
+        assert torch.equal(with_grads(lambda each: op(images, each), weight)[1], results[1][2])
 
 
 @given(st.integers(1, 5), st.integers(1, 4), st.integers(1, 3), axes(), axes(), layouts, st.booleans())

@@ -77,7 +77,7 @@ class TiledConvolution(torch.autograd.Function):
     def forward(ctx: Any, images: Tensor, filters: Tensor, y: Geometry, x: Geometry, tile: Pair) -> Tensor:
         axes = [toom_cook.axis(size, *geometry[1:]) for size, geometry in zip(tile, (y, x), strict=True)]
         output = native.channels_last(len(images), len(filters), y.output_size, x.output_size)
-        native.library().convolve(*axes, native.materialize(images), native.materialize(filters), output)
+        native.library().convolve(*axes, *map(native.materialize, (images, filters)), output, torch.get_num_threads())
         ctx.save_for_backward(images, filters)
         ctx.axes, ctx.stride, ctx.padding = axes, (y.stride, x.stride), (y.padding, x.padding)
         return output
@@ -100,5 +100,5 @@ class TiledConvolution(torch.autograd.Function):
             for each, need in zip((images, filters), needed, strict=True)
         )
         tensors = map(native.materialize, (images, filters, output_grad))
-        native.library().convolve_backward(*ctx.axes, *tensors, images_grad, filters_grad)
+        native.library().convolve_backward(*ctx.axes, *tensors, images_grad, filters_grad, torch.get_num_threads())
         return images_grad, filters_grad, None, None, None
