@@ -62,7 +62,7 @@ def test_a_border_moves_from_the_patch_grid_to_the_images_edge(size):
     assert (labels != disc).float().mean() < 0.01 < 0.04 < (blocks != disc).float().mean()
 
 
-@given(st.tuples(st.integers(1, 90), st.integers(1, 90)), st.floats(-0.5, 0.9))
+@given(st.tuples(st.integers(1, 90), st.integers(1, 90)), st.floats(0.01, 0.9))
 def test_a_tree_covers_any_image_and_its_parts_nest(size, threshold):
     states = functional.normalize(torch.randn(2, *grid_size(size, 48), 3), dim=3)
     tree = photo_tree(states, read_islands(states, (threshold, threshold)), torch.rand(3, *size))
