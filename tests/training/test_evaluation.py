@@ -64,7 +64,11 @@ def test_a_run_its_folder_and_its_model_score_alike(run, bars, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     model = partwhole.load(run).train()
     reports = [partwhole.evaluate(each, bars, out="out") for each in (run, run.folder, model)]
-    assert reports[0] == reports[1] == reports[2] and reports[0]["task"] == "classes" and model.training
+    assert reports[0] == reports[1] and reports[0]["task"] == "classes" and model.training
+    # A run's model is frozen, and so rounds differently.
+    assert reports[0] == partwhole.evaluate(partwhole.freeze(model), bars, out="out")
+    assert reports[2]["confusion"] == reports[0]["confusion"]
+    assert reports[2]["loss"] == pytest.approx(reports[0]["loss"], abs=1e-4)
     assert partwhole.evaluate(model, bars)["pictures"] == []
     with pytest.raises(partwhole.InputError, match="The model does not record any training data"):
         partwhole.evaluate(model)

@@ -67,7 +67,8 @@ def test_parse_takes_files_and_its_trees_save_their_pictures(run, tmp_path, sket
     broken.write_bytes(b"not an image")
     with pytest.warns(UserWarning, match=r"broken\.png"):
         tree, empty = partwhole.parse(run, [image, broken])
-    assert tree.to_dict() == run.model.parse(image).to_dict() == run.model.parse(run.model.read(image)).to_dict()
+    model = partwhole.freeze(run.model)
+    assert tree.to_dict() == model.parse(image).to_dict() == model.parse(model.read(image)).to_dict()
     assert (tree.path, empty.path, empty.nodes) == (str(image), str(broken), ()) and "broken.png" in empty.warning
     tree.save(tmp_path / "new/tree.png")
     assert (tmp_path / "new/tree.png").read_bytes() == tree._repr_png_()

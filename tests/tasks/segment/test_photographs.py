@@ -139,5 +139,5 @@ def test_the_study_scores_each_method_on_each_test_set(backbone, tmp_path, monke
     only = ["photographs", "photograph_ablation", "photograph_cost"]
     folder = run_study(STUDIES["glom"], tmp_path, effort=0.05, only=only, data=tmp_path / "data", device="cpu")
     methods, ablation, cost = first_seed(folder)
-    assert (len(methods), len(ablation), len(cost)) == (5, 3, 2) and methods["GLOM"] == ablation["Everything"]
+    assert (len(methods), len(ablation), len(cost)) == (5, 4, 2) and methods["GLOM"] == ablation["Everything"]
     assert all(0 < row["mBO"] <= 1 for row in methods.values())
