@@ -104,6 +104,9 @@ class Options:
     )
     batch_size: Count | None = _option(None, int, _AUTO)
     learning_rate: Positive | None = _option(None, float, "At its peak. By default the model's own.")
+    schedule: Literal["exponential", "triangular"] | None = _option(
+        None, str, "Of the learning rate: triangular or exponential. By default the model's own."
+    )
     weight_decay: Weight | None = _option(None, float, "By default the model's own.")
     balance: Share | None = _option(None, float, f"0 draws every image equally often, and 1 every class. {_AUTO}")
     augment: bool = _option(True, bool, "Change each training image a little, or not.", name="--augment/--no-augment")

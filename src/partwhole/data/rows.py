@@ -5,7 +5,7 @@ import math
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
@@ -62,6 +62,16 @@ class DiskArray:
 
     def take(self, indices: Tensor) -> "DiskArray":
         return replace(self, positions=self.positions[indices])
+
+
+@dataclass(frozen=True, eq=False)
+class GeneratedImages(DiskArray):
+    """A stored sample from a generator that can make any number more. A subset or a resized copy is a plain array."""
+
+    draw: Callable[[int], tuple[Tensor, Tensor]]  # new uint8 images and their labels, by PyTorch's global generator
+
+    def take(self, indices: Tensor) -> DiskArray:
+        return DiskArray(self.storage, self.dtype, self.row_shape, self.positions[indices])
 
 
 def spool(chunks: Iterable[Tensor]) -> Tensor | DiskArray:

@@ -16,6 +16,7 @@ from partwhole.data import Split
 from partwhole.data.dataset import Source
 from partwhole.data.profile import Profile
 from partwhole.data.readers.images import name_of, read_header
+from partwhole.data.rows import GeneratedImages
 from partwhole.data.scan import ImageStats
 from partwhole.data.transforms.preprocessing import Preprocessing
 from partwhole.fields import MAX_SIDE, Side, Size
@@ -164,6 +165,9 @@ class Model(Aliased, nn.Module):
 
         PyTorch's global generator is seeded for each step, so drawing from it keeps a resumed run exact.
         """
+        if isinstance(split.images, GeneratedImages):
+            images, labels = split.images.draw(len(indices))
+            return images / 255, labels
         return split.batch(indices)
 
     def training_step(self, images: Tensor, targets: Any, progress: float) -> tuple[dict[str, Tensor], Any]:

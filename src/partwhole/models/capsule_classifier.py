@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 import torch
@@ -23,6 +23,7 @@ from partwhole.models.capsule_parse import gradient_saliency, parse_capsules
 from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierConfig, cross_entropy
 from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules, freezing
 from partwhole.nn.capsules import RoutingRequest
+from partwhole.nn.diffusion import DiffusionDecoder
 from partwhole.ops.capsules import class_mask
 from partwhole.parsing import ParseTree
 from partwhole.runtime.transfer import tensor_like
@@ -44,6 +45,8 @@ class CapsuleConfig(ClassifierConfig):
     none_of_the_above: bool = False
     share_weights: bool = False  # whether all positions use the same matrices
     weight_scale: Positive | None = None  # std of the initial routing weights; by default from the capsule counts
+    decoder: Literal["plain", "diffusion"] = "plain"
+    sampling_steps: Annotated[int, pydantic.Field(ge=1, le=100)] = 4  # of the diffusion decoder
     decoder_size: tuple[Size, Size] | None = None  # the reconstruction's size; by default the image's
     decoder_widths: Widths = (512, 1024)
     reconstruction_weight: Weight = 0.0005  # of the sum of squared pixel errors
@@ -76,6 +79,8 @@ def decoder_defaults(base: ModelConfig, profile: Profile | None, weight: float =
     )
     if profile and not (profile.aligned or (decoded_objects and profile.drawings)):
         weight /= 5  # a capsule cannot reconstruct unaligned texture, so the error stays large
+    if getattr(base, "decoder", None) == "diffusion":
+        decoded_objects = 0
     return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}"), "decoded_objects": decoded_objects}
 
 
@@ -123,7 +128,11 @@ class CapsuleClassifier(Classifier):
         )
         self.config = replace(config, weight_scale=self.routed.weight_scale)
         decoded = (config.image_shape[0], *(config.decoder_size or config.image_shape[1:]))
-        self.decoder = MaskedDecoder(config.num_classes, config.class_dim, decoded, config.decoder_widths)
+        sizes = config.num_classes, config.class_dim, decoded, config.decoder_widths
+        is_plain = config.decoder == "plain"
+        if config.decoded_objects and not is_plain:
+            raise InputError("The diffusion decoder draws all objects at once; set decoded_objects to 0.")
+        self.decoder = MaskedDecoder(*sizes) if is_plain else DiffusionDecoder(*sizes, config.sampling_steps)
 
     def stale_fields(self, profile: Profile) -> set[str]:
         return super().stale_fields(profile) | stale_capsule_fields(self.config, profile)
@@ -279,10 +288,11 @@ class CapsuleClassifier(Classifier):
         return 1 - functools.reduce(torch.mul, (1 - layers * present[..., None, None, None]).unbind(1))
 
     def _squared_errors(self, capsules: Tensor, images: Tensor, targets: Tensor) -> Tensor:
-        decoded = self._decode(capsules, targets)
-        if decoded.shape != images.shape:
-            images = average_pool(images, (decoded.shape[2], decoded.shape[3]))
-        return (decoded - images).square()
+        if self.training and isinstance(self.decoder, DiffusionDecoder):
+            decoded = self.decoder.denoised(capsules, targets, _pooled(images, self.decoder.image_shape[1:]))
+        else:
+            decoded = self._decode(capsules, targets)
+        return (decoded - _pooled(images, decoded.shape[2:])).square()
 
     def _part_name(self, index: int) -> str:
         cell, capsule_type = divmod(index, self.primary.types)
@@ -292,6 +302,10 @@ class CapsuleClassifier(Classifier):
 
 def _classification(capsules: Tensor) -> Classification:
     return Classification(torch.linalg.vector_norm(capsules, dim=2), capsules)
+
+
+def _pooled(images: Tensor, size: Sequence[int]) -> Tensor:
+    return images if images.shape[2:] == size else average_pool(images, (size[0], size[1]))
 
 
 def _mask_patches(images: Tensor, probability: float) -> Tensor:

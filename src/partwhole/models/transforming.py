@@ -12,9 +12,9 @@ from torch.nn import functional
 from partwhole.data import Split
 from partwhole.data.profile import Profile
 from partwhole.data.transforms.augment import Augmentation
-from partwhole.data.transforms.motions import Pairs, flat_pairs, view_pairs
+from partwhole.data.transforms.motions import MAX_AZIMUTH, Pairs, flat_pairs, view_pairs
 from partwhole.errors import InputError
-from partwhole.fields import Share, Size
+from partwhole.fields import Share, Size, Weight
 from partwhole.models import recipes
 from partwhole.models.abilities import Recognition
 from partwhole.models.base import Model, ModelConfig
@@ -23,6 +23,7 @@ from partwhole.runtime.transfer import tensor_like
 
 _COLUMNS = {"shift": 1, "affine": 3, "viewpoint": 4}
 _SIZES = {"shift": (8, 64, 40), "affine": (25, 40, 40), "viewpoint": (32, 24, 40)}
+_EQUIVARIANCE_WEIGHTS = {"shift": 0.0, "affine": 0.05, "viewpoint": 0.1}
 _WORK = 0.5e12  # the default training budget, as parameters × images seen
 _UNITS = 7  # the image's side in pose coordinates, which keeps those near unit scale
 
@@ -35,6 +36,12 @@ class TransformingConfig(ModelConfig):
     generation: Size = 40
     upper_capsules: Annotated[int, pydantic.Field(ge=0, le=65_536)] = 0  # in an optional second level
     mean: Share = 0.13  # the mean pixel value
+    equivariance_weight: Weight = 0.0  # of a loss of ours on the poses; 0 trains on pixels alone, as in the paper
+
+    @property
+    def max_azimuth(self) -> float:
+        """Of training pairs. Between nearby views alone, the equivariance loss sticks at poses that ignore azimuth."""
+        return 180 if self.equivariance_weight else MAX_AZIMUTH
 
 
 class TransformingAutoencoder(Model):
@@ -60,12 +67,14 @@ class TransformingAutoencoder(Model):
     def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
         motion = getattr(base, "motion", "viewpoint" if profile and profile.has_views else "affine")
         fields = {"motion": motion, **dict(zip(("capsules", "recognition", "generation"), _SIZES[motion], strict=True))}
+        fields["equivariance_weight"] = _EQUIVARIANCE_WEIGHTS[motion]
         return fields | ({"mean": round(sum(profile.mean) / len(profile.mean), 3)} if profile else {})
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
         weights = max(sum(weight.numel() for weight in self.capsules.parameters()), 1_500_000)
+        min_steps = 3000 if self.config.motion == "viewpoint" and self.config.equivariance_weight else 900
         return recipes.Recipe(
-            epochs=recipes.epochs_for(profile, views=_WORK / weights, min_steps=900),
+            epochs=recipes.epochs_for(profile, views=_WORK / weights, min_steps=min_steps),
             batch_size=recipes.batch_size_for(profile),
             learning_rate=1e-2 if self.config.motion == "shift" else 3e-3,
             schedule="triangular",
@@ -101,7 +110,7 @@ class TransformingAutoencoder(Model):
             return flat_pairs(split.batch(indices)[0], affine=self.config.motion == "affine")
         if split.views is None:
             raise InputError("Changes of viewpoint need images with known views, as in solids; or set motion=affine.")
-        return view_pairs(split, indices)
+        return view_pairs(split, indices, self.config.max_azimuth if self.training else MAX_AZIMUTH)
 
     def loss(self, images: Tensor, targets: Any = None, *, progress: float = 1.0) -> dict[str, Tensor]:
         """`targets` are the `Pairs` that the images should become. Without them, flat ones are drawn at random."""
@@ -114,10 +123,27 @@ class TransformingAutoencoder(Model):
         logits = self.capsules.generate(presences, self.move(poses, targets.motions)).float()
         pixels = functional.binary_cross_entropy_with_logits(logits, targets.after.flatten(1).float(), reduction="sum")
         terms = {"pixels": pixels / count / logits.shape[1]}
+        if self.config.equivariance_weight:
+            error = self._equivariance_error(poses, self.recognise(targets.after).poses, targets.motions)
+            terms["equivariance"] = self.config.equivariance_weight * error
         if self.upper:
             predicted, _, wanted = self.upper_outputs(images, targets)
             terms["upper"] = (predicted - wanted).square().mean(1).sum() / count
         return terms
+
+    def _equivariance_error(self, before: Tensor, after: Tensor, motions: Tensor) -> Tensor:
+        """How far the poses seen after the motions are from the moved ones, relative to how far those moved.
+
+        The moves are measured on poses less their mean over the batch. So nothing is gained by poses that shrink, that
+        are the same for every image, or that the motions leave unchanged.
+        """
+        before, after = before.float(), after.float()
+        centred = before - torch.cat([before, after]).mean(0)
+        errors, moves = (
+            (self.move(start, motions) - end).square().sum((0, 2, 3))
+            for start, end in ((before, after), (centred, centred))
+        )
+        return (errors / (moves + 1e-6)).log1p().mean()
 
     def upper_outputs(self, images: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         """The second level's prediction of the first's outputs after the motion, those before it, and the true ones.

@@ -27,6 +27,10 @@ class MaskedDecoder(nn.Module):
 
         `targets` chooses capsules by index (batch,) or by mask (batch, n_capsules). The default is the longest.
         """
+        return self.layers(self.masked(capsules, targets)).unflatten(1, self.image_shape)
+
+    def masked(self, capsules: Tensor, targets: Tensor | None) -> Tensor:
+        """The MLP's input, (batch, n_capsules × dim)."""
         n_capsules, dim = self.capsule_shape
         if capsules.shape[1:] != (n_capsules, dim):
             raise ValueError(
@@ -35,4 +39,4 @@ class MaskedDecoder(nn.Module):
         if targets is None:
             targets = capsules.norm(dim=2).argmax(1)
         mask = class_mask(targets, capsules.shape[0], n_capsules).to(capsules.dtype)
-        return self.layers((capsules * mask.unsqueeze(2)).flatten(1)).unflatten(1, self.image_shape)
+        return (capsules * mask.unsqueeze(2)).flatten(1)

@@ -2,6 +2,7 @@
 
 from partwhole.studies import (
     affine,
+    decoders,
     few_shot,
     glom,
     inspection,
@@ -26,6 +27,7 @@ _MODULES = (
     robustness,
     few_shot,
     pose,
+    decoders,
     tree,
     natural,
     glom,

@@ -43,6 +43,13 @@ def _outputs(model: Classifier, images: Tensor, labels: Tensor) -> tuple[Tensor,
     return scores[true_class].cpu(), functional.normalize(vectors).cpu()
 
 
+def responses(model: Classifier, images: Tensor, labels: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    """The scores (amounts, images) and directions (amounts, images, dim) under each amount of one kind of change."""
+    outputs = (_outputs(model, CHANGES[kind](images, amount), labels) for amount in _AMOUNTS)
+    lengths, directions = map(torch.stack, zip(*outputs, strict=True))
+    return lengths, directions
+
+
 def linear_r_squared(directions: Tensor, labels: Tensor) -> float:
     """R² of a linear read-out of the amount from the change in `directions` (amounts, digits, dim).
 
@@ -63,9 +70,8 @@ def tracking(lab: Lab) -> dict[str, Table]:
     r_squared, rotation, length_change = Table(), Table(), Table()
     for name, options in COMPARED_MODELS.items():
         model = digit_model(lab, options)[0]
-        for kind, change in CHANGES.items():
-            outputs = (_outputs(model, change(images, amount), labels) for amount in _AMOUNTS)
-            lengths, directions = map(torch.stack, zip(*outputs, strict=True))
+        for kind in CHANGES:
+            lengths, directions = responses(model, images, labels, kind)
             angles = (directions[1:] * directions[0]).sum(2).clamp(-1, 1).acos().rad2deg()
             r_squared.setdefault(name, {})[kind] = linear_r_squared(directions, labels)
             rotation.setdefault(name, {})[kind] = float(angles.mean())

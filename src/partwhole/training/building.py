@@ -112,7 +112,7 @@ def build(
 
 
 def _overridden(recipe: Recipe, options: Options) -> Recipe:
-    given = {name: getattr(options, name) for name in ("epochs", "batch_size", "weight_decay", "balance")}
+    given = {name: getattr(options, name) for name in ("epochs", "batch_size", "schedule", "weight_decay", "balance")}
     factor = fine_tuning.LEARNING_RATE_FACTOR if options.start_from else 1
     learning_rate = options.learning_rate or factor * recipe.learning_rate
     augmentation = (vars(recipe.augmentation) if options.augment else {}) | options.augmentation

@@ -64,6 +64,7 @@ def train(
     routing: str | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    schedule: str | None = None,
     weight_decay: float | None = None,
     balance: float | None = None,
     augment: bool | None = None,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from partwhole.data.dataset import SPLITS, DataSet, Split, SplitName, unlabelled
 from partwhole.data.readers.downloads import PUBLISHED, open_published
-from partwhole.data.rows import spool
+from partwhole.data.rows import DiskArray, GeneratedImages, spool
 from partwhole.data.synthetic.figures import uniform
 from partwhole.data.synthetic.scenes import layered
 from partwhole.data.transforms.motions import apply_motion
@@ -61,6 +62,17 @@ def multi_mnist(digits: Split, count: int, seed: int) -> Split:
     return Split(spool(images()), torch.cat(masks))
 
 
+def endless_multi_mnist(digits: Split, count: int, seed: int) -> Split:
+    """`multi_mnist`, but training draws new pairs at every step, since the paper's 60 million are too many to store."""
+
+    def draw(count: int) -> tuple[Tensor, Tensor]:
+        return (pairs := multi_mnist(digits, count, int(torch.randint(2**62, ())))).images[:], pairs.labels
+
+    split = multi_mnist(digits, count, seed)
+    assert isinstance(split.images, DiskArray)
+    return replace(split, images=GeneratedImages(**vars(split.images), draw=draw))
+
+
 def digit_pairs(digits: Split, count: int, seed: int) -> Split:
     """Without labels, and with a mask of wholes in which the first digit is in front."""
     chunks = (layered(layers[:, :, None] / 255) for layers, _ in overlapping(digits, count, seed))
@@ -95,7 +107,8 @@ def open_digits(name: str, splits: tuple[SplitName, ...]) -> DataSet:
     for split in splits:
         digits, seed = source_digits(split), _SEED + len(split)
         if name == "multi-mnist":
-            found[split] = multi_mnist(digits, {"train": 200_000, "validation": 3000, "test": 10_000}[split], seed)
+            make = endless_multi_mnist if split == "train" else multi_mnist
+            found[split] = make(digits, {"train": 200_000, "validation": 3000, "test": 10_000}[split], seed)
         else:
             found[split] = affine_mnist(digits, seed, distorted=split == "test", copies=2 if split == "train" else 1)
     train, validation, test = (found.get(split) for split in SPLITS)

@@ -5,7 +5,7 @@ rotation in the camera's axes.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ MOTIONS = {
 }
 _SHIFT = 1 / 14  # of the image's side, for each image of a pair: two pixels on digits
 _MAX_ROTATION, _STRETCH, _SHEAR = 30.0, 0.15, 0.15
-_AZIMUTH, _ELEVATION = 60, 20  # the largest changes, in degrees
+MAX_AZIMUTH, _ELEVATION = 60, 20  # the largest changes, in degrees
 
 
 class Pairs(NamedTuple):
@@ -36,10 +36,11 @@ class Pairs(NamedTuple):
         return Pairs(to_device(self.after, device), to_device(self.motions, device))
 
 
-def trained_ranges(side: int) -> dict[str, float]:
-    """The largest change of each kind in training pairs of this image side, with `scale` as a difference from 1."""
+def trained_ranges(config: Any) -> dict[str, float]:
+    """The largest change of each kind in the training pairs of a model's config, with `scale` as a difference from 1."""
+    side, max_azimuth = min(config.image_shape[1:]), getattr(config, "max_azimuth", MAX_AZIMUTH)
     flat = dict.fromkeys(("right", "down"), 2.0 * _max_shift(side)) | {"rotation": _MAX_ROTATION, "scale": _STRETCH}
-    return flat | {"azimuth": _AZIMUTH, "elevation": _ELEVATION}
+    return flat | {"azimuth": max_azimuth, "elevation": _ELEVATION}
 
 
 def _max_shift(side: int) -> int:
@@ -90,14 +91,14 @@ def flat_pairs(images: Tensor, affine: bool) -> tuple[Tensor, Pairs]:
         return apply_motion(images, first), Pairs(apply_motion(images, second), (second @ first.inverse()).to(images))
 
 
-def view_pairs(split: Split, indices: Tensor) -> tuple[Tensor, Pairs]:
+def view_pairs(split: Split, indices: Tensor, max_azimuth: float = MAX_AZIMUTH) -> tuple[Tensor, Pairs]:
     """Each chosen image, and another view of its object from nearby. One with no such view is paired with itself."""
     assert split.views is not None
     partners = []
     for index in indices.tolist():
         same_object = (split.views[:, 0] == split.views[index, 0]).nonzero()[:, 0]
         _, azimuths, elevations = (split.views[same_object] - split.views[index]).T
-        is_near = (((azimuths + 180) % 360 - 180).abs() <= _AZIMUTH) & (elevations.abs() <= _ELEVATION)
+        is_near = (((azimuths + 180) % 360 - 180).abs() <= max_azimuth) & (elevations.abs() <= _ELEVATION)
         partners.append(same_object[(is_near * (1 + torch.rand(len(same_object)) * (same_object != index))).argmax()])
     before, after = (camera(*split.views[some, 1:].T) for some in (indices, torch.stack(partners)))
     return split.batch(indices)[0], Pairs(split.batch(torch.stack(partners))[0], after @ before.mT)

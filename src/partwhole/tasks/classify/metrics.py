@@ -50,6 +50,12 @@ def accuracies(scores: Tensor, labels: Tensor) -> dict[str, float]:
     return {"accuracy": float(right.mean()), "balanced_accuracy": float(recalls.nanmean())}
 
 
+def top_k_accuracy(scores: Tensor, labels: Tensor) -> float:
+    """The share of images whose k labels, a mask (count, classes), have the k highest scores."""
+    lowest_present = scores.masked_fill(~labels, torch.inf).amin(1)
+    return float((lowest_present > scores.masked_fill(labels, -torch.inf).amax(1)).double().mean())
+
+
 def report(scores: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
     """All metrics as JSON values. One that is undefined for these images is None."""
     from sklearn.metrics import roc_auc_score  # slow to import, and training does without it
@@ -75,6 +81,7 @@ def report(scores: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, 
     claims = (scores.flatten(), labels.flatten()) if multi_label else (scores.amax(1), chosen == labels)
     return {
         **accuracies(scores, labels),
+        "top_k_accuracy": top_k_accuracy(scores, labels) if multi_label else None,
         "auroc": sum(areas) / len(areas) if areas else None,
         **_calibration(*claims),
         "per_class": per_class,

@@ -151,6 +151,7 @@ class Classify(Task):
             {
                 "data": describe_data(report),
                 "accuracy": f"{report['accuracy']:.2%}",
+                **({} if (top_k := report["top_k_accuracy"]) is None else {"top-k accuracy": f"{top_k:.2%}"}),
                 "balanced accuracy": f"{report['balanced_accuracy']:.2%}",
                 "AUROC": format_number(report["auroc"], ".4f"),
                 "calibration error": f"{report['calibration_error']:.4f}",

@@ -69,7 +69,7 @@ def report(model: Model, split: Split, classes: Sequence[str], max_pairs: int) -
 
 def seeded_pairs(model: Model, split: Split, indices: Tensor) -> Iterator[tuple[Tensor, Pairs]]:
     for number, few in enumerate(indices.split(BATCH_SIZE)):
-        with seeded(number):
+        with seeded(number), model.evaluating():
             images, pairs = model.get_batch(split, few)
         yield images.to(model.device), pairs.to(model.device)
 

@@ -70,7 +70,7 @@ class Transform(Task):
         return {"motion": _motion_view}
 
     def describe(self, model: Model) -> dict[str, Any]:
-        ranges = trained_ranges(min(model.config.image_shape[1:]))
+        ranges = trained_ranges(model.config)
         return {"motions": {name: ranges[name] for name in MOTIONS[model.config.motion]}}
 
     def summary(self, model: Model, image: Tensor) -> dict[str, Any]:

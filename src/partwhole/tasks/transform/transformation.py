@@ -29,7 +29,7 @@ def transformed(
     require_task(model, "transform")
     assert isinstance(model, Transforms)
     channels, height, width = model.config.image_shape
-    known, ranges = MOTIONS[model.config.motion], trained_ranges(min(height, width))
+    known, ranges = MOTIONS[model.config.motion], trained_ranges(model.config)
     for name, value in amounts.items():
         if value and (name not in known or not abs(value) <= _MAX_AMOUNT):
             flags = ", ".join(f"--{each}" for each in known)
