@@ -54,7 +54,7 @@ def test_a_study_trains_every_model_on_equally_many_images(tables, root, name, e
         return model, metrics
 
     monkeypatch.setattr(Lab, "trained", recording)
-    table = tables(name)[0]
+    table = tables(name, only=["vectors", "matrices"] if name == "viewpoint" else ())[0]
     assert set(table) == {*COMPARED_MODELS, extra_row} - {None}
     assert all(column in row for row in table.values()) and list((root / f"{name}-quick").glob("*.png"))
     assert len(seen) >= len(COMPARED_MODELS) and len(set(seen)) == 1
@@ -66,6 +66,39 @@ def test_the_routing_study_trains_what_its_rows_name(tables, root):
     paper = {(config.routing, config.reconstruction_weight > 0) for config in configs}
     assert paper >= {(rule, has_decoder) for rule in ("uniform", "dynamic") for has_decoder in (True, False)}
     assert len(table) == len(configs) + 1 == 10
+
+
+def test_the_decoders_study_draws_with_each_decoder(tables, root):
+    (table,) = tables("decoders", effort=0.1)
+    assert list(table) == ["None", "Plain", "Masked", "Diffusion"] and "sharpness" not in table["None"]
+    assert len({row.get("squared error") for row in table.values()}) == 4
+    assert list(root.glob("decoders-quick/*/drawn.png"))
+
+
+def test_views_come_from_file_names_and_test_objects_are_never_trained_on():
+    facts = [(label, number, azimuth) for label in range(2) for number in range(10) for azimuth in (0, 315)]
+    names = [f"{label}/toy-{number}-066-{azimuth:03}.png" for label, number, azimuth in facts]
+    split = viewpoint._with_named_views(Split(torch.rand(40, 1, 2, 2), torch.tensor(facts)[:, 0], names))
+    assert split.views[[1, -2]].tolist() == [[0, 315, 24], [19, 0, 24]]
+    tested = []
+    for seed in range(3):
+        train, test = viewpoint._hold_out_objects(split, seed)
+        assert test.labels.bincount().tolist() == [6, 6] and not torch.isin(train.views[:, 0], test.views[:, 0]).any()
+        tested += test.names
+    assert len(set(tested)) == 36
+
+
+def test_the_better_models_stop_at_the_worst_ones_familiar_accuracy(tables, monkeypatch):
+    errors, targets = iter([10.0, 25.0, 5.0, 20.0]), []
+
+    def scored(lab, splits, kind, options, until=None):
+        targets.append(until)
+        return {"familiar error, %": 24.0 if until else next(errors)}
+
+    monkeypatch.setattr(viewpoint, "_scored", scored)
+    matched = tables("viewpoint", effort=0.0005, only=["matched"])[1]
+    assert targets[4:] == pytest.approx([0.75] * 3, abs=2e-4) and max(targets[4:]) <= 0.75
+    assert [row["familiar error, %"] for row in matched.values()] == [24, 25, 24, 24]
 
 
 def test_the_natural_study_takes_a_users_images(tables, backbone, tmp_path, monkeypatch):

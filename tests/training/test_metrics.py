@@ -27,3 +27,10 @@ def test_with_several_labels_all_must_be_right():
 
 def test_the_most_confident_mistakes_come_first():
     assert mistakes(SCORES, LABELS).tolist() == [3, 2]
+
+
+def test_top_k_accuracy_needs_every_label_above_every_other_class():
+    labels = torch.tensor([[True, True, False], [True, True, False], [False, False, True], [True, False, False]])
+    scores = torch.tensor([[0.3, 0.2, 0.1], [0.9, 0.6, 0.7], [0.6, 0.7, 0.8], [0.5, 0.5, 0.1]])
+    assert report(scores, labels, "abc")["top_k_accuracy"] == 0.5
+    assert report(scores, torch.tensor([0, 1, 2, 0]), "abc")["top_k_accuracy"] is None

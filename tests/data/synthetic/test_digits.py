@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import partwhole
 from partwhole.data import open_data
 from partwhole.data.synthetic import digits
 
@@ -27,3 +28,16 @@ def test_affine_digits_stay_in_the_frame_and_only_the_test_split_is_distorted():
         assert (ratios == 1).all() if split is data.train else 0.6 < ratios.min() < 0.9 < 1.1 < ratios.max() < 1.5
     assert data.train.images.any(0)[0, [0, -1]].any(1).all()
     assert len(data.train) // 2 + len(data.validation) == 200
+
+
+def test_training_draws_new_pairs_but_a_subset_keeps_its_own(monkeypatch):
+    monkeypatch.setattr("partwhole.data.rows.IN_MEMORY_BYTES", 0)
+    split, model = digits.endless_multi_mnist(digits.mnist("train"), 20, seed=0), partwhole.create_model("cnn")
+    indices, batches = torch.arange(20), []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        batches.append(model.get_batch(split, indices))
+    assert all(map(torch.equal, *batches[:2])) and not torch.equal(batches[0][0], batches[2][0])
+    images, labels = batches[0]
+    assert images.shape == (20, 1, 36, 36) and images.max() == 1 and (labels.sum(1) == 2).all()
+    assert all(map(torch.equal, model.get_batch(split.take(indices), indices), split.batch(indices)))

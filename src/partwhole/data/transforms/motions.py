@@ -37,7 +37,7 @@ class Pairs(NamedTuple):
 
 
 def trained_ranges(config: Any) -> dict[str, float]:
-    """The largest change of each kind in the training pairs of a model's config, with `scale` as a difference from 1."""
+    """The largest change of each kind in the training pairs of this config, with `scale` as a difference from 1."""
     side, max_azimuth = min(config.image_shape[1:]), getattr(config, "max_azimuth", MAX_AZIMUTH)
     flat = dict.fromkeys(("right", "down"), 2.0 * _max_shift(side)) | {"rotation": _MAX_ROTATION, "scale": _STRETCH}
     return flat | {"azimuth": max_azimuth, "elevation": _ELEVATION}
