@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from scipy import ndimage
 from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
 from torch import Tensor
 from torch.nn import functional
 
@@ -77,8 +78,7 @@ def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], thre
 def _linked(vectors: Tensor, threshold: float) -> Tensor:
     if len(vectors) == 1:
         return torch.zeros(1, dtype=torch.long)
-    rows, columns = torch.triu_indices(len(vectors), len(vectors), 1)
-    distances = (1 - vectors @ vectors.T)[rows, columns].clamp_min(0).double().numpy()
+    distances = squareform((1 - vectors @ vectors.T).clamp_min(0).double().numpy(), checks=False)
     return torch.from_numpy(hierarchy.fcluster(hierarchy.average(distances), 1 - threshold, "distance")).long() - 1
 
 

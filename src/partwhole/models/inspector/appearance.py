@@ -12,6 +12,7 @@ _SHRINKAGE = 0.1  # of the covariance towards the identity, given plenty of patc
 _MIN_VARIANCE = 1e-3  # of unit vectors, so that rounding errors stay small beside it
 _SELECTION_DIM = 128
 _PICKS_AT_ONCE = 128
+_PATCHES_AT_ONCE = 2048  # of the memory, so that their distances stay in the cache
 _POOL = 6  # times the memory's size: how many patches are gathered before they are thinned
 
 
@@ -30,7 +31,7 @@ class Appearance(nn.Module):
         """Squared distances (batch, rows, columns). `ignored` is a mask over the memory."""
         vectors, offsets = self.whitened(features).flatten(1, 2), self.memory.square().sum(1)
         offsets = offsets if ignored is None else offsets.masked_fill(ignored, torch.inf)
-        nearest = nn.functional.linear(-2 * vectors, self.memory, offsets).amin(2)
+        nearest = _least_products(-2 * vectors, self.memory, offsets)
         return (nearest + vectors.square().sum(2)).clamp(min=0).unflatten(1, features.shape[1:3])
 
     def whitened(self, features: Tensor) -> Tensor:
@@ -86,3 +87,13 @@ def farthest_points(vectors: Tensor, count: int) -> Tensor:
             left[best] = -1
         picks += new
     return torch.tensor(picks)
+
+
+def _least_products(vectors: Tensor, memory: Tensor, offsets: Tensor) -> Tensor:
+    """For each of `vectors` (batch, count, dim), the least over the memory of its dot product plus the offset."""
+    if torch.compiler.is_compiling() or not vectors.is_cpu:
+        return nn.functional.linear(vectors, memory, offsets).amin(2)
+    # A 1×1 convolution goes to oneDNN, which on AMD's processors is twice as fast as a linear layer's MKL.
+    pixels = vectors.unsqueeze(2).movedim(3, 1)
+    chunks = zip(memory[..., None, None].split(_PATCHES_AT_ONCE), offsets.split(_PATCHES_AT_ONCE), strict=True)
+    return torch.stack([nn.functional.conv2d(pixels, *chunk).movedim(1, 3).amin((2, 3)) for chunk in chunks]).amin(0)

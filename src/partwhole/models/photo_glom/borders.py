@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -30,16 +31,16 @@ def pixel_labels(memberships: Tensor, parents: Tensor, image: Tensor) -> Tensor:
         image: (channels, height, width).
     """
     coarsest = [_SUBDIVISION * cells for cells in memberships.shape[1:]]
-    pyramid = [image]
+    pyramid = [image.detach().float()]
     while (size := _halved(size_of(pyramid[-1]), coarsest)) != size_of(pyramid[-1]):
         pyramid.append(functional.interpolate(pyramid[-1][None], size, mode="bilinear", antialias=True)[0])
     memberships = functional.interpolate(memberships[None], size, mode="bilinear")[0]
     memberships = _diffused(memberships, pyramid[-1])
     totals = memberships.new_zeros(int(parents.max()) + 1, *size).index_add_(0, parents, memberships)
-    labels = memberships.masked_fill(parents.view(-1, 1, 1) != totals.max(0).indices, -1).max(0).indices
+    labels = memberships.masked_fill(parents.view(-1, 1, 1) != totals.max(0).indices, -1).max(0).indices.short()
     for coarse, fine in itertools.pairwise(reversed(pyramid)):
         labels = _enlarged(labels, coarse, fine)
-    return labels
+    return labels.long()
 
 
 def _halved(size: Size, coarsest: list[int]) -> Size:
@@ -70,23 +71,30 @@ def _diffused(memberships: Tensor, image: Tensor) -> Tensor:
 
 def _enlarged(labels: Tensor, coarse: Tensor, fine: Tensor) -> Tensor:
     """`labels` of the image `coarse`, for the image `fine`. A pixel takes the vote of the nine nearest coarse ones."""
-    places = [(torch.arange(new) + 0.5) * old / new for old, new in zip(labels.shape, size_of(fine), strict=True)]
-    rows, columns = (each.long() for each in places)
+    (rows, row_weights), (columns, column_weights) = map(_nearest_three, labels.shape, size_of(fine))
     padded, (height, width) = functional.pad(labels[None], (1, 1, 1, 1), "replicate")[0], labels.shape
     is_border = torch.zeros_like(labels, dtype=torch.bool)
     for top, left in itertools.product(range(3), repeat=2):
         is_border |= padded[top : top + height, left : left + width] != labels
-    enlarged, (down, right) = labels[rows][:, columns], torch.tensor(_NEIGHBOURS).T.unsqueeze(2)
-    for pixels in is_border[rows][:, columns].nonzero().split(_PIXELS_AT_ONCE):
-        y, x = pixels.T
-        near_y, near_x = rows[y] + down, columns[x] + right
-        distances = (near_y + 0.5 - places[0][y]).square() + (near_x + 0.5 - places[1][x]).square()
-        near = near_y.clamp(0, height - 1) * width + near_x.clamp(0, width - 1)
-        weights = (-distances / 2).exp() * _affinities(coarse.flatten(1)[:, near], fine[:, None, y, x]).sqrt()
-        candidates = labels.flatten()[near]
-        votes = torch.stack([(weights * (candidates == each)).sum(0) for each in candidates])
-        enlarged[y, x] = candidates.gather(0, votes.max(0, keepdim=True).indices)[0]
-    return enlarged
+    # NumPy's `take` and `flatnonzero` are several times as fast as PyTorch's indexing of small integers.
+    enlarged, is_border = (each.numpy().take(columns[1], 1).take(rows[1], 0) for each in (labels, is_border))
+    coarse_colors, fine_colors = (each.flatten(1).numpy() for each in (coarse, fine))
+    for pixels in torch.from_numpy(np.flatnonzero(is_border)).split(_PIXELS_AT_ONCE):
+        y, x = np.divmod(pixels.numpy(), enlarged.shape[1])
+        near = (rows.take(y, 1)[:, None] * width + columns.take(x, 1)).reshape(9, -1)
+        nearness = (row_weights.take(y, 1)[:, None] * column_weights.take(x, 1)).reshape(9, -1)
+        colors = map(torch.from_numpy, (coarse_colors.take(near, 1), fine_colors.take(pixels, 1)[:, None]))
+        weights, candidates = nearness * _affinities(*colors).sqrt().numpy(), labels.numpy().take(near)
+        votes = sum(weight * (candidates == each) for weight, each in zip(weights, candidates, strict=True))
+        enlarged[y, x] = np.take_along_axis(candidates, np.argmax(votes, 0, keepdims=True), 0)[0]
+    return torch.from_numpy(enlarged)
+
+
+def _nearest_three(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
+    """Along one axis, each new pixel's nearest old one and its two neighbours (3, new), and their Gaussian weights."""
+    places = (np.arange(new, dtype=np.float32) + 0.5) * old / new
+    near = np.floor(places) + np.array([[-1], [0], [1]], np.float32)
+    return near.astype(np.int64).clip(0, old - 1), np.exp(-np.square(near + 0.5 - places) / 2)
 
 
 def _affinities(colors: Tensor, others: Tensor) -> Tensor:

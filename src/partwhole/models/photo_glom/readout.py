@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
@@ -70,10 +71,9 @@ def photo_tree(states: Tensor, islands: Islands, image: Tensor, ids: Sequence[Te
     means = [group_means(*pair) for pair in zip(vectors, members, strict=True)]
     poses = [functional.normalize(each, dim=1) for each in means]
     parts = pixel_labels(_memberships(vectors, poses, islands), islands.parents, image)
-    labels = [parts, islands.parents[parts]]
-    boxes = [
-        ndimage.find_objects(each.int().add_(1).numpy(), len(mean)) for each, mean in zip(labels, means, strict=True)
-    ]
+    labels = [parts, islands.parents.take(parts)]
+    shifted = [each.short().add_(1).numpy() for each in labels]  # SciPy takes 0 for the background
+    boxes = [ndimage.find_objects(each, len(mean)) for each, mean in zip(shifted, means, strict=True)]
     if ids is None:
         is_shown = torch.tensor([box is not None for each in boxes for box in each])
         ids = (is_shown.cumsum(0) - 1).split([len(each) for each in boxes])
@@ -94,10 +94,10 @@ def photo_tree(states: Tensor, islands: Islands, image: Tensor, ids: Sequence[Te
                     region=Region(box[0].start, box[1].start, box[0].stop, box[1].stop),
                     parent=None if level else int(ids[1][islands.parents[number]]),
                     coupling=None if level else float(couplings[number]),
-                    position=_centroid(labels[level][box] == number, box),
+                    position=_centroid(shifted[level][box] == number + 1, box),
                 )
                 nodes.append(node)
-    levels = (Level(name, own[each]) for name, own, each in zip(LEVELS, ids, labels, strict=True))
+    levels = (Level(name, own.take(each)) for name, own, each in zip(LEVELS, ids, labels, strict=True))
     return PhotoTree(tuple(nodes), tuple(levels), image=image)
 
 
@@ -113,10 +113,9 @@ def _memberships(vectors: Tensor, poses: Sequence[Tensor], islands: Islands) -> 
     return shared.view_as(is_own).lerp(is_own, 0.3)
 
 
-def _centroid(mask: Tensor, box: Sequence[slice]) -> tuple[float, float]:
-    counts = [torch.count_nonzero(mask, axis).double() for axis in (1, 0)]
+def _centroid(mask: np.ndarray, box: Sequence[slice]) -> tuple[float, float]:
+    counts = [mask.sum(axis, dtype=np.int32) for axis in (1, 0)]
     row, column = (
-        float(each @ torch.arange(span.start, span.stop).double() / each.sum())
-        for each, span in zip(counts, box, strict=True)
+        float(each @ np.arange(span.start, span.stop) / each.sum()) for each, span in zip(counts, box, strict=True)
     )
     return row, column
