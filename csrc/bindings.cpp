@@ -142,6 +142,7 @@ void define_frozen_network(nb::module_& module) {
 #define EXPANDED_MODULE(name, variable) NB_MODULE(name, variable)
 
 EXPANDED_MODULE(MODULE_NAME, module) {
+  nb::set_leak_warnings(false);  // a program may well exit while it holds a frozen model
   module.attr("STRIP") = kStrip;
   module.attr("MOST_POINTS") = kMaxPoints;
   module.def("advise_huge_pages", advise_huge_pages);

@@ -1,5 +1,6 @@
 """Checking the values that users and files give to configs and options."""
 
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -23,10 +24,15 @@ ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 _FROM_THE_DATA = ("image_shape", "num_classes")
 
 
+@functools.lru_cache(maxsize=64)  # building one takes as long as decoding a photograph
+def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(kind)
+
+
 def validated(kind: type[T], fields: Mapping[str, Any], owner: str) -> T:
     """A dataclass from values as users or files give them, or an error that names the first bad one."""
     try:
-        return pydantic.TypeAdapter(kind).validate_python(fields)
+        return _adapter(kind).validate_python(fields)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

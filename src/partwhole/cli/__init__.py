@@ -1,5 +1,6 @@
 """The `partwhole` command. Each verb imports PyTorch only when it runs, so that `--help` answers at once."""
 
+import gc
 import importlib
 import sys
 import warnings
@@ -55,6 +56,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     configure_streams()
+    if arguments is None:  # the process is ours, and collecting garbage while PyTorch is imported only wastes time
+        gc.set_threshold(50_000)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = warn

@@ -3,10 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import scipy
 import torch
-from scipy import ndimage
-from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
 from torch import Tensor
 from torch.nn import functional
 
@@ -46,7 +44,7 @@ def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], thre
         first, labels = len(nodes), found[column_index].where(column_index >= 0, -1)
         means, centres = group_means(vectors, found), group_means(pixels, labels[column_index >= 0]).tolist()
         members = found.argsort().split(found.bincount().tolist())
-        for number, (rows, columns) in enumerate(ndimage.find_objects(labels.numpy() + 1)):
+        for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(labels.numpy() + 1)):
             parent = share = None
             if level + 1 < len(names):
                 above = islands[level + 1][members[number]]
@@ -78,8 +76,13 @@ def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], thre
 def _linked(vectors: Tensor, threshold: float) -> Tensor:
     if len(vectors) == 1:
         return torch.zeros(1, dtype=torch.long)
-    distances = squareform((1 - vectors @ vectors.T).clamp_min(0).double().numpy(), checks=False)
-    return torch.from_numpy(hierarchy.fcluster(hierarchy.average(distances), 1 - threshold, "distance")).long() - 1
+    distances = scipy.spatial.distance.squareform((1 - vectors @ vectors.T).clamp_min(0).double().numpy(), checks=False)
+    return (
+        torch.from_numpy(
+            scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.average(distances), 1 - threshold, "distance")
+        ).long()
+        - 1
+    )
 
 
 def one_hot_masks(labels: Tensor) -> Tensor:

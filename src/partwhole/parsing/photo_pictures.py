@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import scipy
 from PIL import Image, ImageDraw
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -64,12 +64,12 @@ def _overlay(photo: Image.Image, labels: Tensor, numbered: bool = False) -> Imag
     ids, pixels = resized(labels, photo.size[::-1]).numpy(), np.asarray(photo) / 255
     grey = (pixels + 2 * pixels.mean(2, keepdims=True)) / 3
     tinted = np.where(ids[..., None] < 0, 0.5 * grey, (1 - _TINT) * grey + _TINT * PALETTE[ids % len(PALETTE)])
-    is_border = ndimage.maximum_filter(ids, 2) != ndimage.minimum_filter(ids, 2)
+    is_border = scipy.ndimage.maximum_filter(ids, 2) != scipy.ndimage.minimum_filter(ids, 2)
     tinted[is_border] = 1
     picture = Image.fromarray((255 * tinted).astype(np.uint8))
     if numbered:
-        depths, found = ndimage.distance_transform_cdt(np.pad(~is_border, 1))[1:-1, 1:-1], np.unique(ids)
-        for own, (y, x) in zip(found, ndimage.maximum_position(depths, ids, found), strict=True):
+        depths, found = scipy.ndimage.distance_transform_cdt(np.pad(~is_border, 1))[1:-1, 1:-1], np.unique(ids)
+        for own, (y, x) in zip(found, scipy.ndimage.maximum_position(depths, ids, found), strict=True):
             style = {"fill": "white", "anchor": "mm", "font_size": 14, "stroke_width": 2, "stroke_fill": "black"}
             ImageDraw.Draw(picture).text((x, y), str(own), **style)  # type: ignore[arg-type]
     return picture

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 
 from partwhole.data.synthetic.scenes import Scenes, check_scenes
 from partwhole.errors import InputError
@@ -96,4 +96,4 @@ def make_glyph_scenes(
 
 def _is_glyph(box: np.ndarray) -> bool:
     """Connected, and as high and as wide as its box, so that no two are one shape in different places."""
-    return bool(box.any(0).all() and box.any(1).all() and ndimage.label(box, np.ones((3, 3)))[1] == 1)
+    return bool(box.any(0).all() and box.any(1).all() and scipy.ndimage.label(box, np.ones((3, 3)))[1] == 1)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -57,7 +57,7 @@ def matte(
     opaque = (distance / threshold - 0.5).clamp(0, 1)
 
     solid = functional.max_pool2d((opaque > 0.5).float(), 3, 1, 1).bool().numpy()
-    filled = torch.from_numpy(ndimage.binary_fill_holes(solid[:, 0], _IN_PLANE)[:, None]).float()
+    filled = torch.from_numpy(scipy.ndimage.binary_fill_holes(solid[:, 0], _IN_PLANE)[:, None]).float()
     foreground = opaque.maximum(-functional.max_pool2d(functional.pad(-filled, (2, 2, 2, 2)), 5, 1))
     is_cut_out = (deviation < _MAX_BORDER_DEVIATION) & (foreground.mean((2, 3), keepdim=True) > min_area)
     return Matte(foreground.where(is_cut_out, photo), opaque.where(is_cut_out, photo), photo, is_cut_out, color)

@@ -1,7 +1,7 @@
 """Turning a page with any number of drawings on it into white ink on black."""
 
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,13 +21,13 @@ def as_ink(page: Tensor, window: int) -> tuple[Tensor, bool]:
     if sample.median() <= _BLACK:
         return page, False
     # Strokes are rare, so they skew the differences from the local mean towards their own side.
-    details = sample - torch.from_numpy(ndimage.uniform_filter(sample.numpy(), max(window // step, 3)))
+    details = sample - torch.from_numpy(scipy.ndimage.uniform_filter(sample.numpy(), max(window // step, 3)))
     skewness = details.pow(3).mean() / details.square().mean() ** 1.5
     is_dark_ink = bool(skewness < 0 if skewness.abs() > _MIN_SKEWNESS else sample.median() > 0.5)
     page, width = page.cpu() if is_dark_ink else 1 - page.cpu(), min(max(window // 2, 3), max(page.shape[1:]))
     # Without the padding, a shade that deepens towards the page's edge would be filled in as a stroke is.
     padded = functional.pad(page, (width,) * 4, "replicate").numpy()
-    paper = torch.from_numpy(ndimage.grey_closing(padded, size=(1, width, width)))[:, width:-width, width:-width]
+    paper = torch.from_numpy(scipy.ndimage.grey_closing(padded, size=(1, width, width)))[:, width:-width, width:-width]
     ink = (paper - page) / paper.clamp(min=0.2)
     # The closing follows the brightest grain, so even bare paper has a little ink.
     floor = 2 * ink[:, ::step, ::step].median()

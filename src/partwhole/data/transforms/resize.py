@@ -27,11 +27,12 @@ def resize_images(images: Tensor, shape: Shape, mode: Resize) -> Tensor:
         images = _crop_or_pad(images, cropped)
     if resized != cropped:
         images = functional.interpolate(images, resized, mode="bilinear", antialias=True)
-    images = to_channels(images, shape[0])
+    # Arithmetic with a value for each channel is several times as slow when the channels are last in memory.
+    images = to_channels(images.contiguous(), shape[0])
     if resized == tuple(shape[1:]):
         return images
     fill = border(images).median(2).values[..., None, None]
-    return _crop_or_pad(images - fill, shape[1:]) + fill
+    return _crop_or_pad(images - fill, shape[1:]).add_(fill)
 
 
 @functools.lru_cache(maxsize=1024)  # a folder has few sizes, and this takes a tenth as long as decoding

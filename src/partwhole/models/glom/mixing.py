@@ -9,8 +9,8 @@ wholes only by chance, so a model has to find the wholes to predict which pixels
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -93,7 +93,7 @@ def _overlay_offset(moving: Tensor, fixed: Tensor) -> list[int]:
 
 def _foreground_components(contrast: Tensor, threshold: float) -> Tensor:
     """Ids of the connected strokes, without their soft edges."""
-    local_max = ndimage.maximum_filter(contrast.numpy(), (1, 3, 3))
+    local_max = scipy.ndimage.maximum_filter(contrast.numpy(), (1, 3, 3))
     return _label_components(contrast.numpy() > np.maximum(_CORE_FRACTION * local_max, threshold))
 
 
@@ -109,4 +109,4 @@ def _colour_components(images: Tensor) -> Tensor:
 
 
 def _label_components(mask: np.ndarray) -> Tensor:
-    return torch.from_numpy(ndimage.label(mask, _CONNECTIVITY)[0]).long()
+    return torch.from_numpy(scipy.ndimage.label(mask, _CONNECTIVITY)[0]).long()

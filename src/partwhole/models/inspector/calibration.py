@@ -4,8 +4,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
+import scipy
 import torch
-from scipy import special
 from torch import Tensor
 
 from partwhole.errors import InputError
@@ -73,7 +73,7 @@ def threshold_for(scores: Sequence[float], rate: float) -> float:
     logs = [min(each, statistics.median(logs) + 2 * _SPREAD) for each in logs]
     degrees = count - 1 + _PRIOR_IMAGES
     variance = (count * statistics.pvariance(logs) + _PRIOR_IMAGES * _SPREAD**2) / degrees
-    margin = -special.stdtrit(degrees, rate) * math.sqrt(variance * (1 + 1 / count))
+    margin = -scipy.special.stdtrit(degrees, rate) * math.sqrt(variance * (1 + 1 / count))
     return max(math.exp(max(statistics.fmean(logs), 0) + margin), max(scores) if is_enough else 0)
 
 

@@ -7,7 +7,7 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 Kind = Literal["missing", "extra", "misplaced", "wrong size", "surface"]
 CELLS = 4  # along each side of a patch
@@ -59,9 +59,9 @@ def explain(maps: np.ndarray, threshold: float, found: np.ndarray, expected: np.
     floor = max(threshold, math.sqrt(threshold * scores.max()))
     while len(faults) < _MAX_FINDINGS and (score := float(left.max())) > floor:
         row, column = map(int, np.unravel_index(left.argmax(), left.shape))
-        regions = ndimage.label(scores >= math.sqrt(threshold * score))[0]
+        regions = scipy.ndimage.label(scores >= math.sqrt(threshold * score))[0]
         region = regions == regions[row, column]
-        left[near := ndimage.binary_dilation(region, iterations=CELLS)] = 0
+        left[near := scipy.ndimage.binary_dilation(region, iterations=CELLS)] = 0
         if any(fault.mask[region].any() for fault in faults):
             continue
         fault = Fault("surface", int(expected[row, column] or found[row, column]), region, (row, column), score)
@@ -70,13 +70,13 @@ def explain(maps: np.ndarray, threshold: float, found: np.ndarray, expected: np.
         if is_arranged_badly and (change := _cause(changes, near, (row, column), expected)):
             changes = [each for each in changes if each is not change]
             fault = _described(change, fault)
-            left[ndimage.binary_dilation(fault.mask, iterations=CELLS)] = 0
+            left[scipy.ndimage.binary_dilation(fault.mask, iterations=CELLS)] = 0
         faults.append(fault._replace(is_familiar=bool(maps[0][region].max() <= threshold)))
     return faults
 
 
 def instances(mask: np.ndarray) -> list[np.ndarray]:
-    regions, count = ndimage.label(mask)
+    regions, count = scipy.ndimage.label(mask)
     sizes = np.bincount(regions.ravel())
     return [regions == k for k in range(1, count + 1) if sizes[k] >= _MIN_AREA]
 

@@ -6,10 +6,9 @@ Class 0 is the background, and the parts are numbered from 1, from the largest. 
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
+import skimage
 import torch
-from scipy import ndimage
-from scipy.cluster import hierarchy
-from skimage import measure
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -126,8 +125,8 @@ def with_loose_parts(targets: Tensor, features: Tensor, colors: Tensor, distance
 
 def _clusters(vectors: Tensor, sample: Tensor, distance: float) -> Tensor:
     """Numbered from 1, by average linkage of a sample of the vectors."""
-    tree = hierarchy.linkage(functional.pdist(sample).numpy(), "average")
-    clusters = torch.from_numpy(hierarchy.fcluster(tree, distance, "distance")).long()
+    tree = scipy.cluster.hierarchy.linkage(functional.pdist(sample).numpy(), "average")
+    clusters = torch.from_numpy(scipy.cluster.hierarchy.fcluster(tree, distance, "distance")).long()
     return clusters[squared_distances(vectors, sample).argmin(1)]
 
 
@@ -135,18 +134,18 @@ def _within(labels: np.ndarray, piece: np.ndarray) -> np.ndarray:
     """Regions outside the piece become 0. Its mask is a little too wide, so those that stay near its outline do too."""
     if piece.all():
         return labels
-    depths, regions = ndimage.distance_transform_edt(piece), measure.label(labels, connectivity=1)
-    medians = ndimage.median(depths, regions, np.arange(regions.max() + 1))
+    depths, regions = scipy.ndimage.distance_transform_edt(piece), skimage.measure.label(labels, connectivity=1)
+    medians = scipy.ndimage.median(depths, regions, np.arange(regions.max() + 1))
     return labels * piece * (np.asarray(medians) > min(_MIN_DEPTH, 0.3 * depths.max()))[regions]
 
 
 def _without_rims(labels: Tensor) -> Tensor:
     """Each cell takes the label of the nearest one that lies in a solid region."""
     array = labels.numpy()
-    is_solid = np.any([ndimage.binary_opening(array == k, _MIN_CORE) for k in np.unique(array)], 0)
+    is_solid = np.any([scipy.ndimage.binary_opening(array == k, _MIN_CORE) for k in np.unique(array)], 0)
     if not is_solid.any():
         return torch.ones_like(labels)
-    rows, columns = ndimage.distance_transform_edt(~is_solid, return_distances=False, return_indices=True)
+    rows, columns = scipy.ndimage.distance_transform_edt(~is_solid, return_distances=False, return_indices=True)
     return torch.from_numpy(array[rows, columns])
 
 

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -97,7 +97,7 @@ def learn_alignment(images: Tensor, masks: Tensor, always: bool) -> Alignment | 
 
 def _solid(mask: Tensor) -> Tensor:
     """Without holes and specks."""
-    regions = ndimage.label(ndimage.binary_fill_holes(mask.numpy()), np.ones((3, 3)))[0]
+    regions = scipy.ndimage.label(scipy.ndimage.binary_fill_holes(mask.numpy()), np.ones((3, 3)))[0]
     sizes = np.bincount(regions.ravel(), minlength=2)
     return torch.from_numpy((regions > 0) & (sizes[regions] >= 0.1 * sizes[1:].max()))
 

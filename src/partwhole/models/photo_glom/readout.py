@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -73,7 +73,7 @@ def photo_tree(states: Tensor, islands: Islands, image: Tensor, ids: Sequence[Te
     parts = pixel_labels(_memberships(vectors, poses, islands), islands.parents, image)
     labels = [parts, islands.parents.take(parts)]
     shifted = [each.short().add_(1).numpy() for each in labels]  # SciPy takes 0 for the background
-    boxes = [ndimage.find_objects(each, len(mean)) for each, mean in zip(shifted, means, strict=True)]
+    boxes = [scipy.ndimage.find_objects(each, len(mean)) for each, mean in zip(shifted, means, strict=True)]
     if ids is None:
         is_shown = torch.tensor([box is not None for each in boxes for box in each])
         ids = (is_shown.cumsum(0) - 1).split([len(each) for each in boxes])
