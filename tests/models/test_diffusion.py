@@ -1,4 +1,3 @@
-import pytest
 import torch
 
 import partwhole
@@ -12,7 +11,7 @@ def test_it_draws_one_of_two_images_where_a_plain_decoder_would_draw_their_mean(
     for _ in range(300):  # class 0 is stripes or their inverse, and class 1 is white
         images = torch.where(torch.rand(64, 1, 1, 1) < 0.5, stripes, 1 - stripes).maximum(classes.view(-1, 1, 1, 1))
         optimizer.zero_grad()
-        (decoder.denoised(capsules, classes, images) - images).square().mean().backward()
+        (decoder.add_noise_and_denoise(capsules, classes, images) - images).square().mean().backward()
         optimizer.step()
     striped, white = decoder(capsules[:2], classes[:2])
     assert min((striped - each).abs().mean() for each in (stripes, 1 - stripes)) < 0.1 and white.min() > 0.9
@@ -30,10 +29,10 @@ def test_its_loss_trains_the_capsules_and_its_pictures_survive_a_round_trip(tmp_
         assert torch.allclose(drawn[:1], model.reconstruct(images[:1]), atol=1e-4)
 
 
-def test_it_trains_on_several_labels_but_does_not_draw_objects_apart(train):
+def test_it_trains_on_several_labels_and_can_be_fine_tuned(train, tmp_path):
     figures = partwhole.data.make_figures(24, seed=0)
     labels = torch.nn.functional.one_hot(torch.stack([figures.labels, figures.labels.roll(1)], 1)).any(1)
     run = train((figures.images, labels), epochs=1, validation=0, model_options={"decoder": "diffusion"})
-    assert run.model.multi_label and run.model.config.decoded_objects == 0
-    with pytest.raises(partwhole.InputError, match="decoded_objects"):
-        partwhole.create_model("compact", decoder="diffusion", decoded_objects=2)
+    tuned = partwhole.train((figures.images, labels), start_from=run, epochs=1, validation=0, out=tmp_path / "tuned")
+    capsules, model = torch.rand(2, labels.shape[1], 16), tuned.model
+    assert model.multi_label and torch.equal(model.decode(capsules, labels[:2]), model.decoder(capsules, labels[:2]))

@@ -133,6 +133,8 @@ def test_a_pose_is_read_only_from_directions_that_follow_it():
     labels, noise, amounts = torch.arange(200) % 2, torch.randn(5, 200, 16), torch.tensor(pose._AMOUNTS)
     following = 0.05 * noise + amounts[:, None, None] * torch.randn(2, 16)[labels]
     assert pose.linear_r_squared(following, labels) > 0.98 and pose.linear_r_squared(noise, labels) < 0.1
+    labels[0] = 2  # a class of one image is left out
+    assert pose.linear_r_squared(following, labels) > 0.98
 
 
 def test_attacks_keep_their_budgets_and_lower_the_true_class():

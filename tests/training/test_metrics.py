@@ -33,4 +33,6 @@ def test_top_k_accuracy_needs_every_label_above_every_other_class():
     labels = torch.tensor([[True, True, False], [True, True, False], [False, False, True], [True, False, False]])
     scores = torch.tensor([[0.3, 0.2, 0.1], [0.9, 0.6, 0.7], [0.6, 0.7, 0.8], [0.5, 0.5, 0.1]])
     assert report(scores, labels, "abc")["top_k_accuracy"] == 0.5
+    labels[1] = False
+    assert report(scores, labels, "abc")["top_k_accuracy"] == pytest.approx(2 / 3)
     assert report(scores, torch.tensor([0, 1, 2, 0]), "abc")["top_k_accuracy"] is None

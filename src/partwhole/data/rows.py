@@ -68,6 +68,7 @@ class DiskArray:
 class GeneratedImages(DiskArray):
     """A stored sample from a generator that can make any number more. A subset or a resized copy is a plain array."""
 
+    labels: Tensor  # of the stored images
     draw: Callable[[int], tuple[Tensor, Tensor]]  # new uint8 images and their labels, by PyTorch's global generator
 
     def take(self, indices: Tensor) -> DiskArray:

@@ -163,9 +163,10 @@ class Model(Aliased, nn.Module):
     def get_batch(self, split: Split, indices: Tensor) -> tuple[Tensor, Any]:
         """The images and targets of a step, on the CPU. Targets are a tensor, or a tuple or dict of them.
 
-        PyTorch's global generator is seeded for each step, so drawing from it keeps a resumed run exact.
+        PyTorch's global generator is seeded for each step, so drawing from it keeps a resumed run exact. A split of
+        generated images with their own labels gives as many new ones instead.
         """
-        if isinstance(split.images, GeneratedImages):
+        if isinstance(split.images, GeneratedImages) and split.labels is split.images.labels and len(indices):
             images, labels = split.images.draw(len(indices))
             return images / 255, labels
         return split.batch(indices)

@@ -79,8 +79,6 @@ def decoder_defaults(base: ModelConfig, profile: Profile | None, weight: float =
     )
     if profile and not (profile.aligned or (decoded_objects and profile.drawings)):
         weight /= 5  # a capsule cannot reconstruct unaligned texture, so the error stays large
-    if getattr(base, "decoder", None) == "diffusion":
-        decoded_objects = 0
     return {"decoder_size": size, "reconstruction_weight": float(f"{weight:.2g}"), "decoded_objects": decoded_objects}
 
 
@@ -130,8 +128,6 @@ class CapsuleClassifier(Classifier):
         decoded = (config.image_shape[0], *(config.decoder_size or config.image_shape[1:]))
         sizes = config.num_classes, config.class_dim, decoded, config.decoder_widths
         is_plain = config.decoder == "plain"
-        if config.decoded_objects and not is_plain:
-            raise InputError("The diffusion decoder draws all objects at once; set decoded_objects to 0.")
         self.decoder = MaskedDecoder(*sizes) if is_plain else DiffusionDecoder(*sizes, config.sampling_steps)
 
     def stale_fields(self, profile: Profile) -> set[str]:
@@ -279,8 +275,10 @@ class CapsuleClassifier(Classifier):
         """The decoder's output. With `decoded_objects`, present classes are decoded separately and overlaid.
 
         The paper trains on each object's own image. The overlay needs only the combined image as its target.
+        A diffusion decoder would need each object's own noisy image, so it decodes all of them in one pass.
         """
-        if not self.config.decoded_objects or targets is None or targets.ndim == 1:
+        is_overlaid = self.config.decoded_objects and self.config.decoder == "plain"
+        if not is_overlaid or targets is None or targets.ndim == 1:
             return self.decoder(capsules, targets)
         count = min(self.config.decoded_objects, capsules.shape[1])
         present, wholes = class_mask(targets, *capsules.shape[:2]).to(capsules.dtype).topk(count)
@@ -289,7 +287,9 @@ class CapsuleClassifier(Classifier):
 
     def _squared_errors(self, capsules: Tensor, images: Tensor, targets: Tensor) -> Tensor:
         if self.training and isinstance(self.decoder, DiffusionDecoder):
-            decoded = self.decoder.denoised(capsules, targets, _pooled(images, self.decoder.image_shape[1:]))
+            decoded = self.decoder.add_noise_and_denoise(
+                capsules, targets, _pooled(images, self.decoder.image_shape[1:])
+            )
         else:
             decoded = self._decode(capsules, targets)
         return (decoded - _pooled(images, decoded.shape[2:])).square()

@@ -23,7 +23,7 @@ class DiffusionDecoder(MaskedDecoder):
     At level t the noisy image is (1 - t) × the image in [-1, 1] + t × Gaussian noise, as in rectified flow.
     """
 
-    start: Tensor
+    initial_noise: Tensor
 
     def __init__(
         self, n_capsules: int, dim: int, image_shape: Sequence[int], widths: Sequence[int], steps: int
@@ -34,18 +34,18 @@ class DiffusionDecoder(MaskedDecoder):
         self.image_input = nn.Linear(size, hidden, bias=False)
         self.level_input = nn.Linear(_LEVEL_FEATURES, hidden, bias=False)
         self.skip_gain = nn.Parameter(torch.ones(()))
-        self.register_buffer("start", torch.randn(size))
+        self.register_buffer("initial_noise", torch.randn(size))
 
     def forward(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
         """Samples by DDIM, always from the same noise, so that the image depends on the capsules alone."""
         condition = self.layers[0](self.masked(capsules, targets))
-        noisy = images = self.start.expand(condition.shape[0], -1)
+        noisy = images = self.initial_noise.expand(condition.shape[0], -1)
         for level, lower in itertools.pairwise(_shifted(1 - step / self.steps) for step in range(self.steps + 1)):
             images = self._denoise(condition, noisy, condition.new_full((1, 1), level))
             noisy = lower / level * noisy + (1 - lower / level) * (2 * images - 1)
         return images.unflatten(1, self.image_shape)
 
-    def denoised(self, capsules: Tensor, targets: Tensor | None, images: Tensor) -> Tensor:
+    def add_noise_and_denoise(self, capsules: Tensor, targets: Tensor | None, images: Tensor) -> Tensor:
         """For training: adds noise of a random level to images (batch, *image_shape), and predicts them from that."""
         clean = 2 * images.flatten(1) - 1
         levels = _shifted(torch.rand_like(clean[:, :1]))

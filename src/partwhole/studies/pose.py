@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from partwhole.data import flat_motion
 from partwhole.data.transforms.motions import apply_motion
+from partwhole.errors import InputError
 from partwhole.models.classifier import Classifier
 from partwhole.models.cnn import Cnn
 from partwhole.studies.comparison import COMPARED_MODELS, digit_model, mnist_test_sample
@@ -56,12 +57,14 @@ def linear_r_squared(directions: Tensor, labels: Tensor) -> float:
     Each class has its own probe, on 16 principal components, fitted to half of the digits and scored on the rest.
     """
     amounts, errors = torch.tensor(_AMOUNTS[1:]), []
-    for label in labels.unique():
+    for label in (labels.bincount() > 1).nonzero()[:, 0]:
         halves = (directions[1:] - directions[0])[:, labels == label].transpose(0, 1).tensor_split(2)
         (fitted, targets), (scored, true) = ((half.flatten(0, 1), amounts.repeat(len(half))) for half in halves)
         components = PCA(min(_DIM, *fitted.shape), svd_solver="full").fit(fitted)
         probe = Ridge(1e-3).fit(components.transform(fitted), targets)
         errors.append(torch.from_numpy(probe.predict(components.transform(scored))) - true)
+    if not errors:
+        raise InputError("No class has the two test images that a pose probe needs; give more, or use --full.")
     return 1 - float(torch.cat(errors).square().mean() / amounts.square().mean())
 
 

@@ -103,7 +103,7 @@ def _with_named_views(split: Split) -> Split:
 
 
 def _hold_out_objects(split: Split, seed: int) -> tuple[Split, Split]:
-    """Three tenths of each class's objects, with all their views. Each of three seeds in a row takes other ones."""
+    """About three tenths of each class's objects, with all their views. Each seed takes the next ones in turn."""
     assert split.views is not None
     objects, is_held = split.views[:, 0], torch.zeros(len(split), dtype=torch.bool)
     for label in split.strata().unique():

@@ -18,7 +18,7 @@ from partwhole.training.illustration import draw_run
 from partwhole.training.preparation import PreparedData
 
 _FOR_DESCENT = ("epochs", "batch_size", "learning_rate", "weight_decay", "balance", "precision", "accumulate")
-_FOR_DESCENT += ("checkpoint_every", "tensorboard")  # type: ignore[assignment]
+_FOR_DESCENT += ("schedule", "checkpoint_every", "tensorboard")  # type: ignore[assignment]
 
 
 def check_options(name: str, options: Options, given: Mapping[str, Any], display: Display) -> None:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 import torch
 
@@ -40,4 +42,5 @@ def test_training_draws_new_pairs_but_a_subset_keeps_its_own(monkeypatch):
     assert all(map(torch.equal, *batches[:2])) and not torch.equal(batches[0][0], batches[2][0])
     images, labels = batches[0]
     assert images.shape == (20, 1, 36, 36) and images.max() == 1 and (labels.sum(1) == 2).all()
-    assert all(map(torch.equal, model.get_batch(split.take(indices), indices), split.batch(indices)))
+    for other in (split.take(indices), dataclasses.replace(split, labels=~split.labels)):
+        assert all(map(torch.equal, model.get_batch(other, indices), other.batch(indices)))

@@ -70,7 +70,7 @@ def endless_multi_mnist(digits: Split, count: int, seed: int) -> Split:
 
     split = multi_mnist(digits, count, seed)
     assert isinstance(split.images, DiskArray)
-    return replace(split, images=GeneratedImages(**vars(split.images), draw=draw))
+    return replace(split, images=GeneratedImages(**vars(split.images), labels=split.labels, draw=draw))
 
 
 def digit_pairs(digits: Split, count: int, seed: int) -> Split:

@@ -59,7 +59,7 @@ def _largest_region(mask: np.ndarray) -> np.ndarray | None:
     return filled if filled.sum() >= max(_MIN_SHEET * mask.size, 64) and region.sum() >= 0.7 * filled.sum() else None
 
 
-def _hull(mask: np.ndarray) -> scipy.spatial.ConvexHull:
+def _hull(mask: np.ndarray) -> "scipy.spatial.ConvexHull":
     return scipy.spatial.ConvexHull(np.argwhere(mask & ~scipy.ndimage.binary_erosion(mask)), qhull_options="QJ")
 
 

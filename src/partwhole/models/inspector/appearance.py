@@ -31,7 +31,7 @@ class Appearance(nn.Module):
         """Squared distances (batch, rows, columns). `ignored` is a mask over the memory."""
         vectors, offsets = self.whitened(features).flatten(1, 2), self.memory.square().sum(1)
         offsets = offsets if ignored is None else offsets.masked_fill(ignored, torch.inf)
-        nearest = _least_products(-2 * vectors, self.memory, offsets)
+        nearest = _min_linear(-2 * vectors, self.memory, offsets)
         return (nearest + vectors.square().sum(2)).clamp(min=0).unflatten(1, features.shape[1:3])
 
     def whitened(self, features: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ def farthest_points(vectors: Tensor, count: int) -> Tensor:
     return torch.tensor(picks)
 
 
-def _least_products(vectors: Tensor, memory: Tensor, offsets: Tensor) -> Tensor:
+def _min_linear(vectors: Tensor, memory: Tensor, offsets: Tensor) -> Tensor:
     """For each of `vectors` (batch, count, dim), the least over the memory of its dot product plus the offset."""
     if torch.compiler.is_compiling() or not vectors.is_cpu:
         return nn.functional.linear(vectors, memory, offsets).amin(2)

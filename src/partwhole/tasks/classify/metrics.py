@@ -50,8 +50,11 @@ def accuracies(scores: Tensor, labels: Tensor) -> dict[str, float]:
     return {"accuracy": float(right.mean()), "balanced_accuracy": float(recalls.nanmean())}
 
 
-def top_k_accuracy(scores: Tensor, labels: Tensor) -> float:
-    """The share of images whose k labels, a mask (count, classes), have the k highest scores."""
+def top_k_accuracy(scores: Tensor, labels: Tensor) -> float | None:
+    """Of the images that have any label in the mask (count, classes), the share whose k labels score highest."""
+    if not (has_label := labels.any(1)).any():
+        return None
+    scores, labels = scores[has_label], labels[has_label]
     lowest_present = scores.masked_fill(~labels, torch.inf).amin(1)
     return float((lowest_present > scores.masked_fill(labels, -torch.inf).amax(1)).double().mean())
 
