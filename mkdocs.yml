@@ -44,5 +44,6 @@ nav:
       - GPUs: gpu.md
   - Figures:
       - Results: results.md
+      - The papers' experiments: recipes.md
       - Speed: speed.md
   - Architecture: architecture.md

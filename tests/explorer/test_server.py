@@ -126,7 +126,7 @@ def test_the_command_offers_the_shipped_weights_on_loopback_and_stops_at_ctrl_c(
             process.wait(60)
     assert (host, names, process.returncode) == (
         "http://127.0.0.1",
-        ["figures", "glom-figures", "glom-glyphs", "mnist", "pose-digits"],
+        ["figures", "glom-figures", "glom-glyphs", "mnist", "multimnist", "pose-digits"],
         0,
     )
 
