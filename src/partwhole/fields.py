@@ -32,7 +32,7 @@ def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
 def validated(kind: type[T], fields: Mapping[str, Any], owner: str) -> T:
     """A dataclass from values as users or files give them, or an error that names the first bad one."""
     try:
-        return _adapter(kind).validate_python(fields)
+        return _adapter(kind).validate_python(fields)  # type: ignore[arg-type]
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

@@ -57,7 +57,7 @@ def test_two_overlapping_digits_are_named_and_drawn_apart():
     pair, model = layers.amax(0)[None], partwhole.load("multimnist")
     scores = partwhole.predict("multimnist", pair)[0].scores
     assert set(sorted(scores, key=scores.get)[-2:]) == {"0", "7"}
-    assert {node.name for node in model.parse(pair).roots()} >= {"0", "7"}
+    assert {node.name for node in model.parse(pair).roots} >= {"0", "7"}
     with torch.no_grad():
         drawn = model.decode(model(pair[None]).capsules.expand(2, -1, -1), torch.tensor([0, 7]))
     assert (drawn * layers).sum((2, 3)).argmax(1).tolist() == [0, 1]

@@ -66,7 +66,9 @@ def endless_multi_mnist(digits: Split, count: int, seed: int) -> Split:
     """`multi_mnist`, but training draws new pairs at every step, since the paper's 60 million are too many to store."""
 
     def draw(count: int) -> tuple[Tensor, Tensor]:
-        return (pairs := multi_mnist(digits, count, int(torch.randint(2**62, ())))).images[:], pairs.labels
+        chunks = overlapping(digits, count, int(torch.randint(2**62, ())))
+        layers, classes = map(torch.cat, zip(*chunks, strict=True))
+        return added(layers), functional.one_hot(classes, 10).any(1)
 
     split = multi_mnist(digits, count, seed)
     assert isinstance(split.images, DiskArray)
