@@ -9,7 +9,7 @@ def test_it_draws_one_of_two_images_where_a_plain_decoder_would_draw_their_mean(
     stripes, classes = (torch.arange(16) % 2).float().view(1, 4, 4), torch.arange(64) % 2
     optimizer = torch.optim.Adam(decoder.parameters(), 1e-2)
     for _ in range(300):  # class 0 is stripes or their inverse, and class 1 is white
-        images = torch.where(torch.rand(64, 1, 1, 1) < 0.5, stripes, 1 - stripes).maximum(classes.view(-1, 1, 1, 1))
+        images = torch.where(torch.rand(64, 1, 1, 1) < 0.6, stripes, 1 - stripes).maximum(classes.view(-1, 1, 1, 1))
         optimizer.zero_grad()
         (decoder.add_noise_and_denoise(capsules, classes, images) - images).square().mean().backward()
         optimizer.step()

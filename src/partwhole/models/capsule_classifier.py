@@ -46,7 +46,7 @@ class CapsuleConfig(ClassifierConfig):
     share_weights: bool = False  # whether all positions use the same matrices
     weight_scale: Positive | None = None  # std of the initial routing weights; by default from the capsule counts
     decoder: Literal["plain", "diffusion"] = "plain"
-    sampling_steps: Annotated[int, pydantic.Field(ge=1, le=100)] = 4  # of the diffusion decoder
+    sampling_steps: Annotated[int, pydantic.Field(ge=1, le=100)] = 8  # of the diffusion decoder
     decoder_size: tuple[Size, Size] | None = None  # the reconstruction's size; by default the image's
     decoder_widths: Widths = (512, 1024)
     reconstruction_weight: Weight = 0.0005  # of the sum of squared pixel errors

@@ -3,14 +3,11 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from partwhole.nn.decoder import MaskedDecoder
-
-Level = TypeVar("Level", float, Tensor)
 
 # The timestep shift of Esser et al. 2024. Under little noise the image shows itself, and the capsule learns nothing.
 _SHIFT = 5.0
@@ -23,8 +20,6 @@ class DiffusionDecoder(MaskedDecoder):
     At level t the noisy image is (1 - t) × the image in [-1, 1] + t × Gaussian noise, as in rectified flow.
     """
 
-    initial_noise: Tensor
-
     def __init__(
         self, n_capsules: int, dim: int, image_shape: Sequence[int], widths: Sequence[int], steps: int
     ) -> None:
@@ -34,13 +29,12 @@ class DiffusionDecoder(MaskedDecoder):
         self.image_input = nn.Linear(size, hidden, bias=False)
         self.level_input = nn.Linear(_LEVEL_FEATURES, hidden, bias=False)
         self.skip_gain = nn.Parameter(torch.ones(()))
-        self.register_buffer("initial_noise", torch.randn(size))
 
     def forward(self, capsules: Tensor, targets: Tensor | None = None) -> Tensor:
-        """Samples by DDIM, always from the same noise, so that the image depends on the capsules alone."""
+        """Samples by DDIM at temperature 0, so that the image has no speckle and depends on the capsules alone."""
         condition = self.layers[0](self.masked(capsules, targets))
-        noisy = images = self.initial_noise.expand(condition.shape[0], -1)
-        for level, lower in itertools.pairwise(_shifted(1 - step / self.steps) for step in range(self.steps + 1)):
+        noisy = images = condition.new_zeros(condition.shape[0], self.image_input.in_features)
+        for level, lower in itertools.pairwise(1 - step / self.steps for step in range(self.steps + 1)):
             images = self._denoise(condition, noisy, condition.new_full((1, 1), level))
             noisy = lower / level * noisy + (1 - lower / level) * (2 * images - 1)
         return images.unflatten(1, self.image_shape)
@@ -48,7 +42,8 @@ class DiffusionDecoder(MaskedDecoder):
     def add_noise_and_denoise(self, capsules: Tensor, targets: Tensor | None, images: Tensor) -> Tensor:
         """For training: adds noise of a random level to images (batch, *image_shape), and predicts them from that."""
         clean = 2 * images.flatten(1) - 1
-        levels = _shifted(torch.rand_like(clean[:, :1]))
+        uniform = torch.rand_like(clean[:, :1])
+        levels = _SHIFT * uniform / (1 + (_SHIFT - 1) * uniform)
         noisy = clean.lerp(torch.randn_like(clean), levels)
         return self._denoise(self.layers[0](self.masked(capsules, targets)), noisy, levels).view_as(images)
 
@@ -61,7 +56,3 @@ class DiffusionDecoder(MaskedDecoder):
             hidden = layer(hidden)
         # The skip connection adds the log-odds that Bayes' rule gives for a pixel that is either black or white.
         return (hidden + self.skip_gain * 2 * signal / (levels.square() + 0.05)).sigmoid()
-
-
-def _shifted(level: Level) -> Level:
-    return _SHIFT * level / (1 + (_SHIFT - 1) * level)
