@@ -137,7 +137,7 @@ def matched(lab: Lab) -> dict[str, Table]:
 STUDY = Study(
     "viewpoint",
     "Does a model know a solid from azimuths and elevations that it never saw?",
-    (2, 16),
+    (4, 25),
     by_name(vectors, matrices, matched),
     takes="smallNORB's folder, or class folders of images named OBJECT-POLAR_ANGLE-AZIMUTH, as in ETH-80",
 )
