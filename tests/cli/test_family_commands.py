@@ -72,7 +72,8 @@ def test_views_make_a_viewpoint_autoencoder_and_nothing_else_does(cli, bars, tmp
     )
     assert cli("transform", "run", "run/example.png", "--azimuth", 40, "--out", "turned.png").status == 0
     assert Image.open("turned.png").size == (20, 10)
-    assert "more than any in training" in cli("transform", "run", "turned.png", "--azimuth", 90, "--out", "far.png").err
+    assert not cli("transform", "run", "turned.png", "--azimuth", 90, "--out", "far.png").err
+    assert "more than any in" in cli("transform", "run", "turned.png", "--elevation", 30, "--out", "high.png").err
     assert "solids" in cli("train", bars, *AUTOENCODER, "--set", "motion=viewpoint", "--out", "other").err
     assert not (tmp_path / "other").exists()
     with pytest.raises(ValueError, match="Pairs"):

@@ -24,6 +24,7 @@ from partwhole.models.classifier import LABEL_SMOOTHING, Classifier, ClassifierC
 from partwhole.nn import ConvCapsules, MaskedDecoder, PrimaryCapsules, RoutedCapsules, freezing
 from partwhole.nn.capsules import RoutingRequest
 from partwhole.nn.diffusion import DiffusionDecoder
+from partwhole.ops import backends
 from partwhole.ops.capsules import class_mask
 from partwhole.parsing import ParseTree
 from partwhole.runtime.transfer import tensor_like
@@ -305,7 +306,11 @@ def _classification(capsules: Tensor) -> Classification:
 
 
 def _pooled(images: Tensor, size: Sequence[int]) -> Tensor:
-    return images if images.shape[2:] == size else average_pool(images, (size[0], size[1]))
+    if images.shape[2:] == size:
+        return images
+    # PyTorch's own is faster on a CPU, but MPS and ONNX support it only when the sizes divide.
+    pool = functional.adaptive_avg_pool2d if backends.may_run_native(images) else average_pool
+    return pool(images, (size[0], size[1]))
 
 
 def _mask_patches(images: Tensor, probability: float) -> Tensor:

@@ -124,7 +124,8 @@ class TransformingAutoencoder(Model):
         pixels = functional.binary_cross_entropy_with_logits(logits, targets.after.flatten(1).float(), reduction="sum")
         terms = {"pixels": pixels / count / logits.shape[1]}
         if self.config.equivariance_weight:
-            error = self._equivariance_error(poses, self.recognise(targets.after).poses, targets.motions)
+            after = self.recognise(targets.after.to(images)).poses
+            error = self._equivariance_error(poses, after, targets.motions)
             terms["equivariance"] = self.config.equivariance_weight * error
         if self.upper:
             predicted, _, wanted = self.upper_outputs(images, targets)
@@ -137,7 +138,7 @@ class TransformingAutoencoder(Model):
         The moves are measured on poses less their mean over the batch. So nothing is gained by poses that shrink, that
         are the same for every image, or that the motions leave unchanged.
         """
-        before, after = before.float(), after.float()
+        before, after = (each.to(torch.promote_types(each.dtype, torch.float32)) for each in (before, after))
         centred = before - torch.cat([before, after]).mean(0)
         errors, moves = (
             (self.move(start, motions) - end).square().sum((0, 2, 3))
@@ -152,7 +153,7 @@ class TransformingAutoencoder(Model):
         """
         assert self.upper is not None
         with torch.no_grad():
-            found = map(self.recognise, (images, pairs.after))
+            found = map(self.recognise, (images, pairs.after.to(images)))
             before, after = (torch.cat([p, (p[..., None, None] * poses).flatten(1)], 1) for p, poses in found)
         presences, poses = self.upper.recognise(before)
         return self.upper.generate(presences, self.move(poses, pairs.motions)), before, after

@@ -15,8 +15,6 @@ from partwhole.runtime.transfer import tensor_like
 
 def average_pool(images: Tensor, size: int | Sequence[int]) -> Tensor:
     """What adaptive average pooling gives: (..., height, width) to (..., *size)."""
-    if images.is_cpu and images.dtype == torch.float32 and images.ndim == 4 and not torch.compiler.is_compiling():
-        return functional.adaptive_avg_pool2d(images, size)  # type: ignore[arg-type]
     pooled = images.to(torch.promote_types(images.dtype, torch.float32))
     for axis, cells in _axes(size):
         if pooled.shape[axis] % cells == 0:
