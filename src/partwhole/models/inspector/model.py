@@ -262,6 +262,8 @@ class Inspector(Model):
                 f"From {len(train)} good images it will flag many good pieces; give four or more, better eight."
             )
         learned = learning.learn(self, train, display)
+        for buffer in self.head.buffers():  # as a loaded run has them, since the memory layout changes the rounding
+            buffer.data = buffer.clone(memory_format=torch.contiguous_format)
         names = train.names or [f"image {index}" for index in range(len(train))]
         sizes = (
             [] if train.original_sizes is None else [(rows, columns) for rows, columns in train.original_sizes.tolist()]
