@@ -288,11 +288,9 @@ class CapsuleClassifier(Classifier):
 
     def _squared_errors(self, capsules: Tensor, images: Tensor, targets: Tensor) -> Tensor:
         if self.training and isinstance(self.decoder, DiffusionDecoder):
-            decoded = self.decoder.add_noise_and_denoise(
-                capsules, targets, _pooled(images, self.decoder.image_shape[1:])
-            )
-        else:
-            decoded = self._decode(capsules, targets)
+            images = _pooled(images, self.decoder.image_shape[1:])
+            return (self.decoder.add_noise_and_denoise(capsules, targets, images) - images).square()
+        decoded = self._decode(capsules, targets)
         return (decoded - _pooled(images, decoded.shape[2:])).square()
 
     def _part_name(self, index: int) -> str:

@@ -77,12 +77,8 @@ def _linked(vectors: Tensor, threshold: float) -> Tensor:
     if len(vectors) == 1:
         return torch.zeros(1, dtype=torch.long)
     distances = scipy.spatial.distance.squareform((1 - vectors @ vectors.T).clamp_min(0).double().numpy(), checks=False)
-    return (
-        torch.from_numpy(
-            scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.average(distances), 1 - threshold, "distance")
-        ).long()
-        - 1
-    )
+    tree = scipy.cluster.hierarchy.average(distances)
+    return torch.from_numpy(scipy.cluster.hierarchy.fcluster(tree, 1 - threshold, "distance")).long() - 1
 
 
 def one_hot_masks(labels: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def multi_mnist(digits: Split, count: int, seed: int) -> Split:
 
     def images() -> Iterator[Tensor]:
         for layers, classes in overlapping(digits, count, seed):
-            masks.append(functional.one_hot(classes, 10).any(1))
+            masks.append(_label_masks(classes))
             yield added(layers)
 
     return Split(spool(images()), torch.cat(masks))
@@ -68,7 +68,7 @@ def endless_multi_mnist(digits: Split, count: int, seed: int) -> Split:
     def draw(count: int) -> tuple[Tensor, Tensor]:
         chunks = overlapping(digits, count, int(torch.randint(2**62, ())))
         layers, classes = map(torch.cat, zip(*chunks, strict=True))
-        return added(layers), functional.one_hot(classes, 10).any(1)
+        return added(layers), _label_masks(classes)
 
     split = multi_mnist(digits, count, seed)
     assert isinstance(split.images, DiskArray)
@@ -126,6 +126,11 @@ def source_digits(split: SplitName) -> Split:
     if split == "test":
         return digits
     return digits.take(torch.arange(len(digits)).tensor_split([len(digits) * 19 // 20])[split == "validation"])
+
+
+def _label_masks(classes: Tensor) -> Tensor:
+    """From each pair's two classes (count, 2) to bool (count, 10)."""
+    return functional.one_hot(classes, 10).any(1)
 
 
 def _pixels(digits: Split, indices: Tensor) -> Tensor:

@@ -151,9 +151,8 @@ def _top_hat(grey: np.ndarray) -> np.ndarray:
 def _marks(ink: np.ndarray) -> np.ndarray:
     """The mask of the strokes, without specks, and without what reaches in from the edge unless that is all."""
     # Otsu's method would split the paper's own noise where there is very little ink.
-    regions, count = scipy.ndimage.label(
-        ink > max(skimage.filters.threshold_otsu(ink), 0.35 * ink.max()), np.ones((3, 3))
-    )
+    threshold = max(skimage.filters.threshold_otsu(ink), 0.35 * ink.max())
+    regions, count = scipy.ndimage.label(ink > threshold, np.ones((3, 3)))
     areas = np.bincount(regions.ravel(), minlength=count + 1)
     areas[0] = 0
     inner = areas.copy()
@@ -185,9 +184,8 @@ def _is_shaded(ink: np.ndarray, mask: np.ndarray) -> bool:
 
 def _has_other_edges(grey: np.ndarray, mask: np.ndarray, paper: np.ndarray, contrast: float) -> bool:
     """Whether there are more edges away from the marks than a shadow and the paper's outline account for."""
-    edges = scipy.ndimage.morphological_gradient(scipy.ndimage.uniform_filter(grey, 3), size=3) > max(
-        0.15 * contrast, 0.06
-    )
+    gradient = scipy.ndimage.morphological_gradient(scipy.ndimage.uniform_filter(grey, 3), size=3)
+    edges = gradient > max(0.15 * contrast, 0.06)
     far = paper & ~scipy.ndimage.binary_dilation(mask, iterations=max(3, min(grey.shape) // 30))
     return bool((edges & far).sum() > min(12 * sum(grey.shape), 0.4 * far.sum()))
 

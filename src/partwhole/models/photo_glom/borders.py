@@ -79,8 +79,10 @@ def _enlarged(labels: Tensor, coarse: Tensor, fine: Tensor) -> Tensor:
     # NumPy's `take` and `flatnonzero` are several times as fast as PyTorch's indexing of small integers.
     enlarged, is_border = (each.numpy().take(columns[1], 1).take(rows[1], 0) for each in (labels, is_border))
     coarse_colors, fine_colors = (each.flatten(1).numpy() for each in (coarse, fine))
-    for pixels in torch.from_numpy(np.flatnonzero(is_border)).split(_PIXELS_AT_ONCE):
-        y, x = np.divmod(pixels.numpy(), enlarged.shape[1])
+    border = np.flatnonzero(is_border)
+    for first in range(0, len(border), _PIXELS_AT_ONCE):
+        pixels = border[first : first + _PIXELS_AT_ONCE]
+        y, x = np.divmod(pixels, enlarged.shape[1])
         near = (rows.take(y, 1)[:, None] * width + columns.take(x, 1)).reshape(9, -1)
         nearness = (row_weights.take(y, 1)[:, None] * column_weights.take(x, 1)).reshape(9, -1)
         colors = map(torch.from_numpy, (coarse_colors.take(near, 1), fine_colors.take(pixels, 1)[:, None]))
