@@ -18,31 +18,38 @@ markdown_extensions:
       permalink: true
 
 nav:
-  - Installing: index.md
+  - Overview: index.md
+  - Installing: install.md
+  - Tutorials:
+      - Classify: classify.md
+      - Locate: locate.md
+      - Parse: parse.md
+      - Inspect: inspect.md
+      - Transform: transform.md
   - Guides:
-      - Your own images: tutorial.md
-      - Locating objects: locate.md
-      - Inspection: inspect.md
       - The four generations: generations.md
-      - Extending: extending.md
       - The explorer: explorer.md
+      - Your own training loop: loops.md
+      - Extending: extending.md
       - Long runs and export: training.md
   - Models:
       - Vector capsules and baselines: models.md
       - Routing rules: routing.md
       - Matrix capsules: matrix.md
-      - Transforming auto-encoders: transforming.md
+      - The pose model: pose.md
       - GLOM: glom.md
       - GLOM on photographs: photographs.md
+      - The inspector model: inspector.md
+      - Transforming auto-encoders: transforming.md
   - Reference:
       - Python: python.md
       - Commands: commands.md
       - Data: data.md
       - Images: images.md
-      - Masks: masks.md
+      - Segmentation masks: masks.md
       - The run folder: run-folder.md
       - GPUs: gpu.md
-  - Figures:
+  - Measurements:
       - Results: results.md
       - The papers' experiments: recipes.md
       - Speed: speed.md
