@@ -7,14 +7,16 @@ import sys
 
 from playwright.sync_api import sync_playwright
 
-CASES = [("figures", view, "rotation") for view in ("scores", "routing", "pose", "tree")]
-CASES += [("figures", "pose", "dimension 0"), ("figures", "pose", "right"), ("glom-glyphs", "islands", "right")]
+CASES = [("pose-digits", "locate", "stage"), *(("pose-digits", view, "rotation") for view in ("locate", "tree"))]
+CASES += [("figures", view, "rotation") for view in ("scores", "routing", "pose", "tree", "compare")]
+CASES += [("figures", "pose", "dimension 0"), ("figures", "pose", "right"), ("multimnist", "routing", "rotation")]
+CASES += [(run, view, "right") for run in ("glom-glyphs", "glom-figures") for view in ("islands", "tree")]
 MOVES = """async (slider) => {
   const times = [], frame = () => new Promise(requestAnimationFrame);
   for (let move = 0; move < 41; move++) {
     await frame();
     const start = performance.now();
-    move % 8 < 4 ? slider.stepUp() : slider.stepDown();
+    move % 8 < 4 ? slider.stepDown() : slider.stepUp();
     slider.dispatchEvent(new Event("input"));
     do await frame(); while (view.ariaBusy === "true");
     await new Promise((painted) => setTimeout(painted));
@@ -30,8 +32,8 @@ with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, syn
         page.goto(server.stdout.readline())
         for run, view, name in CASES:
             page.select_option("#run", label=run)
-            page.wait_for_selector("#thumbnails button")
             page.click(f"#{view}")
+            page.click("#reset")
             page.wait_for_selector("#view[aria-busy=false]")
             times = page.get_by_role("slider", name=name, exact=True).evaluate(MOVES)
             print(f"{run}, {view}, {name}: {statistics.median(times):.0f} ms")

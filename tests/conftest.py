@@ -11,6 +11,7 @@ from helpers import BY_DESCENT, TINY, TINY_FIELDS, WITH_BACKBONE, write_class_fo
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from matplotlib.figure import Figure
+from PIL import Image
 
 import partwhole
 from partwhole._kernels import native
@@ -112,6 +113,34 @@ def backbone(tmp_path_factory):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def pixel_backbone(tmp_path_factory):
+    """A ViT whose features are a random projection of each patch's pixels."""
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.ViTConfig(
+        hidden_size=24, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4, patch_size=4, image_size=32
+    )
+    network = transformers.AutoModel.from_config(config)
+    for name, weight in network.named_parameters():
+        if "patch_embeddings" in name:
+            weight.data = (
+                torch.randn(24, 3, 1, 1) + 0.3 * torch.randn_like(weight) if weight.ndim == 4 else 8 * torch.randn(24)
+            )
+    network.save_pretrained(folder := tmp_path_factory.mktemp("pixels"))
+    transformers.ViTImageProcessor().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def boards(tmp_path_factory):
+    folder = partwhole.data.write_boards(tmp_path_factory.mktemp("boards"), good=8, test=2)
+    for path in [path for path in folder.rglob("*") if path.is_file()]:
+        Image.open(path).resize((160, 160), Image.Resampling.BOX if path.suffix == ".jpg" else 0).save(path, quality=95)
+    return folder
 
 
 @pytest.fixture

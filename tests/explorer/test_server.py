@@ -1,6 +1,9 @@
+import functools
 import http.client
 import io
 import json
+import math
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,25 +16,36 @@ from PIL import Image
 
 import partwhole
 from partwhole.data import open_data
-from partwhole.explorer import server, views
+from partwhole.explorer import api, server, uploads, views
+from partwhole.explorer.inputs import Choice
+from partwhole.explorer.runs import ServedRun
 from partwhole.parsing.tree_picture import parse_tree
-from partwhole.tasks.common import editing, messages
+from partwhole.storage.run_folder import SHIPPED
+from partwhole.tasks.common.editing import EditedImage
+from partwhole.tasks.common.gallery import Sample
+from partwhole.tasks.common.messages import Edits, ViewOptions, packed
+
+
+def call(port, path, body=None, **headers):
+    connection = http.client.HTTPConnection(server.HOST, port)
+    connection.request(
+        "GET" if body is None else "POST", path, json.dumps(body) if isinstance(body, dict) else body, headers
+    )
+    response = connection.getresponse()
+    return response.status, response.read().decode(errors="replace")
 
 
 @pytest.fixture
 def ask(port):
-    def call(path, body=None, at=port, **headers):
-        connection = http.client.HTTPConnection(server.HOST, at)
-        body = json.dumps(body, default=messages.packed) if isinstance(body, dict) else body
-        connection.request("GET" if body is None else "POST", path, body, headers)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
-
-    return call
+    return functools.partial(call, port)
 
 
-def given(image, **changes):
-    return messages.Input(image=messages.packed(image), **changes)
+def session_of(port):
+    return f"/api/{json.loads(call(port, '/api/runs')[1])['session']}"
+
+
+def chosen(image, **edits):
+    return Choice(Sample("0", "image", image.clone), None, Edits(**edits))
 
 
 def test_only_its_own_page_is_served(ask, port):
@@ -39,7 +53,7 @@ def test_only_its_own_page_is_served(ask, port):
     for host in ("example.invalid", f"localhost.invalid:{port}", ""):
         assert ask("/api/runs", Host=host)[0] == 403
     for origin in ("http://example.invalid", "null", f"http://127.0.0.1:{port + 1}"):
-        assert ask("/api/runs/0/upload", b"", Origin=origin)[0] == 403
+        assert ask(f"{session_of(port)}/files", b"", Origin=origin)[0] == 403
 
 
 def test_no_file_but_the_pages_is_served(ask, runs):
@@ -48,63 +62,96 @@ def test_no_file_but_the_pages_is_served(ask, runs):
         assert ask(path)[0] == 404
 
 
-def test_bad_requests_get_a_message_and_the_server_carries_on(ask, monkeypatch):
-    monkeypatch.setattr(server, "MAX_BYTES", 2**20)
-    image, picture = {"input": {"image": torch.zeros(1, 20, 20)}}, io.BytesIO()
+def test_bad_requests_get_a_message_and_the_server_carries_on(ask, port, monkeypatch):
+    monkeypatch.setattr(api, "MAX_BYTES", 2**20)
+    session, picture = session_of(port), io.BytesIO()
     for path, body, message in [
-        ("0/upload", bytes(2**20 + 1), "over the limit of 1 MB"),
-        ("0/upload", b"words", "The file"),
-        ("99/images/0", None, "no run 99"),
-        ("0/views/routing", image, "no such view"),
-        ("0/views/scores", b"{", "not understood"),
-        ("0/views/scores", {"input": {"image": torch.zeros(1, 5, 5)}}, "does not take"),
+        ("files", bytes(2**20 + 1), "over the limit of 1 MB"),
+        ("files", b"words", "The file"),
+        ("runs/99/gallery", None, "no run 99"),
+        ("runs/0/images/file-0", None, "no longer has that file"),
+        ("runs/0/views/islands", {"input": {"image": "blank"}}, "no such view"),
+        ("runs/0/views/scores", b"{", "not understood"),
+        ("runs/0/views/scores", {"input": {"image": "blank", "edits": {"scale": 0}}}, "scale: "),
     ]:
-        status, text = ask(f"/api/runs/{path}", body)
+        status, text = ask(f"{session}/{path}", body)
         assert status == 400 and message in text and "/tmp" not in text
+    assert ask("/api/other/runs/0")[0] == 409
     Image.new("RGB", (50, 70), "grey").save(picture, "JPEG")
-    assert json.loads(ask("/api/runs/0/upload", picture.getvalue())[1])["picture"]["shape"] == [1, 20, 20]
+    key = json.loads(ask(f"{session}/files?name=../a.jpg", picture.getvalue())[1])["key"]
+    given = json.loads(ask(f"{session}/runs/0/views/scores", {"input": {"image": key}})[1])["input"]
+    assert (given["size"], given["originalSize"]) == ([28, 28], [70, 50])
 
 
-def test_every_model_answers_each_of_its_views(tiny):
-    model = partwhole.create_model(tiny[0], image_shape=(1, 20, 20), num_classes=3, **tiny[1]).eval()
-    other, offered = partwhole.load("figures"), views.describe(model)["views"]
-    assert offered
-    for image in (torch.rand(1, 20, 20).round(), torch.zeros(1, 20, 20)):
-        for view in [*offered, "compare"]:
-            answer = views.answer(view, model.requires_grad_(False), other, messages.ViewRequest(input=given(image)))
-            json.dumps(answer, default=messages.packed, allow_nan=False)
-            assert torch.equal(answer["image"], image)
+def test_only_the_latest_uploads_are_kept(monkeypatch):
+    monkeypatch.setattr(uploads, "MAX_FILES", 2)
+    kept, content = uploads.Uploads(), (SHIPPED / "mnist/examples/drawn-0.png").read_bytes()
+    first, *_ = [kept.add(name, content) for name in "abcc"]
+    assert [each["name"] for each in kept.listing()] == ["b", "c"] and not first.source().exists()
 
 
 def test_the_other_run_sees_the_same_move_and_a_chosen_capsule_stays_on_offer():
     image, mnist = torch.zeros(1, 28, 28), partwhole.load("mnist")
-    image[0, 8:20, 20:23] = 1
-    question = messages.ViewRequest(input=given(image), whole=13)
-    theirs = views.answer("compare", mnist, partwhole.load("figures"), question)["sides"][1]["image"]
-    assert theirs.shape == (1, 32, 32) and not theirs[..., :20].any()
+    image[0, 4:24, 13:16] = 1
+    sides = views.answer("compare", mnist, chosen(image, right=7), ViewOptions(), partwhole.load("figures"))["result"][
+        "sides"
+    ]
+    centres = [side["input"]["image"].nonzero()[:, 2].float().mean() / side["input"]["size"][1] for side in sides]
+    assert sides[1]["input"]["size"] == (32, 32) and centres == pytest.approx([0.75, 0.75], abs=0.03)
     many = partwhole.create_model(num_classes=40, **TINY).eval()
-    assert 13 in [each["id"] for each in views.answer("pose", many, many, question)["classes"]]
+    for view in ("pose", "routing"):
+        for whole in (13, 14, 39):
+            listed = views.answer(view, many, chosen(image), ViewOptions(whole=whole))["result"]["classes"]
+            assert whole in [each["id"] for each in listed]
 
 
-def test_a_gallerys_numbers_are_the_splits_own(ask, bars):
+def test_routing_is_replayed_from_the_hough_peak_to_near_the_verified_frame():
+    model = partwhole.load("pose-digits")
+    choice = chosen(model.read_scene(SHIPPED / "pose-digits/examples/scene-1.png")[0])
+    errors = []
+    for step in (0, 3, None):
+        result = views.answer("locate", model, choice, ViewOptions(step=step))["result"]
+        json.dumps(result, default=packed, allow_nan=False)
+        found = [each for each in result["instances"] if each["score"] > 0.5]
+        errors.append(sum(math.dist(each["votes"]["frame"][:2], (each["x"], each["y"])) for each in found) / len(found))
+    assert 3 > errors[0] > errors[1] > errors[2] == pytest.approx(0, abs=1e-3)
+
+
+def test_a_gallerys_keys_are_the_splits_own_indices(runs, bars):
     test = open_data(bars).test
-    for item in json.loads(ask("/api/runs/3/images/0")[1])["items"]:
-        index = int(item["name"].split(":")[0].removeprefix("Image "))
-        assert torch.equal(messages.Picture(**item["picture"]).tensor(), test.images[index] / 255)
+    for sample in ServedRun(runs["bars"], "cpu").gallery.result().samples:
+        assert (
+            torch.equal(sample.prepared(), test.images[int(sample.key)] / 255) and sample.name == f"Image {sample.key}"
+        )
 
 
-def test_changes_move_the_image_as_they_are_named():
+def test_other_data_is_offered_with_or_without_labels(runs, boards, tmp_path):
+    unlabelled = shutil.copytree(next((boards / "test").glob("[!g]*")), tmp_path / "new")
+    (unlabelled / "broken.png").write_text("No image")
+    gallery = ServedRun(runs["inspector"], "cpu", str(unlabelled)).gallery.result()
+    assert gallery.note == "3 unlabelled images, the worst first (1 cannot be read)"
+    assert gallery.samples[0].score > gallery.samples[1].score
+    assert ServedRun(runs["marked"], "cpu", str(unlabelled)).gallery.result().mistakes is None
+    assert ServedRun("mnist", "cpu", str(SHIPPED / "mnist/examples")).gallery.result().note == "10 unlabelled images"
+    with pytest.raises(partwhole.InputError, match="does not exist"):
+        server.create_server(["mnist"], "cpu", str(tmp_path / "absent"))
+
+
+def test_edits_move_the_image_as_they_are_named():
     image = torch.zeros(1, 9, 9)
     image[0, 2, 4] = 1
-    for changes, inked in [
+    for edits, inked in [
         ({"right": 2, "down": 1}, [[3, 6]]),
         ({"rotation": 180}, [[6, 4]]),
         ({"shear": 0.5}, [[2, 5]]),
         ({"scale": 2}, [[0, 4]]),
-        ({"second": messages.packed(image), "apart": 2}, [[2, 4], [4, 6]]),
-        ({"cover": (1, 1, 3, 5)}, []),
+        ({"cover": (0.1, 0.1, 0.3, 0.55)}, []),
+        ({"moves": [((0.5, 2.5 / 9), (0.5, 7.5 / 9), 0.1)], "right": 1}, [[7, 5]]),
+        ({"strokes": [[(1.5 / 9, 1.5 / 9)]], "down": 3}, [[4, 1], [5, 4]]),
     ]:
-        assert (editing.edited(given(image, **changes))[0] > 0.9).nonzero().tolist() == inked
+        assert (EditedImage(image, Edits(**edits)).pixels[0] > 0.9).nonzero().tolist() == inked, edits
+    assert EditedImage(image, Edits(apart=2), image).pixels[0].round().nonzero().tolist() == [[2, 4], [4, 6]]
+    assert image.sum() == 1
 
 
 def test_a_port_in_use_is_named(port):
@@ -112,23 +159,24 @@ def test_a_port_in_use_is_named(port):
         server.listening(port)
 
 
-def test_the_command_offers_the_shipped_weights_on_loopback_and_stops_at_ctrl_c(ask):
+def test_the_command_offers_the_shipped_weights_ignores_an_abandoned_upload_and_stops_at_ctrl_c():
     command = [sys.executable, "-m", "partwhole", "explore", "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             host, _, port = process.stdout.readline().strip("/\n").rpartition(":")
-            stalled = socket.create_connection((server.HOST, int(port)))
-            stalled.sendall(b"POST /api/runs/0/upload HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
-            names = [run["name"] for run in json.loads(ask("/api/runs", at=int(port))[1])["runs"]]
+            upload = f"POST {session_of(int(port))}/files HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+            abandoned, stalled = (socket.create_connection((server.HOST, int(port))) for _ in range(2))
+            for connection in (abandoned, stalled):
+                connection.sendall(upload.encode())
+            session_of(int(port))
+            abandoned.close()
+            names = [run["name"] for run in json.loads(call(int(port), "/api/runs")[1])["runs"]]
         finally:
             process.send_signal(signal.SIGINT)
         with stalled:
-            process.wait(60)
-    assert (host, names, process.returncode) == (
-        "http://127.0.0.1",
-        ["figures", "glom-figures", "glom-glyphs", "mnist", "multimnist", "pose-digits"],
-        0,
-    )
+            errors = process.communicate(timeout=60)[1]
+    assert (host, names[0], process.returncode) == ("http://127.0.0.1", "pose-digits", 0) and "Traceback" not in errors
+    assert sorted(names) == sorted(folder.name for folder in SHIPPED.iterdir())
 
 
 @pytest.mark.parametrize("name", ["figures", "glom-figures"])
@@ -136,8 +184,3 @@ def test_a_tree_shows_itself_in_a_notebook(name):
     model = partwhole.load(name)
     tree = model.parse(torch.rand(model.config.image_shape).gt(0.9).float())
     assert tree._repr_png_() == parse_tree(tree.image, tree) and Image.open(io.BytesIO(tree._repr_png_())).width > 200
-
-
-def test_every_model_is_described_with_the_same_keys():
-    described = [views.describe(partwhole.load(name)) for name in ("mnist", "glom-glyphs")]
-    assert [(each["steps"], each["motions"]) for each in described] == [(0, {}), (8, {})]

@@ -1,16 +1,12 @@
-"""The explorer's server. Requests name runs and images by number, and never by path."""
+"""The explorer's server: a socket on the loopback address, the page's files, and who may ask for them."""
 
-import asyncio
-import json
 import re
 import socket
 import webbrowser
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-import pydantic
 import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
@@ -20,27 +16,30 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from partwhole.data.sources import KNOWN_NAMES
 from partwhole.errors import InputError
-from partwhole.explorer import views
-from partwhole.explorer.gallery import PAGE, RunGallery
+from partwhole.explorer.api import HEADERS, Api, json_response
+from partwhole.explorer.runs import ServedRun
+from partwhole.explorer.views import describe
 from partwhole.storage import run_folder
-from partwhole.tasks.common.messages import ViewRequest, packed
 
 HOST = "127.0.0.1"
-MAX_BYTES = 64 * 2**20
+_FIRST_SHIPPED = "pose-digits"  # it shows parts voting for wholes, and needs no download
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
 
 
-def serve(runs: Sequence[str], port: int, device: str, browse: bool, announce: Callable[[str], object]) -> None:
+def serve(
+    runs: Sequence[str],
+    port: int,
+    device: str,
+    browse: bool,
+    announce: Callable[[str], object],
+    data: str | None = None,
+) -> None:
     """Serve the explorer until interrupted. Port 0 picks a free port."""
     with listening(port) as listener:
-        server = create_server(runs, device)
+        server = create_server(runs, device, data)
         announce(address := f"http://{HOST}:{listener.getsockname()[1]}/")
         if browse:
             ThreadPoolExecutor(1).submit(webbrowser.open, address)  # a text browser would not return
@@ -57,55 +56,26 @@ def listening(port: int) -> socket.socket:
     return listener
 
 
-def create_server(runs: Sequence[str], device: str) -> uvicorn.Server:
-    """The application for `runs`, followed by the shipped weights that need no backbone to be downloaded."""
-    shipped = [
-        name
-        for name in run_folder.shipped_names()
-        if "backbone" not in run_folder.read_config(run_folder.SHIPPED / name).model_config
-    ]
-    galleries = [RunGallery(run, device) for run in dict.fromkeys([*runs, *shipped])]
+def create_server(runs: Sequence[str], device: str, data: str | None = None) -> uvicorn.Server:
+    """The application for `runs`, followed by the shipped weights. `data` has the images to offer for `runs`."""
+    if data is not None and not runs:
+        raise InputError("--data gives the images for the runs that you name, and you named none; name a run.")
+    if data is not None and data.lower() not in KNOWN_NAMES and not Path(data).exists():
+        raise InputError(f"{data} does not exist; give --data a folder of images, or anything that evaluate takes.")
+    served = [ServedRun(run, device, data) for run in dict.fromkeys(runs)]
+    for run in served:
+        describe(run.model)  # so that a broken run is reported in the terminal, at once
+    shipped = sorted(run_folder.shipped_names(), key=lambda name: name != _FIRST_SHIPPED)
+    api = Api([*served, *(ServedRun(name, device) for name in shipped if name not in runs)])
     assets = {path.relative_to(_PAGE).as_posix(): path for path in _PAGE.rglob("*") if path.suffix in _TYPES}
-    worker = ThreadPoolExecutor(1)  # one thread, since PyTorch starts a thread pool for each that calls it
-
-    def gallery(number: int) -> RunGallery:
-        if number >= len(galleries):
-            raise InputError(f"There is no run {number}; reload the page.")
-        return galleries[number]
 
     def asset(request: Request) -> Response:
         if (path := assets.get(request.path_params["name"] or "index.html")) is None:
-            return _json({"error": "There is no such page."}, 404)
-        return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])
+            return json_response({"error": "There is no such page."}, 404)
+        return Response(path.read_bytes(), headers=HEADERS, media_type=_TYPES[path.suffix])
 
-    def catalogue(request: Request) -> Response:
-        described = [{"name": each.run, **views.describe(each.model)} for each in galleries]
-        return _json({"runs": described, "page": PAGE, "mostBytes": MAX_BYTES})
-
-    def images(request: Request) -> Response:
-        path = request.path_params
-        return _json(gallery(path["run"]).page(path["first"], "mistakes" in request.query_params))
-
-    async def upload(request: Request) -> Response:
-        return _json(await asyncio.to_thread(gallery(request.path_params["run"]).read, await _body(request)))
-
-    async def view(request: Request) -> Response:
-        try:
-            question = ViewRequest.model_validate_json(await _body(request))
-        except pydantic.ValidationError as error:
-            raise InputError(f"The request is not understood ({error.errors()[0]['msg']}); reload the page.") from None
-        name, (own, other) = request.path_params["view"], map(gallery, (request.path_params["run"], question.other))
-        return _json(await asyncio.wrap_future(worker.submit(views.answer, name, own.model, other.model, question)))
-
-    routes = [
-        Route("/api/runs", catalogue),
-        Route("/api/runs/{run:int}/images/{first:int}", images),
-        Route("/api/runs/{run:int}/upload", upload, methods=["POST"]),
-        Route("/api/runs/{run:int}/views/{view}", view, methods=["POST"]),
-        Route("/{name:path}", asset),
-    ]
-    handlers: Any = {InputError: lambda request, error: _json({"error": str(error)}, 400)}
-    app = Starlette(routes=routes, middleware=[Middleware(_OwnPageOnly)], exception_handlers=handlers)
+    routes = [*api.routes(), Route("/{name:path}", asset)]
+    app = Starlette(routes=routes, middleware=[Middleware(_OwnPageOnly)], exception_handlers=api.exception_handlers())
     # Without a timeout, a stalled connection would hold Ctrl-C up for ever.
     config = uvicorn.Config(
         app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
@@ -124,18 +94,5 @@ class _OwnPageOnly:
         host = headers.get("host", "")
         is_local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host)
         is_own = is_local and headers.get("origin") in (None, f"http://{host}")
-        answer = self.app if is_own else _json({"error": "Only the explorer's own page is served."}, 403)
+        answer = self.app if is_own else json_response({"error": "Only the explorer's own page is served."}, 403)
         await answer(scope, receive, send)
-
-
-async def _body(request: Request) -> bytes:
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        if len(content) > MAX_BYTES:
-            raise InputError(f"The file is over the limit of {MAX_BYTES // 2**20} MB; shrink it first.")
-    return bytes(content)
-
-
-def _json(value: object, status: int = 200) -> Response:
-    return Response(json.dumps(value, default=packed), status, _HEADERS, "application/json")

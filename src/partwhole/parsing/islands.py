@@ -74,9 +74,10 @@ def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], thre
 
 
 def _linked(vectors: Tensor, threshold: float) -> Tensor:
-    if len(vectors) == 1:
-        return torch.zeros(1, dtype=torch.long)
-    distances = scipy.spatial.distance.squareform((1 - vectors @ vectors.T).clamp_min(0).double().numpy(), checks=False)
+    cosines = vectors @ vectors.T
+    if len(vectors) == 1 or cosines.min() > threshold:  # as a scene level's are, and every merge would pass
+        return torch.zeros(len(vectors), dtype=torch.long)
+    distances = scipy.spatial.distance.squareform((1 - cosines).clamp_min_(0).double().numpy(), checks=False)
     tree = scipy.cluster.hierarchy.average(distances)
     return torch.from_numpy(scipy.cluster.hierarchy.fcluster(tree, 1 - threshold, "distance")).long() - 1
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -18,7 +19,8 @@ from partwhole.runtime.randomness import seeded
 from partwhole.runtime.transfer import nested_to_device
 from partwhole.storage.run_folder import read_seen_images
 from partwhole.tasks.common.batches import batch_size
-from partwhole.tasks.common.messages import View
+from partwhole.tasks.common.editing import EditedImage, View
+from partwhole.tasks.common.gallery import Gallery, Review, counted, reviewed, sampled
 from partwhole.tasks.common.preparation import prepare_for, warn_of_copies
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest, choose_split
 
@@ -29,13 +31,6 @@ Pictures = dict[str, bytes]  # the contents of PNG or GIF files, by file name
 class Evaluation(NamedTuple):
     report: dict[str, Any]  # JSON values
     draw: Callable[[], Pictures] = dict  # called only if the pictures are wanted
-
-
-class Review(NamedTuple):
-    """A model's results on a split, for the explorer's gallery."""
-
-    mistakes: Tensor  # indices of the images that it gets wrong, worst first
-    caption: Callable[[int], str]  # for the image with an index
 
 
 class Task:
@@ -190,9 +185,25 @@ class Task:
         """What the page needs to know to set up the controls of those views."""
         return {}
 
-    def summary(self, model: Model, image: Tensor) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
         """The result for one image in the view that compares two runs."""
         return {}
 
+    def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
+        """The images that the page offers: by default a sample of the split that `evaluate` would score."""
+        chosen = self.choose_split(model, request, display)
+        split, samples = sampled(model, chosen.split)
+        prepared = self.prepare(model, split, chosen.name, display)
+        note = f"{counted(len(prepared), len(chosen.split))} {chosen.name} images".replace(" all ", " ")
+        return reviewed(samples, prepared, self.review(model, prepared), note)
+
     def review(self, model: Model, split: Split) -> Review | None:
         return None
+
+    def examples(self) -> list[Path]:
+        """Image files that suit any of this task's models, for a run whose own data is not at hand."""
+        return []
+
+    def rank(self, model: Model, gallery: Gallery, display: Display) -> Gallery:
+        """Any gallery, in the order in which the page lists it."""
+        return gallery

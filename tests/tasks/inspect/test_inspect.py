@@ -13,7 +13,6 @@ from helpers import first_seed, turn_between, warned
 from PIL import Image
 
 import partwhole
-from partwhole.data import write_boards
 from partwhole.studies import STUDIES, run_study
 from partwhole.studies.inspection import comparison
 
@@ -22,37 +21,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(too few to promise|may be def
 
 
 @pytest.fixture(scope="module")
-def pixels(tmp_path_factory):
-    """A ViT whose features are a random projection of each patch's pixels."""
-    import transformers
-
-    torch.manual_seed(0)
-    config = transformers.ViTConfig(
-        hidden_size=24, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4, patch_size=4, image_size=32
-    )
-    network = transformers.AutoModel.from_config(config)
-    for name, weight in network.named_parameters():
-        if "patch_embeddings" in name:
-            weight.data = (
-                torch.randn(24, 3, 1, 1) + 0.3 * torch.randn_like(weight) if weight.ndim == 4 else 8 * torch.randn(24)
-            )
-    network.save_pretrained(folder := tmp_path_factory.mktemp("pixels"))
-    transformers.ViTImageProcessor().save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.fixture(scope="module")
-def boards(tmp_path_factory):
-    folder = write_boards(tmp_path_factory.mktemp("boards"), good=8, test=2)
-    for path in [path for path in folder.rglob("*") if path.is_file()]:
-        Image.open(path).resize((160, 160), Image.Resampling.BOX if path.suffix == ".jpg" else 0).save(path, quality=95)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def learn(pixels):
+def learn(pixel_backbone):
     def call(data, out, fields=None, **options):
-        options = {"backbone": pixels, "model_options": FIELDS | (fields or {}), "quiet": True} | options
+        options = {"backbone": pixel_backbone, "model_options": FIELDS | (fields or {}), "quiet": True} | options
         return partwhole.train(data, model="inspector", out=out, device="cpu", **options)
 
     return call
@@ -201,11 +172,11 @@ def test_a_texture_has_no_frame_and_even_nearly_identical_images_give_finite_sco
     assert bad.findings[0].peak == pytest.approx((44, 12), abs=7)
 
 
-def test_one_image_is_too_few_and_an_untrained_model_says_so(learn, pixels, tmp_path):
+def test_one_image_is_too_few_and_an_untrained_model_says_so(learn, pixel_backbone, tmp_path):
     with pytest.raises(partwhole.InputError, match="at least two"):
         learn(torch.rand(1, 3, 32, 32).repeat(3, 1, 1, 1), tmp_path / "run")
     with pytest.raises(partwhole.InputError, match="train it first"):
-        partwhole.inspect(partwhole.create_model("inspector", backbone=pixels), torch.rand(1, 28, 28))
+        partwhole.inspect(partwhole.create_model("inspector", backbone=pixel_backbone), torch.rand(1, 28, 28))
     assert not (tmp_path / "run").exists()
 
 
@@ -225,8 +196,8 @@ def test_the_exported_file_takes_any_size_and_agrees(trained, boards, tmp_path):
         )
 
 
-def test_the_study_shows_what_the_frame_adds(boards, pixels, tmp_path, monkeypatch, sketches):
-    monkeypatch.setattr(comparison, "BACKBONE", pixels)
+def test_the_study_shows_what_the_frame_adds(boards, pixel_backbone, tmp_path, monkeypatch, sketches):
+    monkeypatch.setattr(comparison, "BACKBONE", pixel_backbone)
     monkeypatch.setattr(comparison, "milliseconds", lambda *steps: [1.0 for step in steps if step() is not None])
     monkeypatch.delenv("PARTWHOLE_ANOMALIB_PYTHON", raising=False)
     tables = first_seed(run_study(STUDIES["inspection"], tmp_path, effort=0.1, data=boards))

@@ -14,8 +14,6 @@ from PIL import Image
 
 import partwhole
 from partwhole import Frame
-from partwhole.explorer import views
-from partwhole.tasks.common import messages
 
 DIGITS = [("3", Frame(25, 30, 40)), ("4", Frame(90, 60, -120))]
 PAGE = (255 * digit_page(DIGITS)[0]).round().byte().numpy()
@@ -146,10 +144,6 @@ def test_evaluate_generates_the_same_scenes_from_photos_every_time(few_scenes):
 def test_parse_and_the_explorer_show_instances_and_their_parts(cli):
     (tree,) = cli("parse", "pose-digits", "data/test/page.png", "--json", "--out", "out").json_lines()
     assert sorted(node["name"] for node in tree["nodes"] if node["parent"] is None) == ["3", "4"]
-    model, image = partwhole.load("pose-digits"), digit_page([("4", Frame(14, 14, 100))], (28, 28))
-    request = messages.ViewRequest(input=messages.Input(image=messages.packed(image)))
-    assert views.answer("tree", model, model, request)["nodes"][0]["name"] == "4"
-    assert views.answer("compare", model, model, request)["sides"][1]["levels"][0]["labels"].max() > 3
 
 
 def test_onnx_finds_the_instances_of_locate_at_any_size_and_on_several_levels():

@@ -10,7 +10,7 @@ from PIL import Image
 
 import partwhole
 from partwhole import Frame, InputError
-from partwhole.explorer.gallery import RunGallery
+from partwhole.explorer.runs import ServedRun
 from partwhole.storage.run_folder import read_config
 
 pytestmark = pytest.mark.filterwarnings("ignore:After .* steps F1 is only", "ignore:All 24 images")
@@ -54,7 +54,7 @@ def test_one_photo_is_enough_wherever_it_lies(file, given, name, write, fit):
     with pytest.warns(UserWarning, match="generated from the training photos"):
         report = partwhole.evaluate(run)
     assert (report["split"], report["generated"]) == ("train", True) and report["objects"] > 12
-    assert RunGallery(str(run.folder), "cpu").page(0, False)["note"] == "1 train images"
+    assert ServedRun(str(run.folder), "cpu").gallery.result().note == "36 generated scenes"
 
 
 def test_of_many_photos_in_a_flat_folder_some_are_held_out_and_scored(write, fit):

@@ -1,141 +1,86 @@
 /** The pieces that views draw with. A figure is one SVG, so that it can be saved as it is shown. */
 
 import { svg } from "./dom.js";
-import { at, colour, css, dimmed, painted, plain, ranks } from "./pixels.js";
+import { clipped } from "./format.js";
+import { painted, pictureOf } from "./pixels.js";
 
 export const [INK, QUIET, LINE, ACCENT, NOTICE] = ["ink", "quiet", "line", "accent", "warm"].map(
   (name) => `var(--${name})`,
 );
-export const SIDE = 216;
+export const [SIDE, SCENE_SIDE] = [216, 440];
+export const LETTER = 7.6; // px, about the width of one
 const HEAD = 26;
 
-/** @type {(text: string, most: number) => string} */
-export const clipped = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text);
+/** @typedef {{width: number, height: number}} Size */
 
-/** @type {(x: number, y: number, words: string, attributes?: Attributes) => SVGElement} */
+/** @type {(x: number, y: number, words: string, attributes?: Attributes) => Markup} */
 export const text = (x, y, words, attributes) =>
   svg("text", { x, y, fill: INK, "dominant-baseline": "central", ...attributes }, words);
 
-/** @type {(title: string, width: number, height: number, ...children: Child[]) => SVGElement} */
+/** @type {(title: string, width: number, height: number, ...children: Child[]) => Markup} */
 export function figure(title, width, height, ...children) {
   const size = { width, height: height + HEAD, viewBox: `0 ${-HEAD} ${width} ${height + HEAD}` };
-  const heading = text(0, -15, clipped(title, Math.floor(width / 7.6)), { "font-weight": 600 });
+  const heading = text(0, -15, clipped(title, Math.floor(width / LETTER)), { "font-weight": 600 });
   return svg("svg", { ...size, role: "group", "aria-label": title, "font-size": 13 }, heading, ...children);
 }
 
-/** Something to point at, by pointer or by keyboard. @type {(name: string, point: () => void) => Attributes} */
-export const pointable = (name, point) => ({
-  tabindex: 0,
-  role: "button",
-  "aria-label": name,
-  onpointerenter: point,
-  onfocus: point,
-});
+/** A line of text on a row of its own, among the figures. @type {(words: string, attributes?: Attributes) => Markup} */
+export function heading(words, attributes) {
+  const size = { width: LETTER * [...words].length + 16, height: 20 };
+  const box = { ...size, viewBox: `0 0 ${size.width} ${size.height}`, "data-row": "" };
+  return svg("svg", { ...box, role: "heading", "aria-level": 2, "font-size": 13 }, text(0, 10, words, attributes));
+}
 
-/** The size of a picture whose longer side is `side`. @type {(shape: number[], side?: number) => {width: number, height: number}} */
+/** The size of a picture whose longer side is `side`. @type {(shape: number[], side?: number) => Size} */
 export function fitted(shape, side = SIDE) {
   const [height, width] = shape.slice(-2);
   const zoom = side / Math.max(height, width);
   return { width: width * zoom, height: height * zoom };
 }
 
-/** @type {(shape: number[], paint: (pixel: number) => Rgb, attributes?: Attributes) => SVGElement} */
+/** @type {(shape: number[], paint: Paint, attributes?: Attributes) => Markup} */
 export function raster(shape, paint, attributes) {
-  const href = painted(shape, paint).toDataURL();
-  return svg("image", {
-    href,
-    ...fitted(shape),
-    preserveAspectRatio: "none",
-    "image-rendering": "pixelated",
-    ...attributes,
-  });
+  const look = { ...fitted(shape), preserveAspectRatio: "none", "image-rendering": "pixelated" };
+  return svg("image", { href: painted(shape, paint), ...look, ...attributes });
 }
 
-/** @type {(title: string, shape: number[], paint: (pixel: number) => Rgb, attributes?: Attributes, ...over: Child[]) => SVGElement} */
+/** The edited image at its own resolution. @type {(input: Input, box: Size & Attributes) => Markup} */
+export const backdrop = (input, box) => svg("image", { href: pictureOf(input), preserveAspectRatio: "none", ...box });
+
+/** @type {(title: string, shape: number[], paint: Paint, attributes?: Attributes, ...over: Child[]) => Markup} */
 export const pictureFigure = (title, shape, paint, attributes, ...over) =>
   figure(title, SIDE, fitted(shape).height, raster(shape, paint, attributes), ...over);
 
-/** @type {(shape: number[], box: number[], stroke?: string) => SVGElement} */
-export function frame(shape, [top, left, bottom, right], stroke = "#fff") {
-  const zoom = SIDE / Math.max(...shape.slice(-2));
-  const box = { x: left * zoom, y: top * zoom, width: (right - left) * zoom, height: (bottom - top) * zoom };
+/** A clear pane over a picture, which takes the pointer. @type {(size: Size, handlers: Attributes) => Markup} */
+export const pane = (size, handlers) => svg("rect", { ...size, fill: "transparent", "data-pane": "", ...handlers });
+
+/** @type {(size: Size, box: Box, stroke?: string) => Markup} */
+export function outline({ width, height }, [top, left, bottom, right], stroke = "#fff") {
+  const box = { x: left * width, y: top * height, width: (right - left) * width, height: (bottom - top) * height };
   return svg("rect", { ...box, fill: "none", stroke, "stroke-width": 2, "pointer-events": "none" });
 }
 
-/** Lines between pixels of different islands, so that they differ by more than colour. @param {Grid} labels */
-export function borders({ shape: [height, width], values }) {
-  let d = "";
-  values.forEach((id, pixel) => {
-    const [row, column] = [Math.floor(pixel / width), pixel % width];
-    if (column && values[pixel - 1] !== id) d += `M${column} ${row}v1`;
-    if (row && values[pixel - width] !== id) d += `M${column} ${row}h1`;
-  });
-  const zoom = SIDE / Math.max(height, width);
-  return svg("path", {
-    d,
-    transform: `scale(${zoom})`,
-    stroke: "#000",
-    "stroke-width": 1.5 / zoom,
-    "pointer-events": "none",
-  });
-}
-
-/** @type {(image: Grid, level: Level, prefix?: string, attributes?: Attributes, ...over: Child[]) => SVGElement} */
-export function islandFigure(image, { name, labels }, prefix = "", attributes = {}, ...over) {
-  const [order, background] = [ranks(labels), dimmed(image)];
-  const paint = (/** @type {number} */ pixel) => {
-    const rank = order.get(labels.values[pixel]);
-    return rank === undefined ? background(pixel) : colour(rank);
-  };
-  return pictureFigure(
-    `${prefix}${order.size} ${order.size === 1 ? name.replace(/s$/, "") : name}`,
-    image.shape,
-    paint,
-    attributes,
-    borders(labels),
-    ...over,
-  );
-}
-
-/** @type {(title: string, summary: Summary) => SVGElement} */
-export function scoreFigure(title, { scores = [], present = [], unfamiliar }) {
-  const left = Math.min(Math.max(...scores.map(({ name }) => name.length)), 14) * 8 + 12;
-  const room = SIDE - left - 38;
-  const rows = scores.map(({ id, name, score }, row) => {
-    const [y, place] = [row * 25, present.indexOf(id)];
-    const style = place < 0 ? { fill: QUIET } : { "font-weight": 700 };
+/**
+ * Rows of a name, a bar from 0 to 1 and its number.
+ * @param {{name: string, title: string, value: number, fill: string, attributes?: Attributes, isBold?: boolean}[]} rows
+ * @param {(value: number) => string} format
+ */
+export function bars(rows, format, pitch = 25) {
+  const left = Math.max(1, ...rows.map(({ name }) => [...name].length)) * LETTER + 14;
+  const room = Math.max(SIDE - left - 38, 100);
+  const width = left + room + 38;
+  const marks = rows.map(({ name, title, value, fill, attributes, isBold }, row) => {
+    const [y, style] = [row * pitch, isBold ? { "font-weight": 700 } : { fill: QUIET }];
+    const bar = { x: left, y: y + 2, height: 16, rx: 3 };
     return svg(
       "g",
-      { "data-class": name, "data-present": place >= 0 },
-      svg("title", {}, name),
-      text(left - 8, y + 10, clipped(name, 14), { "text-anchor": "end", ...style }),
-      svg("rect", { x: left, y: y + 2, width: room, height: 16, rx: 3, fill: LINE, opacity: 0.45 }),
-      svg("rect", {
-        x: left,
-        y: y + 2,
-        width: room * score,
-        height: 16,
-        rx: 3,
-        fill: place < 0 ? QUIET : css(colour(place)),
-      }),
-      text(SIDE, y + 10, score.toFixed(2), { "text-anchor": "end", ...style }),
+      attributes,
+      svg("title", {}, title),
+      text(left - 8, y + 10, name, { "text-anchor": "end", ...style }),
+      svg("rect", { ...bar, width: room, fill: LINE, opacity: 0.45 }),
+      svg("rect", { ...bar, width: room * Math.min(Math.max(value, 0), 1), fill }),
+      text(width, y + 10, format(value), { "text-anchor": "end", ...style }),
     );
   });
-  const notice = unfamiliar && text(0, scores.length * 25 + 10, "Unlike the training images", { fill: NOTICE });
-  return figure(title, SIDE, scores.length * 25 + 20, ...rows, notice);
-}
-
-/** Each present whole as its own capsule draws it. @type {(summary: Summary, prefix?: string) => SVGElement[]} */
-export function wholeFigures({ wholes, scores = [], present = [] }, prefix = "") {
-  if (!wholes) return [];
-  const layers = present.map((_, place) => plain(at(wholes, place)));
-  const tinted = (/** @type {number[]} */ places) => (/** @type {number} */ pixel) =>
-    [0, 1, 2].map((k) => places.reduce((sum, place) => sum + (layers[place](pixel)[k] * colour(place)[k]) / 235, 0));
-  const names = present.map((id) => scores.find((each) => each.id === id)?.name);
-  const apart = names.map((name, place) =>
-    pictureFigure(`${prefix}${name}, redrawn`, wholes.shape, wholes.shape[1] > 1 ? layers[place] : tinted([place])),
-  );
-  return present.length < 2
-    ? apart
-    : [pictureFigure(`${prefix}All together`, wholes.shape, tinted([...present.keys()])), ...apart];
+  return { marks, width, height: rows.length * pitch };
 }

@@ -1,142 +1,100 @@
-/** The input, and all that can be done to it: sliders, dragging, drawing and files. */
+/** The input, and all that can be done to it. */
 
-import { call } from "./api.js";
-import { boxBetween, byId, drags, middleBox, say, slider } from "./dom.js";
-import { painted, plain } from "./pixels.js";
+import { boxSlider, button, checkbox, slider } from "./controls.js";
+import { byId, html } from "./dom.js";
+import { clamped } from "./format.js";
+import { galleryName, pathOf } from "./loading.js";
+import { pictureOf } from "./pixels.js";
+import { beforeMotion, boxBetween, drags } from "./pointer.js";
+import { canUndo, reset, set, state, undo } from "./state.js";
 
-const UNCHANGED = { right: 0, down: 0, rotation: 0, scale: 1, shear: 0, apart: 0, second: null, cover: null };
-const PEN = 1 / 24; // its radius, as a share of the image's side
+const TOOLS = { move: "move", cover: "cover", draw: "draw anew", mark: "draw on it" };
+const MIN_STROKE_STEP = 0.012; // between the stored points of a stroke, which the address has to hold
 
-/** @param {Run} run @param {number} number @param {number} maxBytes @param {() => void} changed */
-export function openInput(run, number, maxBytes, changed) {
-  const background = Number(run.light);
-  const blank = () => ({
-    shape: run.shape,
-    values: new Float32Array(run.shape.reduce((a, b) => a * b)).fill(background),
+/** What a drag does with the chosen tool. @type {(input: Input) => (from: Point) => (to: Point) => void} */
+const dragWithTool =
+  ({ size, ranges }) =>
+  (from) => {
+    const start = state;
+    if (start.tool === "cover") return (to) => set({ cover: boxBetween(from, to) });
+    if (start.tool === "move")
+      return (to) =>
+        set({
+          right: clamped(Math.round(start.right + (to[0] - from[0]) * size[1]), ...ranges.right),
+          down: clamped(Math.round(start.down + (to[1] - from[1]) * size[0]), ...ranges.down),
+        });
+    /** @type {Point[]} */
+    let places = [];
+    return (to) => {
+      const last = places.at(-1);
+      if (last && Math.hypot(to[0] - last[0], to[1] - last[1]) < MIN_STROKE_STEP) return;
+      places = [...places, to];
+      set({ strokes: [...start.strokes, places.map((place) => beforeMotion(place, start, size))] });
+    };
+  };
+
+const startDrawing = () => set({ image: "blank", tool: "draw" });
+
+function tools() {
+  const choices = Object.entries(TOOLS).map(([tool, text]) => {
+    const choose = tool === "draw" && state.image !== "blank" ? startDrawing : () => set({ tool });
+    return checkbox(text, state.tool === tool, choose, { type: "radio", name: "tool", value: tool });
   });
-  /** @type {Record<string, any>} */
-  let input = { ...UNCHANGED, image: blank() };
-  let [seen, isOpen, choices, names] = [input.image, true, 0, [""]];
-
-  const ranges = { ...run.changes, apart: run.changes.right };
-  const sliders = new Map(
-    Object.entries(ranges).map(([name, [min, max]]) => {
-      const range = { min, max, step: ["scale", "shear"].includes(name) ? 0.01 : 1, value: input[name] };
-      return [name, slider(name, range, (value) => edit({ [name]: value }))];
-    }),
+  return html(
+    "div",
+    { id: "tools" },
+    html("fieldset", { class: "choice" }, html("legend", {}, "Drag to"), ...choices),
+    html(
+      "div",
+      { class: "row" },
+      button("Undo", undo, { id: "undo", disabled: canUndo() ? null : "" }),
+      button("Reset", reset, { id: "reset" }),
+      button("Blank", startDrawing, { id: "clear" }),
+      button("Open…", () => byId("file").click(), { id: "open" }),
+    ),
   );
-  const cover = slider("cover", { min: 0, max: 1, step: 0.01, value: 0 }, (share) =>
-    edit({ cover: middleBox(input.image.shape, share) }),
-  );
-  byId("changes").replaceChildren(...sliders.values(), cover);
+}
 
-  function markChosen() {
-    const shown = names.slice(0, input.second ? 2 : 1);
-    for (const each of byId("thumbnails").children) each.setAttribute("aria-pressed", shown.includes(each.title));
-  }
+/** @param {Input} input */
+function sliders({ ranges }) {
+  const all = Object.entries(state.second ? { ...ranges, apart: ranges.right } : ranges);
+  const changes = all.map(([name, [min, max]]) => {
+    const step = ["scale", "shear"].includes(name) ? 0.01 : 1;
+    return slider(name, { min, max, step }, /** @type {any} */ (state)[name], (value) => set({ [name]: value }));
+  });
+  return [...changes, boxSlider("cover", "cover")];
+}
 
-  /** @param {object} fields */
-  function edit(fields) {
-    input = { ...input, ...fields };
-    for (const [name, each] of sliders)
-      Object.assign(each, { hidden: name === "apart" && !input.second }).set(input[name]);
-    if (!input.cover) cover.set(0);
-    byId("chosen").textContent = names.slice(0, input.second ? 2 : 1).join(", under ");
-    markChosen();
-    changed();
-  }
+/** The file at its own resolution, if the model sees it at another. @param {Answer} answer */
+function original({ input: { size, originalSize }, state: asked }) {
+  if (!originalSize || String(originalSize) === String(size)) return null;
+  const src = `api/${pathOf(galleryName(asked))}/images/${asked.image}?full`;
+  const caption = `The original, ${originalSize[1]}×${originalSize[0]}. The model sees ${size[1]}×${size[0]}.`;
+  const link = html("a", { href: src, target: "_blank" }, html("img", { src, alt: "The original image" }));
+  return html("figure", { id: "original" }, link, html("figcaption", { class: "quiet" }, caption));
+}
 
-  /** @type {(image: Grid, name: string) => void} */
-  function choose(image, name) {
-    choices++;
-    const isSecond = byId("overlay").checked;
-    byId("overlay").checked = false;
-    names = isSecond ? [names[0], name] : [name];
-    const apart = Math.round(image.shape[2] / 9);
-    edit(isSecond ? { second: image, apart, right: -apart, down: -apart } : { ...UNCHANGED, image });
-  }
-
-  /** @type {(from: number[], to: number[]) => void} */
-  function stroke(from, to) {
-    const { shape, values } = input.image;
-    const [, height, width] = shape;
-    const [down, right, radius] = [to[0] - from[0], to[1] - from[1], Math.max(PEN * Math.max(height, width), 0.7)];
-    const drawn = values.map((/** @type {number} */ value, /** @type {number} */ index) => {
-      const [y, x] = [(Math.floor(index / width) % height) + 0.5 - from[0], (index % width) + 0.5 - from[1]];
-      const along = Math.min(Math.max((y * down + x * right) / (down * down + right * right || 1), 0), 1);
-      const ink = Math.min(Math.max(radius + 0.5 - Math.hypot(y - along * down, x - along * right), 0), 1);
-      return background ? Math.min(value, 1 - ink) : Math.max(value, ink);
-    });
-    edit({ image: { shape, values: drawn } });
-  }
-
-  let [start, last] = [input, [0, 0]];
-  const dragging = drags(
-    () => input.image.shape,
-    (from, to, isFirst) => {
-      const tool = byId("edits").querySelector(":checked").value;
-      if (isFirst) [start, last] = [input, from];
-      if (tool === "cover") edit({ cover: boxBetween(from, to) });
-      if (tool === "move")
-        edit({ down: Math.round(start.down + to[0] - from[0]), right: Math.round(start.right + to[1] - from[1]) });
-      if (tool === "draw") {
-        // The pen draws on what is seen, so the changes so far become part of the image.
-        if (isFirst && Object.entries(UNCHANGED).some(([name, value]) => input[name] !== value))
-          input = { ...UNCHANGED, image: seen };
-        choices++;
-        names = ["Your drawing"];
-        stroke(last, to);
-      }
-      last = to;
-    },
-  );
-  Object.assign(byId("canvas"), dragging);
-
-  /** @param {File | undefined} file */
-  async function upload(file) {
-    if (!file) return;
-    const turn = ++choices;
-    try {
-      if (file.size > maxBytes)
-        throw new Error(`The file is over the limit of ${maxBytes / 2 ** 20} MB; shrink it first.`);
-      const { picture, note } = await call(`runs/${number}/upload`, file);
-      if (!isOpen || turn !== choices) return;
-      choose(picture, file.name);
-      say(note);
-    } catch (error) {
-      say(`${file.name}: ${/** @type {Error} */ (error).message}`);
-    }
-  }
-
-  byId("reset").onclick = () => edit(UNCHANGED);
-  byId("clear").onclick = () => {
-    byId("overlay").checked = false;
-    byId("edits").querySelector("[value=draw]").checked = true;
-    choose(blank(), "Draw on the square");
-  };
-  byId("open").onclick = () => byId("file").click();
-  byId("file").onchange = () => upload(byId("file").files[0]).finally(() => (byId("file").value = ""));
-  document.ondragover =
-    document.ondragleave =
-    document.ondrop =
-      (event) => {
-        event.preventDefault();
-        document.body.classList.toggle("dropping", event.type === "dragover");
-        if (event.type === "drop") upload(event.dataTransfer?.files[0]);
-      };
-  byId("chosen").textContent = "";
-  for (const [name, each] of sliders) each.hidden = name === "apart";
-
-  return {
-    choose,
-    markChosen,
-    current: () => input,
-    isUntouched: () => !choices,
-    close: () => (isOpen = false),
-    /** @param {Grid} image as the server edited it */
-    show(image) {
-      seen = image;
-      painted(image.shape, plain(image), byId("canvas"));
-    },
-  };
+/** The picture and its name both come from the answer, so that they always go together. @type {(answer?: Answer) => Child[]} */
+export function inputPanel(answer) {
+  const input = answer?.input;
+  const picture = input
+    ? html("img", {
+        id: "canvas",
+        alt: "The image that the model sees",
+        src: pictureOf(input),
+        class: Math.max(...input.size) <= 232 ? "pixels" : null,
+        draggable: false,
+        ...drags(dragWithTool(input)),
+      })
+    : html("div", { id: "placeholder" });
+  return [
+    html("div", { id: "easel" }, picture, html("p", { id: "chosen", class: "quiet" }, answer?.name), tools()),
+    html(
+      "div",
+      { id: "edits" },
+      html("div", { class: "sliders" }, ...(input ? sliders(input) : [])),
+      input?.note && html("p", { id: "reading", class: "warning" }, input.note),
+      answer && original(answer),
+    ),
+  ];
 }

@@ -1,100 +1,113 @@
-/** Choosing a run and a view, and keeping the view up to date. */
+/** Drawing the whole page from the state and from what has been loaded for it. */
 
-import { call, inTurn } from "./api.js";
+import { ServerGone } from "./api.js";
+import { button, runMenu } from "./controls.js";
 import { byId, html, say, update } from "./dom.js";
-import { openGallery } from "./gallery.js";
-import { openInput } from "./input.js";
+import { acceptFiles } from "./files.js";
+import { galleryPanel } from "./gallery.js";
+import { inputPanel } from "./input.js";
+import { answerFor, catalogue, loaded, numberOf, openCatalogue, retry } from "./loading.js";
 import { save } from "./saving.js";
-import { compare } from "./views/compare.js";
-import { islands } from "./views/islands.js";
-import { motion } from "./views/motion.js";
-import { pose } from "./views/pose.js";
-import { routing } from "./views/routing.js";
-import { scores } from "./views/scores.js";
-import { tree } from "./views/tree.js";
+import { amend, amendAll, set, state, watch, withPointed } from "./state.js";
+import { VIEWS, viewOf, viewsOf } from "./views.js";
 
-/** @type {Record<string, View>} */
-const VIEWS = { scores, routing, pose, motion, islands, tree, compare };
-/** @type {{runs: Run[], page: number, mostBytes: number}} */
-const { runs, page, mostBytes } = await call("runs");
+const BLANK = "The image is blank, so there is nothing to see. Draw on it, or choose an image.";
 
-/** @type {ReturnType<typeof openInput>} */
-let input;
-/** @type {{number: number, name: string, fields: object, draw: (answer: any) => SVGElement[], answer?: any}} */
-let open;
-let asked = 0;
+/** What the figures were last drawn from. They take most of the time, so they are drawn only when it changes. @type {any[]} */
+let drawnFrom = [];
 
-const fetchAnswer = inTurn(async () => {
-  const [view, turn] = [open, asked];
-  try {
-    const answer = await call(`runs/${view.number}/views/${view.name}`, { input: input.current(), ...view.fields });
-    if (view !== open) return;
-    view.answer = answer;
-    input.show(answer.image);
-    redraw();
-  } catch (error) {
-    if (view === open) say(/** @type {Error} */ (error).message);
-  }
-  if (turn === asked) byId("view").setAttribute("aria-busy", "false");
-});
-
-function refresh() {
-  asked++;
-  byId("view").setAttribute("aria-busy", "true");
-  fetchAnswer();
+/** Fills in what the address leaves open, and drops runs that this server lacks. True if anything changed. @param {Gallery} [gallery] */
+function completeState(gallery) {
+  const missing = [state.run, state.images].find((name) => name !== null && numberOf(name) < 0);
+  if (missing) say(`The run ${missing} is not served; name it after partwhole explore.`);
+  if (missing || state.run === null) amendAll({ run: catalogue.runs[0].name });
+  else if (gallery && state.image === null)
+    amend(gallery.samples.length ? { image: gallery.samples[0].key } : { image: "blank", tool: "draw" });
+  else return false;
+  return true;
 }
 
-function redraw() {
-  if (open.answer) update(byId("figures"), open.draw(open.answer));
-}
-
-/** @type {(number: number, name: string) => void} */
-function openView(number, name) {
-  for (const tab of byId("tabs").children) {
-    tab.setAttribute("aria-selected", String(tab.id === name));
-    tab.tabIndex = tab.id === name ? 0 : -1;
-  }
-  byId("view").setAttribute("aria-labelledby", name);
-  byId("caption").textContent = VIEWS[name].caption;
-  byId("controls").replaceChildren();
-  byId("figures").replaceChildren();
-  open = { number, name, fields: {}, draw: () => [] };
-  const ask = (/** @type {object} */ fields) => {
-    const merged = { ...open.fields, ...fields };
-    if (JSON.stringify(merged) === JSON.stringify(open.fields)) return;
-    open.fields = merged;
-    refresh();
-  };
-  open.draw = VIEWS[name].open({ runs, number, controls: byId("controls"), ask, redraw, input: input.current });
-  refresh();
-}
-
-/** @param {number} number */
-function openRun(number) {
-  const run = runs[number];
-  const names = [...run.views, "compare"];
-  byId("about").textContent = `${run.model}, on ${run.shape[1]}×${run.shape[2]} pixels`;
-  const tabs = names.map((id) =>
-    html("button", { id, role: "tab", onclick: () => openView(number, id) }, VIEWS[id].title),
-  );
-  byId("tabs").replaceChildren(...tabs);
-  byId("tabs").onkeydown = (/** @type {KeyboardEvent} */ { key }) => {
+/** @param {Run} run */
+function tabs(run) {
+  const [names, open] = [viewsOf(run), viewOf(state, run)];
+  const onkeydown = (/** @type {KeyboardEvent} */ { key }) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[key];
     if (!move) return;
-    const tab = tabs[(names.indexOf(open.name) + move + tabs.length) % tabs.length];
-    tab.focus();
-    tab.click();
+    const view = names[(names.indexOf(open) + move + names.length) % names.length];
+    set({ view });
+    byId(view).focus();
   };
-  input?.close();
-  input = openInput(run, number, mostBytes, refresh);
-  openView(number, names.includes(open?.name) ? open.name : names[0]);
-  openGallery(number, page, input);
+  return names.map((id) => {
+    const attributes = { id, role: "tab", "aria-selected": id === open, tabindex: id === open ? 0 : -1, onkeydown };
+    return button(VIEWS[id].title, () => set({ view: id }), attributes);
+  });
 }
 
-byId("run").append(...runs.map(({ name }, value) => html("option", { value }, name)));
-byId("run").onchange = () => openRun(Number(byId("run").value));
-byId("save").onclick = () =>
-  save(byId("figures"), `partwhole-${open.name}`).catch(() => say("The picture could not be saved."));
+/** @param {Error} error */
+const failure = (error) => [
+  error.message,
+  error instanceof ServerGone ? button("Reload", () => location.reload()) : button("Try again", retry),
+];
+
+/** @type {(view: View | undefined, context: Context | undefined) => void} */
+function drawFigures(view, context) {
+  const answer = context?.answer;
+  const local = JSON.stringify(view?.drawsFrom?.map((name) => context?.state[name]));
+  const sources = [answer, local, context?.gallery];
+  if (sources.every((source, k) => source === drawnFrom[k])) return;
+  drawnFrom = sources;
+  update(byId("figures"), view && context && answer?.result ? view.figures(answer, context) : []);
+}
+
+function render() {
+  if (completeState()) return;
+  const { run, gallery, runStatus, galleryStatus } = loaded();
+  if (completeState(gallery)) return;
+  const base = run && { state: withPointed(), run, runs: catalogue.runs, gallery };
+  const isInputKnown =
+    !!gallery || [state.image, state.second ?? "blank"].every((key) => /^(blank|file-)/.test(key ?? ""));
+  const { answer: latest, error: failed, isBusy, isStale } = answerFor(isInputKnown ? base : undefined);
+  const status = runStatus ?? (isInputKnown ? undefined : galleryStatus);
+  const error = status instanceof Error ? status : failed;
+  const name = run && viewOf(state, run);
+  const view = name ? VIEWS[name] : undefined;
+  const ofRun = !error && latest?.run === run ? latest : undefined;
+  const context = base && { ...base, answer: ofRun?.view === name ? ofRun : undefined };
+  const answer = context?.answer;
+
+  const about = run && (run.readsScenes ? run.model : `${run.model}, on ${run.shape[2]}×${run.shape[1]} pixels`);
+  update(byId("runs"), [
+    runMenu("Run", catalogue.runs, state.run, (run) => set({ run }), { id: "run" }),
+    html("span", { class: "quiet" }, about),
+  ]);
+  update(byId("gallery"), galleryPanel(run, gallery, galleryStatus, ofRun?.input));
+  update(byId("input"), inputPanel(ofRun));
+  update(byId("tabs"), run ? tabs(run) : []);
+  const saving = () => answer && save(byId("figures"), answer).catch(() => say("The picture could not be saved."));
+  update(byId("lead"), [
+    html("p", { id: "caption" }, ...((context && view?.caption(context)) ?? [])),
+    button("Save picture", saving, { id: "save", disabled: isStale || !answer?.result ? "" : null }),
+  ]);
+  update(byId("controls"), (context && view?.controls?.(context)) ?? []);
+  const remark = answer && (answer.result ? view?.notice?.(answer) : BLANK);
+  const working = html("span", { class: "working" }, typeof status === "string" ? status : "Working…");
+  update(byId("notice"), error ? failure(error) : isStale ? [working] : [remark]);
+  drawFigures(view, context);
+
+  byId("gallery").setAttribute("aria-busy", String(typeof galleryStatus === "string"));
+  byId("view").setAttribute("aria-labelledby", name ?? "");
+  byId("view").setAttribute("aria-busy", String(isBusy && !error));
+  document.body.classList.toggle("stale", isStale && !error);
+  document.title = `${state.run}: partwhole explorer`;
+}
+
 // A message stays until the user does something else.
 document.onpointerdown = document.onkeydown = () => say();
-openRun(0);
+try {
+  await openCatalogue(render);
+  watch(render);
+  acceptFiles();
+  render();
+} catch (error) {
+  update(byId("notice"), failure(/** @type {Error} */ (error)));
+}

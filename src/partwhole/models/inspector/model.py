@@ -154,20 +154,29 @@ class Inspector(Model):
     @torch.no_grad()
     def examine(self, image: Tensor, threshold: float) -> tuple[Inspection, Outputs]:
         """The verdict on an image from `read_scene`, in its own pixels, and the outputs that its picture needs."""
-        size, (upright, fitting) = size_of(image), self._fitting(image)
-        outputs = self(self.preprocessing.resized(upright, self.config.image_shape)[None].to(self.device, self.dtype))
-        outputs = Outputs(*(each.cpu().float() if each.is_floating_point() else each.cpu() for each in outputs))
-        score = float(outputs.scores)
+        outputs = self.outputs_for(image)
+        return self.verdict(image, outputs, threshold), outputs
+
+    @torch.no_grad()
+    def outputs_for(self, image: Tensor) -> Outputs:
+        """`forward` of an image from `read_scene`, as a batch of one on the CPU."""
+        fitted = self.preprocessing.resized(self._fitting(image)[0], self.config.image_shape)
+        outputs = self(fitted[None].to(self.device, self.dtype))
+        return Outputs(*(each.cpu().float() if each.is_floating_point() else each.cpu() for each in outputs))
+
+    def verdict(self, image: Tensor, outputs: Outputs, threshold: float) -> Inspection:
+        """What an image's outputs mean at a threshold."""
+        size, fitting, score = size_of(image), self._fitting(image)[1], float(outputs.scores)
         if not outputs.is_found:
             centre, region = (size[1] / 2, size[0] / 2), Region(0, 0, *size)
             finding = Finding(kind="missing", part=None, region=region, peak=centre, score=score, message=NO_PIECE)
-            return Inspection(score=score, defective=True, threshold=threshold, findings=[finding]), outputs
+            return Inspection(score=score, defective=True, threshold=threshold, findings=[finding])
 
         to_image = fitting.inverse()
         frame = to_image.map_frame(Frame(*outputs.poses[0].tolist()))
         zoom = min(math.sqrt(_MAP_PIXELS / math.prod(size)), 1)
         to_map = InputTransform.resize(size, (max(round(zoom * size[0]), 1), max(round(zoom * size[1]), 1))) @ to_image
-        inspection = Inspection(
+        return Inspection(
             score=score,
             defective=score > threshold,
             threshold=threshold,
@@ -176,7 +185,12 @@ class Inspector(Model):
             nearest=self.task_state["examples"][int(outputs.nearest)],
             heat_map=to_map.warp_images(self.heat_maps(outputs)[None])[0, 0],
         )
-        return inspection, outputs
+
+    def nearest_good_piece(self, image: Tensor, outputs: Outputs, size: Size) -> Tensor:
+        """The most similar good piece on white, lying as the image's does, in a picture of this size."""
+        preview = self.head.previews[int(outputs.nearest)].cpu() / 255
+        to_picture = InputTransform.resize(size_of(image), size) @ self.to_image(outputs, size_of(preview), image)
+        return 1 + warp_affine(preview[None] - 1, to_picture.matrix, size)[0]
 
     def _findings(self, outputs: Outputs, threshold: float, image: Tensor) -> list[Finding]:
         size = findings.CELLS * self.head.grid[0], findings.CELLS * self.head.grid[1]

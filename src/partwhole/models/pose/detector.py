@@ -1,6 +1,7 @@
 """Detection at one scale: vote, route, verify, and merge the candidates that describe one object."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -56,9 +57,7 @@ class Detector(nn.Module):
     def forward(self, images: Tensor, *, prune: bool = True) -> Detections:
         """With `prune`, hopeless candidates are dropped early, so the output's shape depends on the images."""
         config = self.config
-        area = images.shape[2] * images.shape[3]
-        candidates = _MIN_CANDIDATES + _CANDIDATES_PER_OBJECT_AREA * area // config.object_size**2
-        votes = self.voter(images)
+        votes, candidates = self.voter(images), self._candidate_count(images.shape[2] * images.shape[3])
         wholes = self._route(self._within_angles(votes), candidates, config.iterations)
         frames, stds, probs = wholes.frames, wholes.stds, wholes.class_probs / 2  # even odds, until verified
         is_alive, opinions = wholes.evidence > _MIN_EVIDENCE, None
@@ -86,6 +85,19 @@ class Detector(nn.Module):
         return Detections(
             scores * explain_away(votes, wholes, scores), labels, frames, stds, class_scores, votes, wholes
         )
+
+    def replay(self, detections: Detections, candidates: Sequence[int], iterations: int) -> Wholes:
+        """Some of one image's candidates as they were after that many rounds of routing, before verification.
+
+        `forward` does not keep the Hough peak that each began at, so it is found as the one that routes nearest to it.
+        """
+        votes, size = self._within_angles(detections.votes), self.config.object_size
+        peaks = self._route(votes, self._candidate_count(votes.frames.shape[1:3].numel() * STRIDE**2), 0).frames
+        routed, found = self._route(votes, peaks, self.config.iterations).frames, detections.frames[0, list(candidates)]
+        distances = (frame_difference(routed, found[:, None])[..., :3] / tensor_like([size, size, 360], found)).norm(
+            dim=2
+        )
+        return self._route(votes, peaks[:, distances.argmin(1)], iterations)
 
     def classify(self, objects: Tensor) -> Tensor:
         """The scores (batch, classes) of images of `object_size`, each with one object in its middle.
@@ -137,6 +149,9 @@ class Detector(nn.Module):
         if self.classifier is None or self.config.max_angle < _MIN_CLASSIFIER_ANGLE:
             return None
         return self.classifier(self.verifier.crops(images, frames)).to(frames.dtype).unflatten(0, frames.shape[:2])
+
+    def _candidate_count(self, area: int) -> int:
+        return _MIN_CANDIDATES + _CANDIDATES_PER_OBJECT_AREA * area // self.config.object_size**2
 
     def _route(self, votes: Votes, candidates: int | Tensor, iterations: int) -> Wholes:
         return frame_routing(votes, candidates, iterations, stride=STRIDE, object_size=self.config.object_size)

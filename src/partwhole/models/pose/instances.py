@@ -53,7 +53,7 @@ class Instance(_Placed):
     score: float  # from 0 to 1
     uncertainty: dict[str, float] = field(repr=False, hash=False)  # the standard deviations of x, y, angle and scale
     size: tuple[float, float] = field(repr=False)  # the width and height of its box at scale 1
-    parts: tuple[Part, ...] = field(repr=False)
+    parts: tuple[Part, ...] = field(repr=False, hash=False)
 
     @property
     def corners(self) -> list[tuple[float, float]]:

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from partwhole.data.transforms.input_transform import InputTransform, size_of
 from partwhole.data.transforms.pages import as_ink, with_white_strokes
 from partwhole.errors import InputError
 from partwhole.models.pose.config import BoxSize, PoseConfig, Scales
-from partwhole.models.pose.detector import Detector
+from partwhole.models.pose.detector import Detections, Detector
 from partwhole.models.pose.instances import Instance, read_instance
 from partwhole.models.pose.merging import SAME_PLACE
 from partwhole.models.pose.networks import STRIDE
@@ -52,9 +53,12 @@ class Pyramid:
         zoom = self.config.object_size / side
         return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
 
+    def searched_pixels(self, size: Sequence[int]) -> int:
+        return sum(math.prod(self.level_size(size, side)) for side in self.sides())
+
     def check_size(self, size: Sequence[int], name: str) -> None:
         """Refuse an image of this (height, width) if searching it would take too long."""
-        if (pixels := sum(math.prod(self.level_size(size, side)) for side in self.sides())) > MAX_SEARCHED_PIXELS:
+        if (pixels := self.searched_pixels(size)) > MAX_SEARCHED_PIXELS:
             smallest = self.scales[0] * min(map(max, self.boxes))
             raise InputError(
                 f"{name} is too large to search for objects as small as {smallest:.3g} pixels: its image pyramid has "
@@ -62,10 +66,23 @@ class Pyramid:
             )
 
 
+class Origin(NamedTuple):
+    """The candidate from which an instance was read."""
+
+    detections: Detections  # of one tile
+    candidate: int
+    to_image: Tensor  # the matrix (2, 3) from that tile's pixels to the image's
+
+
 def search(
-    detector: Detector, image: Tensor, pyramid: Pyramid, classes: Sequence[str], threshold: float
+    detector: Detector,
+    image: Tensor,
+    pyramid: Pyramid,
+    classes: Sequence[str],
+    threshold: float,
+    origins: dict[Instance, Origin] | None = None,
 ) -> list[Instance]:
-    """The instances in an image (channels, height, width), best first."""
+    """The instances in an image (channels, height, width), best first. Each one's origin is put in any `origins`."""
     config, weight, sides = detector.config, next(detector.parameters()), pyramid.sides()
     # Antialiased resizing exists for neither half precision nor every device.
     image, is_changed = image.float().cpu(), False
@@ -91,6 +108,8 @@ def search(
                 instance = read_instance(detections, index, classes[label], box, config.object_size, from_tile)
                 if pyramid.scales[0] / SCALE_SLACK <= instance.scale <= pyramid.scales[1] * SCALE_SLACK:
                     found.append((instance, level))
+                    if origins is not None:
+                        origins[instance] = Origin(detections, index, from_tile)
     return _without_repeats(found, sides[-1] * 2 * OTHER_LEVEL_PLACE)
 
 

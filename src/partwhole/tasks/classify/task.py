@@ -15,16 +15,17 @@ from partwhole.data.readers.files import Include
 from partwhole.data.readers.labels import label_text, names_of
 from partwhole.errors import InputError
 from partwhole.models import MODELS
-from partwhole.models.abilities import ReportsActivations, Routes, decisions
+from partwhole.models.abilities import ReadsScenes, ReportsActivations, Routes, decisions
 from partwhole.models.base import Model
 from partwhole.models.classifier import OodThresholds
 from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.tasks import task_of
-from partwhole.tasks.base import Evaluation, Metrics, Pictures, Review, Task
+from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
 from partwhole.tasks.classify import labels, metrics, ood, views
 from partwhole.tasks.classify.defects import DefectRule, print_defects
-from partwhole.tasks.common.messages import View
+from partwhole.tasks.common.editing import EditedImage, View
+from partwhole.tasks.common.gallery import Review
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest
 
 _MISTAKES = 24  # listed in a report
@@ -179,21 +180,21 @@ class Classify(Task):
         return {"familiar": thresholds and with_released_names(OodThresholds, dataclasses.asdict(thresholds))}
 
     def views(self, model: Model) -> dict[str, View]:
+        if isinstance(model, ReadsScenes):  # the page gives it whole scenes, and not one object
+            return {}
         of_routing: dict[str, View] = {"routing": views.routing, "pose": views.pose}
         return {"scores": views.scores, **(of_routing if isinstance(model, Routes) else {})}
 
-    def summary(self, model: Model, image: Tensor) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
         return views.scores(model, image)
 
     def review(self, model: Model, split: Split) -> Review:
         scores = metrics.score(model, split)[0]
-        predicted = decisions(scores, model.multi_label)
-
-        def caption(index: int) -> str:
-            true, chosen = (label_text(each[index], model.classes) for each in (split.labels, predicted))
-            return true if true == chosen else f"{true}, taken for {chosen}"
-
-        return Review(metrics.mistakes(scores, split.labels), caption)
+        truths, answers = (
+            [label_text(label, model.classes) for label in each]
+            for each in (split.labels, decisions(scores, model.multi_label))
+        )
+        return Review(metrics.mistakes(scores, split.labels), truths, answers)
 
 
 TASK = Classify()

@@ -1,5 +1,6 @@
 """The explorer's views of a classifier: its scores, its routing and its poses."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -7,22 +8,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.models.abilities import THRESHOLD, Reconstructs
+from partwhole.models.abilities import THRESHOLD, Reconstructs, Routing
 from partwhole.models.base import Model
 from partwhole.tasks.classify.ood import is_unfamiliar, scores_and_errors
-from partwhole.tasks.common.editing import edited, slider_ranges
-from partwhole.tasks.common.messages import Input, ViewRequest, ViewResponse
+from partwhole.tasks.common.editing import EditedImage, preview, slider_ranges
+from partwhole.tasks.common.messages import ViewOptions, ViewResponse
 
 _CLASSES, _WHOLES, _PARTS, _LIT_PARTS = 10, 4, 30, 8  # the most that are shown
 _SWEEP = 19  # images in a sweep of one slider
 
 
-def scores(model: Any, image: Tensor, request: ViewRequest | None = None) -> ViewResponse:
+def scores(model: Any, edited: EditedImage, options: ViewOptions | None = None) -> ViewResponse:
+    image = edited.pixels.to(model.device)
     (values,), (error,) = scores_and_errors(model, image[None])
     order = values.argsort(descending=True)
     present = order[: min(max(int((values > THRESHOLD).sum()), 1), _WHOLES)]
     answer: ViewResponse = {
-        "scores": _classes(model, values, order[:_CLASSES].sort().values),
+        "scores": _classes(model, values, _listed(values)),
         "present": present.tolist(),
         "unfamiliar": bool(is_unfamiliar(model, image, values, error)),
     }
@@ -31,22 +33,28 @@ def scores(model: Any, image: Tensor, request: ViewRequest | None = None) -> Vie
     return answer
 
 
-def routing(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
-    """The strongest classes, and the parts that do most for the one that wins."""
-    names, presences, votes, couplings, wholes, values = model.routing(image)
-    step = min(request.step or len(values), len(values)) - 1
-    classes, winner = values[-1].argsort(descending=True)[:_CLASSES].sort().values, int(values[-1].argmax())
-    parts = (presences * couplings[-1].amax(1)).argsort(descending=True, stable=True)[:_PARTS].sort().values
-    agreement = functional.cosine_similarity(votes, wholes[step], dim=2)
-    whole = request.whole if request.whole in classes.tolist() else winner
-    support = (couplings[step, :, whole] * agreement[:, whole] * presences).relu()
-    is_pointed_at = request.part in parts.tolist()
-    part = request.part if is_pointed_at else int(parts[support[parts].argmax()])
-    assert whole is not None and part is not None
-    weights, lit = (
-        (support.new_ones(1), parts[parts == part]) if is_pointed_at else support.topk(min(_LIT_PARTS, len(support)))
+def routing(model: Any, edited: EditedImage, options: ViewOptions) -> ViewResponse:
+    """The strongest classes and parts, and any chosen ones, so that a choice outlasts a change of the image."""
+    names, presences, votes, couplings, wholes, values = _routed(model, edited)
+    step, winner = min(options.step or len(values), len(values)) - 1, int(values[-1].argmax())
+    whole = winner if options.whole is None else min(options.whole, values.shape[1] - 1)
+    classes = _listed(values[-1], whole)
+    parts = (presences * couplings[-1].amax(1)).argsort(descending=True, stable=True)[:_PARTS]
+
+    def support(step: int, whole: int) -> Tensor:
+        agreement = functional.cosine_similarity(votes[:, whole], wholes[step, whole], dim=1)
+        return (couplings[step, :, whole] * agreement * presences).relu()
+
+    # The default part depends on neither the iteration nor the chosen whole, so its votes can be followed.
+    part = (
+        int(parts[support(-1, winner)[parts].argmax()]) if options.part is None else min(options.part, len(names) - 1)
     )
-    glow = (weights[:, None, None] * model.saliency(image, lit)).sum(0)
+    parts = torch.cat([parts, parts.new_tensor([part])]).unique()
+    if options.show_part:
+        (weights, lit), presence = (presences.new_ones(1), parts.new_tensor([part])), presences[part]
+    else:
+        (weights, lit), presence = support(step, whole).topk(min(_LIT_PARTS, len(names))), values[step, whole]
+    glow = (weights[:, None, None] * model.saliency(edited.pixels.to(model.device), lit)).sum(0)
     return {
         "iterations": len(values),
         "step": step + 1,
@@ -57,29 +65,35 @@ def routing(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
         "strongest": float(couplings[:, parts][:, :, classes].max()),
         "whole": whole,
         "part": part,
-        "litByPart": is_pointed_at,
-        "glow": glow / glow.max().clamp_min(1e-12),
+        "litByPart": options.show_part,
+        "presence": float(presence.nan_to_num()),
+        "glow": preview(glow[None] / glow.max().clamp_min(1e-12))[0],
         "votes": votes[part, classes],
         "poses": wholes[step, classes],
-        "agreement": agreement[part, classes],
+        "agreement": functional.cosine_similarity(votes[part, classes], wholes[step, classes], dim=1),
     }
 
 
-def pose(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
+@functools.lru_cache(1)
+def _routed(model: Any, edited: EditedImage) -> Routing:
+    return model.routing(edited.pixels.to(model.device))
+
+
+def pose(model: Any, edited: EditedImage, options: ViewOptions) -> ViewResponse:
+    image = edited.pixels.to(model.device)
     (values,), capsules = model(image[None])
-    whole = int(values.argmax()) if request.whole is None else min(request.whole, len(values) - 1)
-    amounts, path = _swept(model, request.input.model_copy(update={request.sweep: 0}), request.sweep)
-    offered = torch.cat([values.argsort(descending=True)[:_CLASSES].cpu(), torch.tensor([whole])]).unique()
+    whole = int(values.argmax()) if options.whole is None else min(options.whole, len(values) - 1)
+    amounts, path = _swept(model, _with_edit(edited, options.sweep, 0), options.sweep)
     answer = {
-        "classes": _classes(model, values, offered),
+        "classes": _classes(model, values, _listed(values, whole)),
         "name": model.classes[whole],
-        "sweep": request.sweep,
+        "sweep": options.sweep,
         "amounts": amounts,
         "path": path.capsules[:, whole],
         "lengths": path.scores[:, whole],
     }
     if isinstance(model, Reconstructs):
-        offsets = image.new_tensor(request.offsets[: capsules.shape[2]])
+        offsets = image.new_tensor(options.offsets[: capsules.shape[2]])
         both = capsules.repeat(2, 1, 1)
         both[1, whole, : len(offsets)] += offsets
         answer["drawn"] = model.decode(both, torch.full((2,), whole, device=image.device))
@@ -87,10 +101,20 @@ def pose(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
 
 
 @functools.lru_cache(1)  # moving the swept slider, or that of a pose dimension, leaves the sweep unchanged
-def _swept(model: Model, given: Input, change: str) -> tuple[list[float], Any]:
-    amounts = torch.linspace(*slider_ranges(model)[change], _SWEEP).tolist()
-    images = torch.stack([edited(given.model_copy(update={change: each})) for each in amounts])
+def _swept(model: Model, edited: EditedImage, change: str) -> tuple[list[float], Any]:
+    amounts = torch.linspace(*slider_ranges(edited.source.shape[1:])[change], _SWEEP).tolist()
+    images = torch.stack([_with_edit(edited, change, amount).pixels for amount in amounts])
     return amounts, model(images.to(model.device))
+
+
+def _with_edit(edited: EditedImage, change: str, amount: float) -> EditedImage:
+    return dataclasses.replace(edited, edits=edited.edits.model_copy(update={change: amount}))
+
+
+def _listed(values: Tensor, chosen: int | None = None) -> Tensor:
+    """The classes with the highest scores, and the chosen one, in the model's order."""
+    strongest = values.argsort(descending=True)[:_CLASSES]
+    return torch.cat([strongest, strongest.new_tensor([] if chosen is None else [chosen])]).unique()
 
 
 def _classes(model: Model, values: Tensor, chosen: Tensor) -> list[ViewResponse]:

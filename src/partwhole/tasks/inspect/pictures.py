@@ -16,9 +16,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.transforms.input_transform import InputTransform, size_of
+from partwhole.data.transforms.input_transform import size_of
 from partwhole.drawing.canvas import literal, png, rgb, show
-from partwhole.geometry import warp_affine
 from partwhole.models.inspector.findings import CELLS, instances
 from partwhole.models.inspector.model import Inspector, Outputs
 from partwhole.models.inspector.results import Inspection
@@ -51,9 +50,7 @@ def inspection_picture(model: Inspector, image: Tensor, result: Inspection, outp
     if result.nearest is None:
         good.set_axis_off()
         return png(figure)
-    preview = model.head.previews[int(outputs.nearest)].cpu() / 255
-    to_small = InputTransform.resize(size_of(image), size_of(small)) @ model.to_image(outputs, size_of(preview), image)
-    show(good, rgb(1 + warp_affine(preview[None] - 1, to_small.matrix, size_of(small))[0]))
+    show(good, rgb(model.nearest_good_piece(image, outputs, size_of(small))))
     good.set_title(f"Nearest good piece\n{literal(result.nearest, 30)}")
     return png(figure)
 

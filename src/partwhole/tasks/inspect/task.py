@@ -10,13 +10,17 @@ from torch.nn import functional
 from partwhole.console.printing import describe_data, format_number, print_fields, shown
 from partwhole.data import DataSet, Split
 from partwhole.data.readers.files import Include
-from partwhole.data.readers.inspection import open_good_images, open_inspection_set
+from partwhole.data.readers.inspection import InspectionSet, open_good_images, open_inspection_set
 from partwhole.data.transforms.resize import Resize
 from partwhole.errors import InputError
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.tasks.base import Evaluation, Pictures, Task
+from partwhole.tasks.common.editing import EditedImage, View
+from partwhole.tasks.common.gallery import Gallery
+from partwhole.tasks.common.messages import ViewOptions
 from partwhole.tasks.common.splits import EvaluationRequest
+from partwhole.tasks.inspect import views
 from partwhole.tasks.inspect.prediction import as_inspector
 
 _MAX_EXPORTED_SIDE = 16_384
@@ -48,10 +52,7 @@ class Inspect(Task):
         from partwhole.tasks.inspect.evaluation import score_set
 
         inspector, training = as_inspector(model), request.config.training
-        threshold = inspector.threshold(request.threshold)
-        if (source := ((training and training.data) or None) if request.data is None else request.data) is None:
-            raise InputError(f"{request.owner} does not record any training data; name the data to evaluate on.")
-        data = open_inspection_set(source, request.split, request.include, request.good)
+        threshold, data = inspector.threshold(request.threshold), _open_set(request)
         request.check_out(data.source)
         for note in data.notes:
             display.warn(note)
@@ -101,6 +102,32 @@ class Inspect(Task):
 
     def export_metadata(self, model: Model) -> dict[str, Any]:
         return {"threshold": as_inspector(model).threshold()}
+
+    def views(self, model: Model) -> dict[str, View]:
+        return {"inspect": views.inspect}
+
+    def describe(self, model: Model) -> dict[str, Any]:
+        return {
+            "threshold": as_inspector(model).threshold(),
+            "goodScores": model.task_state["good_scores"],
+            "pen": 0.01,
+        }
+
+    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+        return {"inspection": views.inspect(model, image, ViewOptions())}
+
+    def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
+        return views.labelled_gallery(_open_set(request))
+
+    def rank(self, model: Model, gallery: Gallery, display: Display) -> Gallery:
+        return views.worst_first(as_inspector(model), gallery, display)
+
+
+def _open_set(request: EvaluationRequest) -> InspectionSet:
+    training = request.config.training
+    if (source := ((training and training.data) or None) if request.data is None else request.data) is None:
+        raise InputError(f"{request.owner} does not record any training data; name the data to evaluate on.")
+    return open_inspection_set(source, request.split, request.include, request.good)
 
 
 def _fitted(images: Tensor, size: Sequence[int], mode: Resize) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

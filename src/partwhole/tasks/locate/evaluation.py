@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from partwhole.data import DataSet, Split, open_data
-from partwhole.data.dataset import SplitName
+from partwhole.data.dataset import SplitName, sample
 from partwhole.data.readers.files import Folder, Include, short_list
 from partwhole.data.readers.frames import find_frames_table, read_frames
 from partwhole.data.readers.split_names import exact_split
@@ -18,20 +18,21 @@ from partwhole.models.pose import Pose
 from partwhole.runtime.display import Display
 from partwhole.storage.run_folder import RunName, read_seen_images
 from partwhole.tasks.classify.labels import relabelled
+from partwhole.tasks.common.editing import as_bytes
+from partwhole.tasks.common.gallery import Gallery, Sample, file_gallery
 from partwhole.tasks.common.preparation import prepare_for, warn_of_copies
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest, choose_split
 from partwhole.tasks.locate.metrics import Truth, match, summarise
 from partwhole.tasks.locate.photos import open_photos
-from partwhole.tasks.locate.scenes import Scored, score_generated, tolerances
+from partwhole.tasks.locate.scenes import Scored, generated_pictures, score_generated, tolerances
 
 _GENERATED_SCENES = (100, 500)  # the fewest and the most
+_GALLERY_SCENES = 36
 _MISTAKES = 24  # listed in a report
 
 
 def evaluate_scenes(model: Pose, request: EvaluationRequest, display: Display) -> tuple[dict[str, Any], list[Scored]]:
-    training = request.config.training
-    data = request.data if request.data is not None or training is None else training.data
-    if table := _frames_table(data, request.split):
+    if table := _frames_table(request):
         request.check_out(table.parent)
         truths = read_frames(table, model.classes, request.include)
         source, name, count = str(table.parent), request.split or "all", len(truths)
@@ -63,8 +64,23 @@ def evaluate_scenes(model: Pose, request: EvaluationRequest, display: Display) -
     }, scored
 
 
-def _frames_table(data: object, split: str | None) -> Path | None:
-    """The table that `data` is or holds. Of several folders of scenes, that of `split`, or else test or validation."""
+def scene_gallery(model: Pose, request: EvaluationRequest, display: Display) -> Gallery:
+    """For the explorer: the scenes that `evaluate_scenes` would score, or others that are generated likewise."""
+    if table := _frames_table(request):
+        return file_gallery(read_frames(table, model.classes, request.include), "scenes")
+    chosen = choose_photos(model, request, display)
+    photos = prepare_for(model, sample(chosen.split, 4 * _GALLERY_SCENES), chosen.name, display)
+    samples = [
+        Sample(str(number), f"Scene {number}", functools.partial(as_bytes, scene), scene.clone)
+        for number, scene in enumerate(generated_pictures(model, photos, _GALLERY_SCENES))
+    ]
+    return Gallery(samples, f"{len(samples)} generated scenes")
+
+
+def _frames_table(request: EvaluationRequest) -> Path | None:
+    """The table that the data is or holds. Of several folders of scenes, the split's, or else test or validation."""
+    training, split = request.config.training, request.split
+    data = request.data if request.data is not None or training is None else training.data
     if not data or not isinstance(data, str | os.PathLike):
         return None
     path = Path(data).expanduser().resolve()

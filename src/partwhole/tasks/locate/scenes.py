@@ -19,6 +19,7 @@ from partwhole.runtime.randomness import seeded
 from partwhole.tasks.locate.metrics import SceneResult, Truth, match, tolerance_for
 
 _SCENES_AT_ONCE = 16
+_UNALTERED = {"color_jitter": 0.0, "distortion": 0.0, "occlusion_prob": 0.0}
 
 
 class Scored(NamedTuple):
@@ -52,7 +53,7 @@ def score_generated(model: Pose, split: Split, scenes: int) -> Iterator[Scored]:
     size = model.config.object_size
     zoom = max(map(max, model.config.box_sizes)) / size
     pyramid, limits = model.pyramid(side=size), dict.fromkeys(model.classes, tolerance_for(zoom * size))
-    batches = generate(model, split, scenes, color_jitter=0.0, distortion=0.0, occlusion_prob=0.0)
+    batches = generate(model, split, scenes, **_UNALTERED)
     each = (scene for images, targets in batches for scene in zip(images, *targets[:2], strict=True))
     for number, (image, labels, frames) in enumerate(each):
         truths = [
@@ -62,6 +63,12 @@ def score_generated(model: Pose, split: Split, scenes: int) -> Iterator[Scored]:
         ]
         found = [_enlarged(instance, zoom) for instance in model.search(image, pyramid)]
         yield Scored(number, functools.partial(_resized, image, zoom), found, match(found, truths, limits))
+
+
+def generated_pictures(model: Pose, split: Split, scenes: int) -> list[Tensor]:
+    """Scenes like those of `score_generated`, at the resolution of the training files."""
+    zoom = max(map(max, model.config.box_sizes)) / model.config.object_size
+    return [_resized(image, zoom) for images, _ in generate(model, split, scenes, **_UNALTERED) for image in images]
 
 
 def _enlarged(instance: Instance, zoom: float) -> Instance:

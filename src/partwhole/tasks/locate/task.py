@@ -18,14 +18,17 @@ from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
 from partwhole.runtime.transfer import nested_to_device
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
+from partwhole.tasks.common.editing import EditedImage, View
+from partwhole.tasks.common.gallery import Gallery
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest
-from partwhole.tasks.locate import scenes
+from partwhole.tasks.locate import scenes, views
 from partwhole.tasks.locate.metrics import MAX_ANGLE_ERROR, summarise
 
 SHEET = "scenes.png"
 _MIN_PHOTOS_TO_HOLD_OUT = 20  # of each class
 _VALIDATION_SCENES, _SHEET_SCENES = (16, 128), 8  # the fewest and the most for each epoch
 _MIN_F1 = 0.5
+_OBJECTS_ACROSS = 3  # of the explorer's blank page
 
 
 class Locate(Task):
@@ -139,9 +142,23 @@ class Locate(Task):
     def export_metadata(self, model: Model) -> dict[str, Any]:
         return {"box_sizes": model.config.box_sizes, "threshold": model.config.threshold}
 
-    def summary(self, model: Model, image: Tensor) -> dict[str, Any]:
+    def views(self, model: Model) -> dict[str, View]:
+        return {"locate": views.locate, "tree": views.tree}
+
+    def describe(self, model: Model) -> dict[str, Any]:
+        side = _OBJECTS_ACROSS * round(max(map(max, model.config.box_sizes)))
+        blank = {"shape": (model.config.image_shape[0], side, side), "pen": 1 / (24 * _OBJECTS_ACROSS)}
+        return {**blank, "threshold": model.config.threshold, "steps": model.config.iterations}
+
+    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
         assert isinstance(model, Pose)
-        return {"levels": [vars(level) for level in model.parse(image).levels]}
+        return views.summary(model, image)
+
+    def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
+        from partwhole.tasks.locate.evaluation import scene_gallery
+
+        assert isinstance(model, Pose)
+        return scene_gallery(model, request, display)
 
 
 def _scene_count(split: Split) -> int:

@@ -10,13 +10,13 @@ from torch import Tensor
 from partwhole.console.printing import describe_data, format_number, print_fields, shown
 from partwhole.data import Split, hold_out
 from partwhole.data.dataset import even_sample, sample
-from partwhole.models.abilities import Parses, Settles
+from partwhole.models.abilities import Parses, ParsesPhotographs, Settles
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
-from partwhole.tasks.common.messages import View
+from partwhole.tasks.common.editing import EditedImage, View
 from partwhole.tasks.common.splits import EvaluationData
 from partwhole.tasks.parse import metrics, views
 from partwhole.tasks.parse.pictures import PICTURE_NAMES, island_pictures, parse_pictures
@@ -103,14 +103,16 @@ class Parse(Task):
         return {"states": model(images).states}
 
     def views(self, model: Model) -> dict[str, View]:
+        if isinstance(model, ParsesPhotographs):  # the view of a photograph has its tree
+            return {}
         return {"islands": views.islands, "tree": views.tree} if isinstance(model, Settles) else {"tree": views.tree}
 
     def describe(self, model: Model) -> dict[str, Any]:
         return {"steps": model.config.steps} if isinstance(model, Settles) else {}
 
-    def summary(self, model: Model, image: Tensor) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
         assert isinstance(model, Parses)
-        return {"levels": [vars(level) for level in model.parse(image).levels]}
+        return {"levels": views.tree_response(model.parse(image.pixels.to(model.device)))["levels"]}
 
 
 TASK = Parse()

@@ -1,7 +1,9 @@
 """The primary task of a model that parses photographs. Its results come from the command `parse`."""
 
+import importlib.resources
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,13 +23,18 @@ from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
+from partwhole.tasks.common.editing import EditedImage, View
+from partwhole.tasks.common.gallery import Gallery, counted, sampled
+from partwhole.tasks.common.messages import ViewOptions
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest, choose_split
 from partwhole.tasks.parse.metrics import majority_warning
 from partwhole.tasks.parse.task import Parse
+from partwhole.tasks.segment import views
 from partwhole.tasks.segment.evaluation import SHEET, SHEET_IMAGES, score_photographs, sheet
 
 _LOSS_IMAGES, _PARSE_IMAGES = 32, 8  # for each epoch's validation loss, and for its island counts
 _MAX_HELD_OUT = 64
+_EXAMPLES = ("astronaut.png", "coffee.png", "chelsea.png", "rocket.jpg", "camera.png")
 
 
 class Segment(Task):
@@ -96,8 +103,24 @@ class Segment(Task):
     def export_outputs(self, model: Model, images: Tensor) -> dict[str, Tensor]:
         return {"states": model(images).states}
 
-    def summary(self, model: Model, image: Tensor) -> dict[str, Any]:
-        return Parse().summary(model, image)
+    def views(self, model: Model) -> dict[str, View]:
+        return {"photograph": views.photograph}
+
+    def describe(self, model: Model) -> dict[str, Any]:
+        return {"steps": model.config.steps, "pen": 1 / 48}
+
+    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+        return {"levels": views.photograph(model, image, ViewOptions())["levels"]}
+
+    def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
+        chosen = self.choose_split(model, request, display)
+        samples = sampled(model, chosen.split)[1]
+        return Gallery(samples, f"{counted(len(samples), len(chosen.split))} photographs")
+
+    def examples(self) -> list[Path]:
+        """Photographs that come with scikit-image, in the public domain or under CC0."""
+        folder = Path(str(importlib.resources.files("skimage.data")))
+        return [path for name in _EXAMPLES if (path := folder / name).is_file()]
 
 
 TASK = Segment()

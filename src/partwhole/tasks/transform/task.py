@@ -13,7 +13,8 @@ from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
 from partwhole.tasks.base import Evaluation, Pictures, Task
-from partwhole.tasks.common.messages import View, ViewRequest, ViewResponse
+from partwhole.tasks.common.editing import EditedImage, View
+from partwhole.tasks.common.messages import ViewOptions, ViewResponse
 from partwhole.tasks.common.splits import EvaluationData
 from partwhole.tasks.transform import metrics
 
@@ -73,14 +74,14 @@ class Transform(Task):
         ranges = trained_ranges(model.config)
         return {"motions": {name: ranges[name] for name in MOTIONS[model.config.motion]}}
 
-    def summary(self, model: Model, image: Tensor) -> dict[str, Any]:
-        return {"drawn": model(image[None])[0]}
+    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+        return {"drawn": model(image.pixels[None].to(model.device))[0]}
 
 
-def _motion_view(model: Any, image: Tensor, request: ViewRequest) -> ViewResponse:
+def _motion_view(model: Any, image: EditedImage, options: ViewOptions) -> ViewResponse:
     """A capsule's contribution is what it adds to the image's logits."""
-    presences, poses = model.recognise(image[None])
-    poses = model.move(poses, motion_of(model.config.motion, request.motion))
+    presences, poses = model.recognise(image.pixels[None].to(model.device))
+    poses = model.move(poses, motion_of(model.config.motion, options.motion))
     shown = presences[0].argsort(descending=True)[:_CAPSULES].sort().values
     alone = torch.cat([functional.one_hot(shown, presences.shape[1]) * presences, presences * 0, presences])
     drawn = model.generate(alone, poses.expand(len(alone), -1, -1, -1))

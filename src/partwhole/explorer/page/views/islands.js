@@ -1,81 +1,81 @@
-import { boxBetween, drags, html, middleBox, placeOf, slider } from "../dom.js";
-import { frame, islandFigure, pictureFigure } from "../figures.js";
-import { WARM, at, dimmed, mix, plain } from "../pixels.js";
+import { boxSlider, playButton, slider } from "../controls.js";
+import { fitted, outline, pane, pictureFigure } from "../figures.js";
+import { clamped } from "../format.js";
+import { WARM, at, css, dimmed, mix, plain } from "../pixels.js";
+import { ARROWS, boxBetween, drags, placeOf, rounded } from "../pointer.js";
+import { levelTitle, regionFigure } from "../regions.js";
+import { set, state } from "../state.js";
 
-/** @typedef {{image: Grid, levels: Level[], filled: Grid, agreement?: Grid, warning: string | null}} Answer */
+/** @typedef {{levels: Level[], filled: Grid, isFilled: boolean, agreement?: Grid, warning: string | null}} Result */
 
-/** @type {Record<string, number[]>} */
-const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+const CANNOT_FILL =
+  "This run cannot fill in that region: its guess is far from what is hidden, so the region is left blank.";
+
+/** Up to twice the steps that the run takes, to show whether it stays settled. @param {Context} context */
+export const stepSlider = ({ state, run }) =>
+  slider("step", { min: 1, max: Math.min(2 * run.steps, 1000), step: 1 }, state.step ?? run.steps, (step) =>
+    set({ step }),
+  );
+
+/** Choosing a column by a click or by the arrow keys. @type {(size: number[]) => Attributes} */
+function choosingColumn([height, width]) {
+  /** @type {(place: Point, move: Point) => void} */
+  const choose = (place, move) => {
+    const centre = [width, height].map(
+      (side, k) => (clamped(Math.floor(place[k] * side) + move[k], 0, side - 1) + 0.5) / side,
+    );
+    set({ column: rounded(centre) });
+  };
+  return {
+    tabindex: 0,
+    role: "application",
+    "aria-label": "Choose a column with the arrow keys",
+    onpointerdown: (event) => choose(placeOf(event), [0, 0]),
+    onkeydown(event) {
+      if (!(event.key in ARROWS)) return;
+      event.preventDefault();
+      choose(state.column ?? [0.5, 0.5], ARROWS[event.key]);
+    },
+  };
+}
 
 /** @type {View} */
 export const islands = {
   title: "Islands",
-  caption:
-    "Columns whose vectors agree form an island: a part at one level, a whole at the next. Step through the settling. Click a column, or use the arrow keys, to see which agree with it. Drag over the plain picture to hide a region, all of which then gets columns.",
-  open({ runs, number, controls, ask, input }) {
-    const shape = () => input().image.shape;
-    const { steps } = runs[number];
-    /** @type {Box | null} */
-    let hidden = null;
-    /** @type {number[] | null} */
-    let pixel = null;
-    const hide = (/** @type {Box | null} */ box) => ask({ hidden: (hidden = box) });
-    const choose = (/** @type {number[]} */ place) => ask({ pixel: (pixel = place.map(Math.floor)) });
-
-    const scrubber = slider("step", { min: 1, max: Math.min(2 * steps, 1000), step: 1, value: steps }, (step) =>
-      ask({ step }),
+  caption: () => [
+    "A column is the stack of vectors at one place, and columns whose vectors agree form an island: a part at one level, a whole at the next. Step through the settling. Click a column, or use the arrow keys, to see which agree with it. Drag over the plain picture to hide a region, and see whether the run can fill it in.",
+  ],
+  options: ({ state: { step, column, hidden } }) => ({ step, column, hidden }),
+  controls: (context) => [stepSlider(context), playButton("step", 1, context.run.steps), boxSlider("hide", "hidden")],
+  notice({ result }) {
+    const { isFilled, agreement, warning } = /** @type {Result} */ (result);
+    if (!isFilled) return CANNOT_FILL;
+    return agreement?.values.every((value) => !value) ? "The background has no columns; choose some ink." : warning;
+  },
+  figures({ input, result, state: { column, hidden } }) {
+    const { levels, filled, isFilled, agreement } = /** @type {Result} */ (result);
+    const [[height, width], size, handlers] = [input.size, fitted(input.size), choosingColumn(input.size)];
+    const mark = () => {
+      const [x, y] = column ?? [];
+      return column && outline(size, [y - 0.5 / height, x - 0.5 / width, y + 0.5 / height, x + 0.5 / width]);
+    };
+    const background = dimmed(filled);
+    const agreeing = levels.map(({ name }, k) => {
+      if (!agreement) return null;
+      const { values } = at(agreement, k);
+      const paint = (/** @type {number} */ pixel) => mix(background(pixel), WARM, Math.max(values[pixel], 0) ** 2);
+      return pictureFigure(`Agreement: ${name}`, filled.shape, paint, {}, mark(), pane(size, handlers));
+    });
+    const hiding = pictureFigure(
+      !hidden ? "Drag to hide a region" : isFilled ? "Hidden, and filled in" : "Hidden, and left blank",
+      filled.shape,
+      plain(filled),
+      drags((from) => (to) => set({ hidden: boxBetween(from, to) })),
+      hidden && outline(size, hidden, css(WARM)),
     );
-    const hideSlider = slider("hide", { min: 0, max: 0.6, step: 0.01, value: 0 }, (share) =>
-      hide(middleBox(shape(), share)),
+    const regions = levels.map((level) =>
+      regionFigure(levelTitle(level, "island"), input, level.labels, { image: filled, handlers }, mark),
     );
-    const onclick = () => {
-      hideSlider.set(0);
-      hide(null);
-    };
-    const notice = html("p", { class: "notice" });
-    controls.append(scrubber, hideSlider, html("button", { onclick }, "Hide nothing"), notice);
-
-    const hiding = drags(shape, (from, to) => hide(boxBetween(from, to)));
-    const choosing = {
-      tabindex: 0,
-      role: "application",
-      "aria-label": "Choose a column with the arrow keys",
-      onpointerdown: (/** @type {PointerEvent} */ event) => choose(placeOf(event, shape())),
-      onkeydown(/** @type {KeyboardEvent} */ event) {
-        if (!(event.key in ARROWS)) return;
-        event.preventDefault();
-        /** @type {number[]} */
-        const sides = shape().slice(1);
-        choose(
-          sides.map((side, k) => Math.min(Math.max((pixel?.[k] ?? side / 2) + ARROWS[event.key][k], 0), side - 1)),
-        );
-      },
-    };
-
-    return (/** @type {Answer} */ { image, levels, filled, agreement, warning }) => {
-      // An empty notice keeps its line, so that the pictures stay under the pointer.
-      notice.textContent = agreement?.values.every((value) => !value)
-        ? "The background has no columns; choose some ink."
-        : warning;
-      const mark = () => pixel && frame(image.shape, [...pixel, pixel[0] + 1, pixel[1] + 1]);
-      const background = dimmed(filled);
-      const agreeing = levels.flatMap(({ name }, k) => {
-        if (!agreement) return [];
-        const paint = (/** @type {number} */ place) =>
-          mix(background(place), WARM, Math.max(at(agreement, k).values[place], 0) ** 2);
-        return pictureFigure(`Agreement: ${name}`, image.shape, paint, choosing, mark());
-      });
-      return [
-        ...levels.map((level) => islandFigure(filled, level, "", choosing, mark())),
-        pictureFigure(
-          hidden ? "Hidden, and filled in" : "Drag to hide a region",
-          image.shape,
-          plain(filled),
-          hiding,
-          hidden && frame(image.shape, hidden, "#e69f00"),
-        ),
-        ...agreeing,
-      ];
-    };
+    return [...regions, hiding, ...agreeing];
   },
 };

@@ -1,22 +1,13 @@
-import { slider, svg } from "../dom.js";
-import {
-  ACCENT,
-  INK,
-  LINE,
-  NOTICE,
-  QUIET,
-  clipped,
-  figure,
-  pictureFigure,
-  pointable,
-  raster,
-  text,
-} from "../figures.js";
+import { playButton, slider } from "../controls.js";
+import { svg } from "../dom.js";
+import { ACCENT, INK, LETTER, LINE, NOTICE, QUIET, figure, pictureFigure, raster, text } from "../figures.js";
+import { fixed, shortened } from "../format.js";
 import { WARM, at, dimmed, mix, peak, signed } from "../pixels.js";
+import { pinnable } from "../pointer.js";
+import { set } from "../state.js";
 
 /**
- * @typedef {object} Answer
- * @property {Grid} image
+ * @typedef {object} Result
  * @property {number} iterations
  * @property {number} step
  * @property {Scored[]} classes
@@ -27,17 +18,25 @@ import { WARM, at, dimmed, mix, peak, signed } from "../pixels.js";
  * @property {number} whole
  * @property {number} part
  * @property {boolean} litByPart
- * @property {Grid} glow
+ * @property {number} presence of the whole or the part that is lit
+ * @property {Grid} glow with a peak of 1
  * @property {Grid} votes the part's, (classes, dim)
  * @property {Grid} poses the classes' own
  * @property {Grid} agreement
  */
 
-const [WIDTH, HEIGHT, ROW, SHADES] = [350, 372, 34, 12];
+const [HEIGHT, ROW, SHADES, MAX_LETTERS] = [396, 34, 12, 18];
 
-/** @type {(answer: Answer, ask: Stage["ask"]) => SVGElement} */
-function network({ classes, parts, couplings, even, strongest, whole, part, litByPart, step, iterations }, ask) {
-  const [left, right] = [14, WIDTH - 124];
+/** The classes' names, short but distinct, and the room that they need. @param {Scored[]} classes */
+function labelsOf(classes) {
+  const all = classes.map(({ name }) => name);
+  const names = all.map((name) => shortened(name, all, MAX_LETTERS));
+  return { names, room: LETTER * Math.max(8, ...names.map((name) => [...name].length)) + 10 };
+}
+
+/** @type {(result: Result) => Markup} */
+function network({ classes, parts, couplings, even, strongest, whole, part, litByPart, step, iterations }) {
+  const [left, right, { names, room }] = [14, 226, labelsOf(classes)];
   const heightOf = (/** @type {number} */ index, /** @type {number} */ count) => (HEIGHT * (index + 0.5)) / count;
   // Lines of one look share a path, since hundreds of elements are slow to update.
   const paths = Array(2 * (SHADES + 1)).fill("");
@@ -65,7 +64,7 @@ function network({ classes, parts, couplings, even, strongest, whole, part, litB
     svg(
       "g",
       {
-        ...pointable(`Part ${name}`, () => ask({ part: id })),
+        ...pinnable(`Part ${name}`, { part: id, lit: "part" }, id === part),
         transform: `translate(${left} ${heightOf(i, parts.length)})`,
       },
       svg("rect", { x: -14, y: -6, width: 34, height: 12, fill: "transparent" }),
@@ -77,19 +76,19 @@ function network({ classes, parts, couplings, even, strongest, whole, part, litB
     return svg(
       "g",
       {
-        ...pointable(`Whole ${name}`, () => ask({ whole: id, part: null })),
+        ...pinnable(`Whole ${name}`, { whole: id, lit: "whole" }, isLit),
         transform: `translate(${right} ${heightOf(j, classes.length)})`,
       },
-      svg("rect", { x: -16, y: -16, width: 138, height: 32, fill: "transparent" }),
+      svg("rect", { x: -16, y: -16, width: room + 68, height: 32, fill: "transparent" }),
       svg("circle", { r: 3 + 12 * score, fill: isLit ? NOTICE : ACCENT }),
       svg("title", {}, name),
-      text(20, 0, clipped(name, 8), { "font-weight": isLit ? 700 : 400 }),
-      text(120, 0, score.toFixed(2), { fill: QUIET, "text-anchor": "end" }),
+      text(20, 0, names[j], { "font-weight": isLit ? 700 : 400 }),
+      text(room + 50, 0, fixed(score), { fill: QUIET, "text-anchor": "end" }),
     );
   });
   return figure(
     `Parts to wholes, iteration ${step} of ${iterations}`,
-    WIDTH,
+    right + room + 54,
     HEIGHT,
     ...lines,
     ...children,
@@ -97,56 +96,69 @@ function network({ classes, parts, couplings, even, strongest, whole, part, litB
   );
 }
 
-/** @type {(answer: Answer) => SVGElement} */
+/** @type {(result: Result) => Markup} */
 function ballot({ classes, parts, part, couplings, votes, poses, agreement }) {
   const index = parts.findIndex(({ id }) => id === part);
   const vectors = classes.flatMap((_, j) => [at(votes, j), at(poses, j)]);
   const [peaks, dim] = [vectors.map(peak), votes.shape[1]];
   const paint = (/** @type {number} */ k) =>
     signed(vectors[Math.floor(k / dim)].values[k % dim] / peaks[Math.floor(k / dim)]);
-  const strips = raster([vectors.length, dim], paint, { x: 72, y: 22, width: 112, height: ROW * classes.length });
+  const { names, room } = labelsOf(classes);
+  const [cosine, coupling] = [room + 172, room + 246];
+  const strips = raster([vectors.length, dim], paint, { x: room, y: 22, width: 112, height: ROW * classes.length });
   const rows = classes.map(({ name }, j) => {
     const y = 26 + ROW * j;
+    const gaps = [
+      [-8, 8],
+      [12, 2],
+      [26, 5],
+    ].map(([top, height]) => `M${room} ${y + top}h112v${height}h-112z`);
     return svg(
       "g",
       { "data-vote": name },
-      svg("path", { d: `M72 ${y - 8}h112v8H72zM72 ${y + 12}h112v2H72zM72 ${y + 26}h112v5H72z`, fill: "var(--card)" }),
-      svg("line", { x1: 0, x2: 320, y1: y - 4, y2: y - 4, stroke: LINE }),
+      svg("path", { d: gaps.join(""), fill: "var(--card)" }),
+      svg("line", { x1: 0, x2: coupling, y1: y - 4, y2: y - 4, stroke: LINE }),
       svg("title", {}, name),
-      text(0, y + 13, clipped(name, 8)),
-      text(244, y + 13, agreement.values[j].toFixed(2), { "text-anchor": "end" }),
-      text(318, y + 13, at(couplings, index).values[j].toFixed(3), { "text-anchor": "end" }),
+      text(0, y + 13, names[j]),
+      text(cosine, y + 13, fixed(agreement.values[j]), { "text-anchor": "end" }),
+      text(coupling, y + 13, fixed(at(couplings, index).values[j], 3), { "text-anchor": "end" }),
     );
   });
-  const heading = { fill: QUIET, "font-size": 12, "text-anchor": "end" };
+  const small = { fill: QUIET, "font-size": 12, "text-anchor": "end" };
   const headings = [
-    text(184, 8, "vote over whole", heading),
-    text(244, 8, "cosine", heading),
-    text(318, 8, "coupling", heading),
+    text(room + 112, 8, "vote over whole", small),
+    text(cosine, 8, "cosine", small),
+    text(coupling, 8, "coupling", small),
   ];
-  return figure(`The votes of ${parts[index].name}`, 320, HEIGHT, strips, ...rows, ...headings);
+  return figure(`The votes of ${parts[index].name}`, coupling + 2, HEIGHT + 4, strips, ...rows, ...headings);
 }
 
 /** @type {View} */
 export const routing = {
   title: "Routing",
-  caption:
-    "Each part votes for every whole's pose, and sends more of its output where its vote agrees. Step through the iterations. Point at a whole to light up its parts, or at a part to see its votes.",
-  open({ controls, ask }) {
-    const steps = slider("iteration", { min: 1, max: 100, step: 1, value: 100 }, (step) => ask({ step }));
-    controls.append(Object.assign(steps, { hidden: true }));
-    return (/** @type {Answer} */ answer) => {
-      const { image, glow, iterations, classes, parts, whole, part, litByPart } = answer;
-      Object.assign(steps, { hidden: iterations < 2 }).input.max = String(iterations);
-      steps.set(steps.input.valueAsNumber);
-      const background = dimmed(image);
-      const title = litByPart
-        ? `What ${parts.find(({ id }) => id === part)?.name} sees`
-        : `The parts of ${classes.find(({ id }) => id === whole)?.name}`;
-      const lit = pictureFigure(title, image.shape, (pixel) =>
-        mix(background(pixel), WARM, Math.sqrt(glow.values[pixel])),
-      );
-      return [lit, network(answer, ask), ballot(answer)];
-    };
+  caption: () => [
+    "Each part votes for every whole's pose, and sends more of its output where its vote agrees. Step through the iterations. Point at a whole to light up its parts, as brightly as it is present, or at a part to see its votes. A click pins it, and Escape lets go.",
+  ],
+  options: ({ state: { iteration, whole, part, lit } }) => ({
+    step: iteration,
+    whole,
+    part,
+    show_part: lit === "part",
+  }),
+  controls({ state, answer }) {
+    const max = answer?.result?.iterations ?? 1;
+    const iteration = Math.min(state.iteration || max, max);
+    const steps = slider("iteration", { min: 1, max, step: 1 }, iteration, (iteration) => set({ iteration }));
+    return max > 1 ? [steps, playButton("iteration", 1, max)] : [];
+  },
+  figures({ input: { image }, result }) {
+    const { glow, presence, classes, parts, whole, part, litByPart } = /** @type {Result} */ (result);
+    const name = labelsOf(classes).names[classes.findIndex(({ id }) => id === whole)];
+    const title = litByPart ? `What ${parts.find(({ id }) => id === part)?.name} sees` : `The parts of ${name}`;
+    const background = dimmed(image);
+    const lit = pictureFigure(title, image.shape, (pixel) =>
+      mix(background(pixel), WARM, presence * Math.sqrt(glow.values[pixel])),
+    );
+    return [lit, network(result), ballot(result)];
   },
 };
