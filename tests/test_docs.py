@@ -73,6 +73,7 @@ def test_the_examples_run(page, cli, small, backbone, monkeypatch):
     if page.stem == "explorer":
         for name in ("mine", "cnn"):
             partwhole.save(partwhole.load("mnist"), f"runs/{name}")
+        Path("photos").mkdir(exist_ok=True)
     monkeypatch.setattr(
         Inspector, "default_config", lambda *arguments: TINY_FIELDS["inspector"] | {"backbone": backbone}
     )

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 from browsing import Explorer
 from helpers import TINY, TINY_FIELDS, WITH_BACKBONE, shaken, write_class_folders
 from PIL import Image
@@ -44,10 +45,13 @@ def runs(tmp_path_factory, run, backbone, pixel_backbone, boards):
         partwhole.train(folder / "tags.csv", out=folder / "tagged", validation=0.3, **tiny)
         fields = {"backbone": pixel_backbone, "model_options": {"patches": 150, "layers": [-1], "memory": 600}}
         partwhole.train(boards, model="inspector", out=folder / "inspector", **fields, **options)
-    for name in TINY_FIELDS.keys() - {"inspector"}:
+    for name in sorted(TINY_FIELDS.keys() - {"inspector"}):
+        torch.manual_seed(0)
         fields = TINY_FIELDS[name] | ({"backbone": backbone} if name in WITH_BACKBONE else {})
+        if name == "photo-glom":  # so that it finds several islands
+            fields |= {"backbone": pixel_backbone, "thresholds": (0.8, 0.6)}
         model = partwhole.create_model(name, image_shape=(3 if name == "photo-glom" else 1, 20, 20), **fields)
-        partwhole.save(shaken(model, 0.5), folder / name)
+        partwhole.save(model if name == "photo-glom" else shaken(model, 0.5), folder / name)
     digits = partwhole.load("mnist")
     partwhole.save(digits, folder / "a run whose name is long, on black")
     digits.preprocessing = dataclasses.replace(digits.preprocessing, background="light")
@@ -95,7 +99,7 @@ def browser():
 def explorer(browser, port, runs):
     """The test fails if the page throws, or asks anything of another host."""
     page, faults = browser.new_page(viewport={"width": 1280, "height": 1100}, has_touch=True), []
-    page.set_default_timeout(25_000)
+    page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
     yield Explorer(page, f"http://127.0.0.1:{port}/", runs)

@@ -101,9 +101,9 @@ def test_a_stopped_or_restarted_server_clears_the_view_and_asks_for_a_reload(exp
         assert explorer.idle().present() == ["2"]
 
 
-@pytest.mark.parametrize("run", ["mnist", "glom-glyphs", "pose-digits"])
-def test_a_blank_image_has_a_notice_and_no_result_in_any_view(explorer, run):
-    page = explorer.open(run).click("#clear").page
+@pytest.mark.parametrize("name", ["mnist", "glom-glyphs", "pose-digits"])
+def test_a_blank_image_has_a_notice_and_no_result_in_any_view(explorer, name):
+    page = explorer.open(name).click("#clear").page
     for view in page.evaluate("[...tabs.children].map((tab) => tab.id)"):
         assert "blank" in explorer.click(f"#{view}").text("#notice") and not explorer.titles()
 

@@ -22,9 +22,9 @@ def numbers(explorer, selector):
     return [float(text) for text in explorer.page.locator(selector).all_text_contents()]
 
 
-@pytest.mark.parametrize("run", [*TINY_FIELDS, "fifty", "tagged"])
-def test_every_view_of_every_kind_of_run_draws_follows_an_edit_and_is_saved(explorer, run):
-    page = explorer.open(run).page
+@pytest.mark.parametrize("name", [*TINY_FIELDS, "fifty", "tagged"])
+def test_every_view_of_every_kind_of_run_draws_follows_an_edit_and_is_saved(explorer, name):
+    page = explorer.open(name).page
     if "blank" in explorer.text("#notice"):
         explorer.draw(SEVEN)
     page.check("[value=move]")

@@ -1,5 +1,6 @@
 """The explorer's server: a socket on the loopback address, the page's files, and who may ask for them."""
 
+import asyncio
 import re
 import socket
 import webbrowser
@@ -95,4 +96,7 @@ class _OwnPageOnly:
         is_local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host)
         is_own = is_local and headers.get("origin") in (None, f"http://{host}")
         answer = self.app if is_own else json_response({"error": "Only the explorer's own page is served."}, 403)
-        await answer(scope, receive, send)
+        try:
+            await answer(scope, receive, send)
+        except asyncio.CancelledError:  # Ctrl-C cancels the requests that still wait, which is no fault to print
+            await json_response({"error": "The explorer's server has stopped."}, 409)(scope, receive, send)
