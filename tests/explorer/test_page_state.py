@@ -79,11 +79,13 @@ def test_a_slow_answer_is_marked_cannot_be_saved_and_never_replaces_a_newer_one(
     expect(page.locator("#figures")).to_have_css("opacity", "0.3")
     assert (explorer.text("#chosen"), explorer.text("#notice")) == (name, "Working…") and page.is_disabled("#save")
     explorer.choose_image(0)
+    held[0].continue_()
     page.route("**/views/scores", lambda route: held.append(route), times=1)
     with page.expect_request("**/views/scores"):
         explorer.slider("right").fill("-2")
     explorer.slider("right").fill("2")
     expect(page.locator("#save")).to_be_disabled()
+    expect(page.locator("#figures")).to_have_css("pointer-events", "auto")  # or a slow answer would end the pointing
     held[1].continue_()
     assert (explorer.idle().input() == np.roll(first, 2, 1)).all() and page.is_enabled("#save")
 
@@ -141,6 +143,19 @@ def test_sliders_agree_with_drags(explorer):
     assert (explorer.slide("cover", 0).input() == plain).all()
     explorer.open("glom-glyphs", "islands").drag(explorer.figure("Drag to hide").locator("image"), (0, 0), (0.3, 0.3))
     assert explorer.value("hide") == pytest.approx(0.3, abs=0.011)
+
+
+def test_a_swipe_that_scrolls_edits_nothing(explorer):
+    page = explorer.open("pose-digits").page
+    page.set_viewport_size({"width": 360, "height": 700})
+    (scene := page.locator("[data-pane]").first).scroll_into_view_if_needed()
+    box, touch, top = scene.bounding_box(), page.context.new_cdp_session(page), page.evaluate("scrollY")
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 12]):
+        point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + 0.9 * box["height"] - 8 * step}
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    assert explorer.idle().page.evaluate("scrollY") > top and page.is_disabled("#undo")
+    assert explorer.titles()[0] == "5 objects"
 
 
 def test_every_dropped_file_is_opened_or_gets_a_message(explorer, tmp_path):

@@ -21,7 +21,7 @@ from partwhole.explorer.inputs import Choice
 from partwhole.explorer.runs import ServedRun
 from partwhole.parsing.tree_picture import parse_tree
 from partwhole.storage.run_folder import SHIPPED
-from partwhole.tasks.common.editing import EditedImage
+from partwhole.tasks.common.editing import EditedImage, refitted
 from partwhole.tasks.common.gallery import Sample
 from partwhole.tasks.common.messages import Edits, ViewOptions, packed
 
@@ -87,7 +87,7 @@ def test_only_the_latest_uploads_are_kept(monkeypatch):
     monkeypatch.setattr(uploads, "MAX_FILES", 2)
     kept, content = uploads.Uploads(), (SHIPPED / "mnist/examples/drawn-0.png").read_bytes()
     first, *_ = [kept.add(name, content) for name in "abcc"]
-    assert [each["name"] for each in kept.listing()] == ["b", "c"] and not first.source().exists()
+    assert [each["name"] for each in kept.listing()] == ["c", "b"] and not first.source().exists()
 
 
 def test_the_other_run_sees_the_same_move_and_a_chosen_capsule_stays_on_offer():
@@ -152,6 +152,13 @@ def test_edits_move_the_image_as_they_are_named():
         assert (EditedImage(image, Edits(**edits)).pixels[0] > 0.9).nonzero().tolist() == inked, edits
     assert EditedImage(image, Edits(apart=2), image).pixels[0].round().nonzero().tolist() == [[2, 4], [4, 6]]
     assert image.sum() == 1
+
+
+def test_edits_follow_an_image_into_another_models_padding():
+    edits = Edits(down=30, cover=(0, 0, 1, 0.5), strokes=[[(1, 1)]])
+    padded = refitted(edits, (200, 400), (200, 400), (40, 40))
+    assert (padded.down, padded.cover, padded.strokes) == (3, (0.25, 0, 0.75, 0.5), (((1, 0.75),),))
+    assert refitted(padded, (200, 400), (40, 40), (200, 400)) == edits
 
 
 def test_a_port_in_use_is_named(port):

@@ -9,10 +9,11 @@ import pytest
 import torch
 from browsing import SEVEN, pixels
 from helpers import TINY_FIELDS
-from PIL import Image
+from PIL import Image, ImageOps
 
 import partwhole
 from partwhole.storage.run_folder import SHIPPED
+from partwhole.tasks.locate import views as locate_views
 
 expect = pytest.importorskip("playwright.sync_api").expect
 ORANGE = [230, 159, 0]
@@ -71,11 +72,16 @@ def test_votes_gather_a_part_shows_its_hypotheses_and_a_moved_part_stops_agreein
     assert explorer.click("#undo") and support() == whole
 
 
-def test_a_large_file_keeps_its_resolution_and_is_searched_for_larger_objects(explorer, tmp_path):
-    Image.open(SHIPPED / "pose-digits/examples/scene-4.png").resize((768, 528)).save(tmp_path / "large.png")
-    explorer.open("pose-digits", objectScale=6).page.set_input_files("#file", tmp_path / "large.png")
-    expect(explorer.page.locator("#chosen")).to_have_text("large.png")
+def test_a_large_file_keeps_its_resolution_and_is_searched_for_larger_objects(explorer, tmp_path, monkeypatch):
+    monkeypatch.setattr(locate_views, "_MAX_QUICK_PIXELS", 128 * 88)
+    scene = Image.open(SHIPPED / "pose-digits/examples/scene-4.png")
+    ImageOps.invert(scene).resize((768, 528)).save(tmp_path / "large.png")
+    explorer.open("pose-digits", objectScale=0.25).page.set_input_files("#file", tmp_path / "large.png")
+    expect(explorer.page.locator("#chosen")).to_have_text("large.png", timeout=60_000)
     assert explorer.idle().input().shape == (528, 768) and explorer.titles()[1].startswith("3 at -")
+    assert "objects of 151 to 235 pixels" in explorer.text("#notice")
+    explorer.page.check("[value=mark]")
+    assert explorer.drag_input((0.1, 0.1), (0.2, 0.1)).input()[53, 100] < 30
     expect(explorer.choose_run("mnist").page.locator("#original")).to_contain_text("768×528")
     expect(explorer.page.locator("#original img")).to_have_js_property("naturalWidth", 768)
 
@@ -101,12 +107,12 @@ def test_inspections_come_worst_first_and_follow_the_threshold(explorer, runs, b
     worst = sorted(results, key=lambda result: -result.score)
     shown = [float(re.search(r"[\d.]+", text)[0]) for text in page.locator("#thumbnails button").all_text_contents()]
     assert shown == pytest.approx([result.score for result in worst[:9]], abs=0.006)
-    assert explorer.titles()[1:4] == [
+    assert explorer.titles()[2:5] == [
         f"Defective: score {worst[0].score:.2f}",
         "Heat map",
         f"Nearest good: {worst[0].nearest}",
     ]
-    assert worst[0].findings[0].message in explorer.titles()[4]
+    assert worst[0].findings[0].message in explorer.titles()[5]
 
     explorer.drag(explorer.figure("^Scores").locator("[data-pane]"), (0.5, 0.5), (0.7, 0.5))
     threshold = explorer.value("threshold")
@@ -115,7 +121,13 @@ def test_inspections_come_worst_first_and_follow_the_threshold(explorer, runs, b
     assert explorer.text("[data-flagged=defective]") == f"{sum(defects)} of {len(defects)} defective images flagged"
     page.check("#mistakes")
     assert explorer.text("#count").startswith(f"{len(defects) - sum(defects)} mistake")
-    assert explorer.choose_image(0).titles()[1].startswith("Good")
+    assert explorer.choose_image(0).titles()[2].startswith("Good")
+
+
+def test_the_inspectors_warning_of_another_camera_is_shown(explorer, boards, tmp_path):
+    Image.open(next(boards.rglob("*.jpg"))).convert("L").save(tmp_path / "grey.png")
+    explorer.open("inspector").page.set_input_files("#file", tmp_path / "grey.png")
+    expect(explorer.page.locator("#reading")).to_contain_text("is grey", timeout=60_000)
 
 
 def test_scores_are_the_models_own(explorer):
@@ -146,6 +158,9 @@ def test_names_stay_text_and_mistakes_show_their_classes_and_order(explorer):
     assert page.locator("#thumbnails span").all_inner_texts() == ["<img src=x onerror=alert(1)>", "taken for level"]
     assert explorer.choose_image(0).text("#chosen") == "<b>odd.png: <img src=x onerror=alert(1)>, taken for level"
     assert explorer.present() == ["level"] and not page.locator("b, img[src=x]").count()
+    key = explorer.fields()["image"]
+    assert "taken for" not in explorer.slide("rotation", 90).text("#chosen")
+    assert "taken for" not in explorer.open("bars", images=explorer.runs["marked"], image=key).text("#chosen")
 
 
 def test_a_saved_picture_has_the_input_its_label_and_the_run(explorer, runs):
@@ -180,6 +195,8 @@ def test_couplings_sharpen_and_brightness_follows_presence(explorer):
     (part := explorer.button("^Part ").first).focus()
     assert np.ptp(explorer.idle().picture(f"What {part.get_attribute('aria-label')[5:]} sees"), axis=2).any()
     assert numbers(explorer.slide("iteration", 1), "[data-vote] text:last-child") == [0.1] * 10
+    explorer.button("Play").click()
+    expect(explorer.figure("iteration 3 of 3")).to_be_visible(timeout=60_000)
 
 
 def test_a_dimension_changes_the_drawing_and_the_plot_follows_the_input(explorer):

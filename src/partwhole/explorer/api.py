@@ -37,6 +37,7 @@ class _RestartedError(Exception):
 class Api:
     def __init__(self, runs: Sequence[ServedRun]) -> None:
         self._runs, self._uploads, self._session = runs, uploads.Uploads(), secrets.token_hex(4)
+        self._turn = asyncio.Lock()
         self._worker = ThreadPoolExecutor(1)  # one thread, since PyTorch starts a thread pool for each that calls it
 
     def routes(self) -> list[Route]:
@@ -112,7 +113,10 @@ class Api:
             against = other.model if name == "compare" else None
             return json_response(views.answer(name, run.model, choice, options, against, asked.has_picture))
 
-        return await asyncio.wrap_future(self._worker.submit(answer))
+        async with self._turn:
+            if await request.is_disconnected():  # the page has moved on while this request waited
+                raise ClientDisconnect
+            return await asyncio.wrap_future(self._worker.submit(answer))
 
     def _check_session(self, request: Request) -> None:
         if request.path_params["session"] != self._session:

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.readers.images import read_header
-from partwhole.models.abilities import ReadsScenes
+from partwhole.data.transforms.background import border
 from partwhole.models.base import Model
+from partwhole.tasks import task_of
 from partwhole.tasks.common.editing import EditedImage, as_bytes, preview, preview_size
 from partwhole.tasks.common.gallery import Sample
 from partwhole.tasks.common.messages import Edits
@@ -45,10 +46,11 @@ def edited_for(model: Model, canvas: Canvas, choice: Choice) -> tuple[EditedImag
     second = _read(model, canvas, choice.second, is_own, is_overlaid)[0] if is_overlaid else None
     if second is not None and second.shape != source.shape:
         second = model.preprocessing.resized(second, (len(source), source.shape[1], source.shape[2]))
-    return EditedImage(source, choice.edits, second, 1 - canvas.background, canvas.pen), warning
+    ink = float(border(source).median() < 0.5)
+    return EditedImage(source, choice.edits, second, ink, canvas.pen), warning
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(2)
 def _read(
     model: Model, canvas: Canvas, sample: Sample | None, is_own: bool, is_overlaid: bool
 ) -> tuple[Tensor, str | None]:
@@ -56,9 +58,6 @@ def _read(
         return torch.full(canvas.shape, canvas.background), None
     if is_own and sample.prepared:
         return sample.prepared(), None
-    # A scene is not checked against the model's limits here, since the view may change what those are.
-    if isinstance(model, ReadsScenes):
-        return model.preprocessing.read_scene(sample.source(), canvas.shape[0])
     (channels, height, width), (rows, columns) = canvas.shape, original_size(sample)
     if is_overlaid and rows <= height and columns <= width:
         # A model of overlapping objects has a larger input than one object needs, so each keeps its own size.
@@ -66,7 +65,7 @@ def _read(
         top, left = (height - rows) // 2, (width - columns) // 2
         margins = left, width - columns - left, top, height - rows - top
         return functional.pad(image, margins, value=canvas.background), warning
-    image, warning = model.preprocess(sample.source())
+    image, warning = task_of(model).read_image(model, sample.source())
     return image.float().cpu(), warning
 
 

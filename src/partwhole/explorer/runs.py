@@ -78,6 +78,9 @@ class ServedRun:
         """The gallery for the page, or how far it is."""
         if not self.gallery.done():
             return {"progress": self._progress.text}
+        if error := self.gallery.exception():
+            del self.gallery  # so that the next request tries again, as after a failed download
+            raise error
         gallery = self.gallery.result()
         fields = ("key", "name", "label", "answer", "score", "is_defect")
         samples = [

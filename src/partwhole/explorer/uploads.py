@@ -44,7 +44,8 @@ class Uploads:
         return self._samples[key]
 
     def listing(self) -> list[dict[str, str]]:
-        return [{"key": sample.key, "name": sample.name} for sample in list(self._samples.values())]
+        """The latest first."""
+        return [{"key": sample.key, "name": sample.name} for sample in list(self._samples.values())[::-1]]
 
     def named(self, message: str) -> str:
         """A message with each file's own name in place of the path at which it is kept."""

@@ -12,7 +12,7 @@ from partwhole.explorer.runs import ALL_THREADS
 from partwhole.models.abilities import ReadsScenes
 from partwhole.models.base import Model
 from partwhole.tasks import task_of, tasks_of
-from partwhole.tasks.common.editing import EditedImage, View, as_bytes, preview, slider_ranges
+from partwhole.tasks.common.editing import EditedImage, View, as_bytes, preview, refitted, slider_ranges
 from partwhole.tasks.common.messages import Edits, ViewOptions, ViewResponse
 
 _MAX_SMALL_PIXELS = 128 * 128
@@ -62,15 +62,26 @@ def answer(
         }
     if (image.pixels.amax((1, 2)) - image.pixels.amin((1, 2))).max() < _MIN_CONTRAST:
         return response | {"result": None}
-    if other is None:
-        return response | {"result": views_of(model)[view](model, image, options)}
-    unedited = _edited(other, choice._replace(edits=Edits()))[0]
-    theirs = _edited(other, _rescaled(choice, image, unedited))
+    try:
+        result = (
+            views_of(model)[view](model, image, options) if other is None else _compared(model, other, choice, options)
+        )
+    except InputError as error:  # the input still shows, so that the user can change it
+        return response | {"result": None, "problem": str(error)}
+    return response | {"result": result}
+
+
+def _compared(model: Model, other: Model, choice: Choice, options: ViewOptions) -> ViewResponse:
+    """The options, such as a threshold, are the first model's alone."""
+    own, unedited = _edited(model, choice), _edited(other, choice._replace(edits=Edits()))[0]
+    sizes = own[0].source.shape[1:], unedited.source.shape[1:]
+    edits = refitted(choice.edits, original_size(choice.first) if choice.first else sizes[0], *sizes)
+    both = (model, own, options), (other, _edited(other, choice._replace(edits=edits)), ViewOptions())
     sides = [
-        {"input": _described_input(*edited), **task_of(side).summary(side, edited[0])}
-        for side, edited in ((model, (image, warning)), (other, theirs))
+        {"input": _described_input(image, warning), **task_of(side).summary(side, image, given)}
+        for side, (image, warning), given in both
     ]
-    return response | {"result": {"sides": sides, "other": options.other}}
+    return {"sides": sides, "other": options.other}
 
 
 def _use_threads_for(image: EditedImage, models: Sequence[Model]) -> None:
@@ -84,18 +95,6 @@ def _edited(model: Model, choice: Choice) -> tuple[EditedImage, str | None]:
     described = describe(model)
     canvas = Canvas(described["shape"], float(model.preprocessing.background == "light"), described["pen"])
     return edited_for(model, canvas, choice)
-
-
-def _rescaled(choice: Choice, own: EditedImage, theirs: EditedImage) -> Choice:
-    """With its shifts, which are in pixels, scaled to the size at which another model reads the image."""
-    down, right = (new / old for new, old in zip(theirs.source.shape[1:], own.source.shape[1:], strict=True))
-    edits = choice.edits
-    shifts = {
-        "right": round(right * edits.right),
-        "down": round(down * edits.down),
-        "apart": round(right * edits.apart),
-    }
-    return choice._replace(edits=edits.model_copy(update=shifts))
 
 
 def _described_input(image: EditedImage, warning: str | None) -> ViewResponse:

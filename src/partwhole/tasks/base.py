@@ -10,8 +10,10 @@ from torch import Tensor
 
 from partwhole.console.printing import describe_data, print_fields
 from partwhole.data import DataSet, Split, open_data
+from partwhole.data.dataset import Source
 from partwhole.data.readers.files import Include
 from partwhole.errors import InputError
+from partwhole.models.abilities import ReadsScenes
 from partwhole.models.base import Model
 from partwhole.runtime.display import Display
 from partwhole.runtime.distributed import DistributedContext
@@ -21,6 +23,7 @@ from partwhole.storage.run_folder import read_seen_images
 from partwhole.tasks.common.batches import batch_size
 from partwhole.tasks.common.editing import EditedImage, View
 from partwhole.tasks.common.gallery import Gallery, Review, counted, reviewed, sampled
+from partwhole.tasks.common.messages import ViewOptions
 from partwhole.tasks.common.preparation import prepare_for, warn_of_copies
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest, choose_split
 
@@ -185,9 +188,13 @@ class Task:
         """What the page needs to know to set up the controls of those views."""
         return {}
 
-    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage, options: ViewOptions) -> dict[str, Any]:
         """The result for one image in the view that compares two runs."""
         return {}
+
+    def read_image(self, model: Model, source: Source) -> tuple[Tensor, str | None]:
+        """An image as the views take it, and a warning that is phrased to follow its name."""
+        return model.read_scene(source) if isinstance(model, ReadsScenes) else model.preprocess(source)
 
     def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
         """The images that the page offers: by default a sample of the split that `evaluate` would score."""
@@ -195,7 +202,7 @@ class Task:
         split, samples = sampled(model, chosen.split)
         prepared = self.prepare(model, split, chosen.name, display)
         note = f"{counted(len(prepared), len(chosen.split))} {chosen.name} images".replace(" all ", " ")
-        return reviewed(samples, prepared, self.review(model, prepared), note)
+        return reviewed(samples, split, prepared, self.review(model, prepared), note)
 
     def review(self, model: Model, split: Split) -> Review | None:
         return None

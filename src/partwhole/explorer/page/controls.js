@@ -1,7 +1,7 @@
 /** Sliders, menus and buttons. Each shows the value that it is given, and keeps none of its own. */
 
 import { html } from "./dom.js";
-import { fixed } from "./format.js";
+import { fixed, shortened } from "./format.js";
 import { boxShare, resizedBox } from "./pointer.js";
 import { amend, set, state } from "./state.js";
 
@@ -50,7 +50,14 @@ export function menu(name, options, value, changed, attributes) {
 /** @type {(name: string, runs: Listed[], value: string | null, changed: (value: string) => void, attributes?: Attributes) => Markup} */
 export function runMenu(name, runs, value, changed, attributes) {
   /** @type {[string, string][]} */
-  const options = runs.map((run) => [run.name, run.mayDownload ? `${run.name} (downloads a backbone once)` : run.name]);
+  const options = runs.map(({ name, mayDownload }) => [
+    name,
+    shortened(
+      name,
+      runs.map((run) => run.name),
+      36,
+    ) + (mayDownload ? " (downloads a backbone once)" : ""),
+  ]);
   return menu(name, options, value, changed, attributes);
 }
 

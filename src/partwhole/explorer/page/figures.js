@@ -1,7 +1,7 @@
 /** The pieces that views draw with. A figure is one SVG, so that it can be saved as it is shown. */
 
 import { svg } from "./dom.js";
-import { clipped } from "./format.js";
+import { clipped, fixed } from "./format.js";
 import { painted, pictureOf } from "./pixels.js";
 
 export const [INK, QUIET, LINE, ACCENT, NOTICE] = ["ink", "quiet", "line", "accent", "warm"].map(
@@ -62,10 +62,9 @@ export function outline({ width, height }, [top, left, bottom, right], stroke = 
 
 /**
  * Rows of a name, a bar from 0 to 1 and its number.
- * @param {{name: string, title: string, value: number, fill: string, attributes?: Attributes, isBold?: boolean}[]} rows
- * @param {(value: number) => string} format
+ * @param {{name: string, title: string, value: number | null, fill: string, attributes?: Attributes, isBold?: boolean}[]} rows
  */
-export function bars(rows, format, pitch = 25) {
+export function bars(rows, pitch = 25) {
   const left = Math.max(1, ...rows.map(({ name }) => [...name].length)) * LETTER + 14;
   const room = Math.max(SIDE - left - 38, 100);
   const width = left + room + 38;
@@ -78,8 +77,8 @@ export function bars(rows, format, pitch = 25) {
       svg("title", {}, title),
       text(left - 8, y + 10, name, { "text-anchor": "end", ...style }),
       svg("rect", { ...bar, width: room, fill: LINE, opacity: 0.45 }),
-      svg("rect", { ...bar, width: room * Math.min(Math.max(value, 0), 1), fill }),
-      text(width, y + 10, format(value), { "text-anchor": "end", ...style }),
+      svg("rect", { ...bar, width: room * Math.min(Math.max(value ?? 0, 0), 1), fill }),
+      text(width, y + 10, value === null ? "none" : fixed(value), { "text-anchor": "end", ...style }),
     );
   });
   return { marks, width, height: rows.length * pitch };

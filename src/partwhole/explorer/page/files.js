@@ -10,7 +10,10 @@ import { amend, state } from "./state.js";
 async function upload(file) {
   const { session, maxBytes } = catalogue;
   if (file.size > maxBytes) throw new Error(`The file is over the limit of ${maxBytes / 2 ** 20} MB; shrink it first.`);
-  return call(`${session}/files?${new URLSearchParams({ name: file.name })}`, file);
+  const content = await file.arrayBuffer().catch(() => {
+    throw new Error("It cannot be read. For a folder, start the explorer with --data.");
+  });
+  return call(`${session}/files?${new URLSearchParams({ name: file.name })}`, new Blob([content]));
 }
 
 /** @param {File[]} files */
@@ -26,7 +29,7 @@ async function open(files) {
       (error) => notes.push(`${file.name}: ${error.message}`),
     );
   const earlier = catalogue.files.filter(({ key }) => !opened.some((sample) => sample.key === key));
-  catalogue.files = [...earlier, ...opened].slice(-maxFiles);
+  catalogue.files = [...opened, ...earlier].slice(0, maxFiles);
   if (opened.length > 1) notes.unshift(`${opened.length} files were opened, and come first in the gallery.`);
   say(notes.slice(0, 5).join("\n"));
   if (!opened.length) return;

@@ -57,7 +57,7 @@ export function galleryPanel(run, gallery, status, input) {
   const hasOwnMistakes = !!gallery && state.images === null && (!!gallery.mistakes || !!run?.goodScores);
   const mistakes = hasOwnMistakes && state.mistakes ? mistakesOf(gallery, threshold) : null;
   const canFilter = hasOwnMistakes && (!!gallery.mistakes || gallery.samples[0]?.is_defect !== undefined);
-  const [files, samples] = [[...catalogue.files].reverse(), gallery?.samples ?? []];
+  const [files, samples] = [catalogue.files, gallery?.samples ?? []];
   const total = mistakes ? mistakes[0].length : files.length + samples.length;
   const isWide = !!mistakes || !!run?.readsScenes;
   const size = isWide ? WIDE_PAGE : PAGE;

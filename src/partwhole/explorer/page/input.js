@@ -8,7 +8,7 @@ import { pictureOf } from "./pixels.js";
 import { beforeMotion, boxBetween, drags } from "./pointer.js";
 import { canUndo, reset, set, state, undo } from "./state.js";
 
-const TOOLS = { move: "move", cover: "cover", draw: "draw anew", mark: "draw on it" };
+const TOOLS = { move: "move", cover: "cover", mark: "draw on it", draw: "draw anew" };
 const MIN_STROKE_STEP = 0.012; // between the stored points of a stroke, which the address has to hold
 
 /** What a drag does with the chosen tool. @type {(input: Input) => (from: Point) => (to: Point) => void} */

@@ -1,7 +1,7 @@
 /** Fetching what the state calls for: the run's description, the gallery, and the view's answer. */
 
 import { call } from "./api.js";
-import { amend, editsOf, state, withPointed } from "./state.js";
+import { amend, editsOf, isEdited, state, withPointed } from "./state.js";
 import { VIEWS, viewOf } from "./views.js";
 
 const SLOW = 250; // ms without an answer, after which the old one is marked as out of date
@@ -78,13 +78,16 @@ export function retry() {
 }
 
 /** @type {(from: State, gallery?: Gallery) => string} */
-function nameOf({ image, second, strokes }, gallery) {
+function nameOf(from, gallery) {
+  const { image, second, strokes } = from;
+  // A sample's answer is that of the gallery's own run, for the image as it was.
+  const isAnswered = from.images === null && !isEdited(from);
   const names = [image, ...(second ? [second] : [])].map((key) => {
     if (key === "blank") return strokes.length ? "Your drawing" : "A blank page";
     const sample = [catalogue.files, gallery?.samples ?? []].flatMap(
       (list) => list.find((each) => each.key === key) ?? [],
     )[0];
-    return sample ? described(sample) : "";
+    return sample ? described(isAnswered ? sample : { ...sample, answer: undefined }) : "";
   });
   return names.join(", under ");
 }
@@ -107,7 +110,7 @@ function questionFor(context) {
   };
 }
 
-/** One request is sent at a time, with the latest state, so an old answer never replaces a newer one. @type {(question: Question, context: Context) => Promise<void>} */
+/** One request is awaited at a time, with the latest state, so an old answer never replaces a newer one. @type {(question: Question, context: Context) => Promise<void>} */
 async function ask(question, { run, gallery }) {
   const [asked, abort] = [withPointed(), new AbortController()];
   const known = latest?.question.input === question.input ? latest.answer?.input : undefined;
@@ -119,8 +122,10 @@ async function ask(question, { run, gallery }) {
   let outcome;
   try {
     const body = JSON.stringify({ ...JSON.parse(question.body), has_picture: !!known });
-    const { input = known, result } = await call(question.path, body, abort.signal);
-    outcome = { answer: { state: asked, run, view: viewOf(asked, run), name: nameOf(asked, gallery), input, result } };
+    const { input = known, result, problem } = await call(question.path, body, abort.signal);
+    outcome = {
+      answer: { state: asked, run, view: viewOf(asked, run), name: nameOf(asked, gallery), input, result, problem },
+    };
   } catch (error) {
     outcome = { error: /** @type {Error} */ (error) };
   }
@@ -143,7 +148,7 @@ function clampEdits({ ranges }) {
 /**
  * Ask for the state's answer unless it is here or on its way, and say how the latest one stands to it.
  * @param {Context | undefined} context undefined while the run or its gallery is loading
- * @returns {{answer?: Answer, error?: Error, isBusy: boolean, isStale: boolean}}
+ * @returns {{answer?: Answer, error?: Error, isBusy: boolean, isSlow: boolean, isOfAnother: boolean}}
  */
 export function answerFor(context) {
   const question = context && questionFor(context);
@@ -160,5 +165,5 @@ export function answerFor(context) {
     [isSlow, slowTimer] = [false, 0];
   }
   const error = isCurrent ? latest?.error : undefined;
-  return { answer: latest?.answer, error, isBusy: !isCurrent || !!inFlight, isStale: !isSameSubject || isSlow };
+  return { answer: latest?.answer, error, isBusy: !isCurrent || !!inFlight, isSlow, isOfAnother: !isSameSubject };
 }

@@ -66,7 +66,8 @@ function render() {
   const base = run && { state: withPointed(), run, runs: catalogue.runs, gallery };
   const isInputKnown =
     !!gallery || [state.image, state.second ?? "blank"].every((key) => /^(blank|file-)/.test(key ?? ""));
-  const { answer: latest, error: failed, isBusy, isStale } = answerFor(isInputKnown ? base : undefined);
+  const { answer: latest, error: failed, isBusy, isSlow, isOfAnother } = answerFor(isInputKnown ? base : undefined);
+  const isStale = isSlow || isOfAnother;
   const status = runStatus ?? (isInputKnown ? undefined : galleryStatus);
   const error = status instanceof Error ? status : failed;
   const name = run && viewOf(state, run);
@@ -83,13 +84,15 @@ function render() {
   update(byId("gallery"), galleryPanel(run, gallery, galleryStatus, ofRun?.input));
   update(byId("input"), inputPanel(ofRun));
   update(byId("tabs"), run ? tabs(run) : []);
-  const saving = () => answer && save(byId("figures"), answer).catch(() => say("The picture could not be saved."));
+  const saving = () =>
+    answer &&
+    save(byId("figures"), answer, byId("notice").textContent).catch(() => say("The picture could not be saved."));
   update(byId("lead"), [
     html("p", { id: "caption" }, ...((context && view?.caption(context)) ?? [])),
     button("Save picture", saving, { id: "save", disabled: isStale || !answer?.result ? "" : null }),
   ]);
   update(byId("controls"), (context && view?.controls?.(context)) ?? []);
-  const remark = answer && (answer.result ? view?.notice?.(answer) : BLANK);
+  const remark = answer && (answer.result ? view?.notice?.(answer) : (answer.problem ?? BLANK));
   const working = html("span", { class: "working" }, typeof status === "string" ? status : "Working…");
   update(byId("notice"), error ? failure(error) : isStale ? [working] : [remark]);
   drawFigures(view, context);
@@ -98,6 +101,8 @@ function render() {
   byId("view").setAttribute("aria-labelledby", name ?? "");
   byId("view").setAttribute("aria-busy", String(isBusy && !error));
   document.body.classList.toggle("stale", isStale && !error);
+  byId("figures").classList.toggle("of-another", isOfAnother);
+  document.body.classList.toggle("drawing", ["draw", "mark"].includes(state.tool));
   document.title = `${state.run}: partwhole explorer`;
 }
 

@@ -1,7 +1,7 @@
 /** Pointing, pinning and dragging, and the geometry that they need. */
 
 import { clamped } from "./format.js";
-import { point, set } from "./state.js";
+import { point, rollBack, set, state } from "./state.js";
 
 const TAP_DISTANCE = 4; // px; a press that moves less is a tap, and no drag
 
@@ -56,7 +56,7 @@ export const drags = (begin, onTap) => ({
       /** @type {Element} */ (press.currentTarget).getBoundingClientRect(),
       new AbortController(),
     ];
-    const from = placeOf(press, box);
+    const [from, before] = [placeOf(press, box), state];
     let moved = onTap ? undefined : begin(from);
     moved?.(from);
     const onMove = (/** @type {PointerEvent} */ event) => {
@@ -67,7 +67,8 @@ export const drags = (begin, onTap) => ({
     };
     const onEnd = (/** @type {PointerEvent} */ event) => {
       listening.abort();
-      if (!moved && event.type === "pointerup") onTap?.(from);
+      if (event.type === "pointercancel") rollBack(before);
+      else if (!moved) onTap?.(from);
     };
     const options = { signal: listening.signal, capture: true };
     addEventListener("pointermove", onMove, options);

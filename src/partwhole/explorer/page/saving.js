@@ -2,6 +2,7 @@
 
 import { fitted } from "./figures.js";
 import { pictureOf } from "./pixels.js";
+import { settingsOf } from "./state.js";
 
 const [ZOOM, MARGIN, INPUT_SIDE, LINE_HEIGHT, MIN_WIDTH] = [2, 16, 96, 20, 560];
 // The PNG text chunk Software=partwhole in base64, which marks the file as no training data. It goes after the
@@ -15,19 +16,10 @@ async function decoded(src) {
   return image;
 }
 
-/** @type {(answer: Answer) => string[]} */
-function headings({ run, name, state }) {
-  const { right, down, rotation, scale, shear } = state;
-  const moved = Object.entries({ right, down, rotation, scale, shear })
-    .filter(([edit, value]) => value !== Number(edit === "scale"))
-    .map(([edit, value]) => `${edit} ${value}`);
-  return [name, `Run: ${run.name} (${run.model})`, moved.length ? `Edits: ${moved.join(", ")}` : ""];
-}
-
-/** @type {(holder: HTMLElement, answer: Answer) => Promise<void>} */
-export async function save(holder, answer) {
+/** @type {(holder: HTMLElement, answer: Answer, notice: string) => Promise<void>} */
+export async function save(holder, answer, notice) {
   const [whole, style] = [holder.getBoundingClientRect(), getComputedStyle(holder)];
-  const figures = [...holder.children].map((figure) => ({
+  const figures = [...holder.querySelectorAll(":scope > :not(:has([data-hint]))")].map((figure) => ({
     source: new XMLSerializer().serializeToString(figure),
     box: figure.getBoundingClientRect(),
   }));
@@ -46,7 +38,8 @@ export async function save(holder, answer) {
   pen.drawImage(await decoded(pictureOf(answer.input)), MARGIN, MARGIN, size.width, size.height);
   Object.assign(pen, { fillStyle: style.getPropertyValue("--ink"), font: "14px system-ui, sans-serif" });
   const left = size.width + 2 * MARGIN;
-  headings(answer).forEach((line, k) =>
+  const { name, run, state } = answer;
+  [name, `Run: ${run.name} (${run.model})`, settingsOf(state).join(", "), notice].forEach((line, k) =>
     pen.fillText(line, left, MARGIN + LINE_HEIGHT * (k + 1), width + MARGIN - left),
   );
   for (const { source, box } of figures) {

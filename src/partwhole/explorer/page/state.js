@@ -56,7 +56,7 @@ const GROUPS = {
     object: [null, isPoint], // a place, since an edit may renumber the instances
     voter: [null, isPoint],
   },
-  selections: { capsule: [null, isIndex], hidden: [null, isBox] },
+  selections: { capsule: [null, isIndex], hidden: [null, isBox], objectScale: [null, isPositive] },
   controls: {
     iteration: [null, isIndex],
     step: [null, isIndex],
@@ -67,7 +67,6 @@ const GROUPS = {
     motion: [[], listOf(isNumber)],
     granularity: [1, isPositive],
     threshold: [null, isPositive],
-    objectScale: [null, isPositive],
   },
 };
 const FIELDS = Object.assign({}, ...Object.values(GROUPS));
@@ -194,8 +193,25 @@ export function undo() {
   const before = /** @type {any} */ (undoable.pop());
   if (!before) return;
   pointed = {};
-  amend({ ...defaults("pins"), ...Object.fromEntries(UNDONE.map((name) => [name, before[name]])) });
+  amend({ ...defaults("pins"), tool: before.tool, ...Object.fromEntries(UNDONE.map((name) => [name, before[name]])) });
 }
+
+/** Take back a drag that the browser turned into a scroll. @param {State} before */
+export function rollBack(before) {
+  if (undoable.at(-1) === before) undoable.pop();
+  amend(before);
+}
+
+/** @param {State} from */
+export const isEdited = (from) => differ(from, defaults("edits"), Object.keys(GROUPS.edits));
+
+/** The edits and controls that are not at their defaults, in words. @param {State} from */
+export const settingsOf = (from) =>
+  Object.entries(defaults("edits", "selections", "controls")).flatMap(([name, usual]) => {
+    const value = /** @type {any} */ (from)[name];
+    if (isSame(value, usual) || ["second", "dimension"].includes(name)) return [];
+    return `${name.replace("objectScale", "object size")} ${["strokes", "moves"].includes(name) ? value.length : JSON.stringify(value)}`;
+  });
 
 /** The edits, as the server takes them. @param {State} from */
 export function editsOf({ shear, rotation, scale, right, down, strokes, moves, apart, cover }) {

@@ -107,7 +107,7 @@ export function pointingFigure({ input, result, run }, { labels }, title, chosen
 
 /** The chosen node's numbers. @param {TreeNode | undefined} node */
 export function factsFigure(node) {
-  if (!node) return heading("Point at a node for its numbers", { fill: QUIET });
+  if (!node) return heading("Point at a node for its numbers", { fill: QUIET, "data-hint": "" });
   const { name, presence, coupling } = node;
   return heading(`${name}: presence ${fixed(presence)}${coupling === null ? "" : `, coupling ${fixed(coupling)}`}`);
 }

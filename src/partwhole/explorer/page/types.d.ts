@@ -131,6 +131,8 @@ interface Answer {
   input: Input;
   /** The view's own. It is null if the image is blank. */
   result: any;
+  /** Why there is no result, if the image is not blank. */
+  problem?: string;
 }
 
 interface Scored {
@@ -186,7 +188,7 @@ interface Instance {
   angle: number;
   scale: number;
   size: number[];
-  agreements: Record<string, number>;
+  agreements: Record<string, number | null>;
   votes?: Votes | null;
 }
 

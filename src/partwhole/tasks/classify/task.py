@@ -26,6 +26,7 @@ from partwhole.tasks.classify import labels, metrics, ood, views
 from partwhole.tasks.classify.defects import DefectRule, print_defects
 from partwhole.tasks.common.editing import EditedImage, View
 from partwhole.tasks.common.gallery import Review
+from partwhole.tasks.common.messages import ViewOptions
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest
 
 _MISTAKES = 24  # listed in a report
@@ -185,7 +186,7 @@ class Classify(Task):
         of_routing: dict[str, View] = {"routing": views.routing, "pose": views.pose}
         return {"scores": views.scores, **(of_routing if isinstance(model, Routes) else {})}
 
-    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage, options: ViewOptions) -> dict[str, Any]:
         return views.scores(model, image)
 
     def review(self, model: Model, split: Split) -> Review:

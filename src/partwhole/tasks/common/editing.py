@@ -89,6 +89,24 @@ def _with_disc_moved(image: Tensor, points: Tensor, radius: float) -> Tensor:
     return moved
 
 
+def refitted(edits: Edits, original: Sequence[int], old: Sequence[int], new: Sequence[int]) -> Edits:
+    """Edits of an image that was padded into one (height, width), for the same image padded into another."""
+    old_zoom, new_zoom = (min(size[0] / original[0], size[1] / original[1]) for size in (old, new))
+    zoom = new_zoom / old_zoom
+
+    def moved(place: float, axis: int) -> float:
+        return 0.5 + (place - 0.5) * zoom * old[axis] / new[axis]
+
+    def point(place: Point) -> Point:
+        return moved(place[0], 1), moved(place[1], 0)
+
+    changes: dict[str, Any] = {name: round(zoom * getattr(edits, name)) for name in ("right", "down", "apart")}
+    changes["strokes"] = tuple(tuple(map(point, stroke)) for stroke in edits.strokes)
+    changes["moves"] = tuple((point(a), point(b), radius * zoom * max(old) / max(new)) for a, b, radius in edits.moves)
+    changes["cover"] = edits.cover and tuple(max(moved(edge, k % 2), 0) for k, edge in enumerate(edits.cover))
+    return edits.model_copy(update=changes)
+
+
 def box_mask(box: Box, size: Sequence[int]) -> Tensor:
     """bool (height, width): the pixels whose centres lie in the box."""
     top, left, bottom, right = (math.ceil(edge * side - 0.5) for edge, side in zip(box, 2 * tuple(size), strict=True))

@@ -62,7 +62,7 @@ def counted(kept: int, total: int) -> str:
 
 
 def sampled(model: Model, split: Split) -> tuple[Split, list[Sample]]:
-    """As many images as can be scored in a moment, with the classes in turn. The split's `names` are their keys."""
+    """As many images as can be scored in a moment, with the classes in turn."""
     count = min(_MAX_IMAGES, _MAX_PIXELS // math.prod(model.config.image_shape[1:]) + 1)
     indices = even_sample(split, count if model.trainable_module is model else _MAX_ENCODED)
     if not split.has_labels:
@@ -71,16 +71,16 @@ def sampled(model: Model, split: Split) -> tuple[Split, list[Sample]]:
         Sample(str(k), Path(split.names[k]).name if split.names else f"Image {k}", functools.partial(_source, split, k))
         for k in indices.tolist()
     ]
-    return replace(split.take(indices), names=[sample.key for sample in samples]), samples
+    return replace(
+        split.take(indices), names=[split.names[k] if split.names else f"Image {k}" for k in indices.tolist()]
+    ), samples
 
 
-def reviewed(samples: Sequence[Sample], prepared: Split, review: Review | None, note: str) -> Gallery:
-    """The samples that are left in `prepared`, which is the split from `sampled` without its unreadable images."""
-    assert prepared.names is not None
-    by_key = {sample.key: sample for sample in samples}
-    kept = [
-        replace(by_key[key], prepared=functools.partial(_image, prepared, k)) for k, key in enumerate(prepared.names)
-    ]
+def reviewed(samples: Sequence[Sample], split: Split, prepared: Split, review: Review | None, note: str) -> Gallery:
+    """Of the `split` and `samples` from `sampled`, those in `prepared`, which lacks the unreadable images."""
+    readable = set(prepared.names or ())
+    samples = [sample for sample, name in zip(samples, split.names or (), strict=True) if name in readable]
+    kept = [replace(sample, prepared=functools.partial(_image, prepared, k)) for k, sample in enumerate(samples)]
     if review is None:
         return Gallery(kept, note)
     labelled = [

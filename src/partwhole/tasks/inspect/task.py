@@ -113,8 +113,8 @@ class Inspect(Task):
             "pen": 0.01,
         }
 
-    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
-        return {"inspection": views.inspect(model, image, ViewOptions())}
+    def summary(self, model: Model, image: EditedImage, options: ViewOptions) -> dict[str, Any]:
+        return {"inspection": views.inspect(model, image, options)}
 
     def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
         return views.labelled_gallery(_open_set(request))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from partwhole.console.printing import format_number, print_fields, shown
 from partwhole.data import DataSet, Split
+from partwhole.data.dataset import Source
 from partwhole.data.readers.files import Include
 from partwhole.errors import InputError
 from partwhole.models.base import Model
@@ -20,6 +21,7 @@ from partwhole.runtime.transfer import nested_to_device
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
 from partwhole.tasks.common.editing import EditedImage, View
 from partwhole.tasks.common.gallery import Gallery
+from partwhole.tasks.common.messages import ViewOptions
 from partwhole.tasks.common.splits import EvaluationData, EvaluationRequest
 from partwhole.tasks.locate import scenes, views
 from partwhole.tasks.locate.metrics import MAX_ANGLE_ERROR, summarise
@@ -150,9 +152,13 @@ class Locate(Task):
         blank = {"shape": (model.config.image_shape[0], side, side), "pen": 1 / (24 * _OBJECTS_ACROSS)}
         return {**blank, "threshold": model.config.threshold, "steps": model.config.iterations}
 
-    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage, options: ViewOptions) -> dict[str, Any]:
         assert isinstance(model, Pose)
-        return views.summary(model, image)
+        return views.summary(model, image, options)
+
+    def read_image(self, model: Model, source: Source) -> tuple[Tensor, str | None]:
+        """Without the model's check of its size, since that depends on the scales that the view will search."""
+        return model.preprocessing.read_scene(source, model.config.image_shape[0])
 
     def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
         from partwhole.tasks.locate.evaluation import scene_gallery

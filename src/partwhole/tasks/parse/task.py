@@ -17,6 +17,7 @@ from partwhole.runtime.distributed import DistributedContext
 from partwhole.runtime.randomness import seeded
 from partwhole.tasks.base import Evaluation, Metrics, Pictures, Task
 from partwhole.tasks.common.editing import EditedImage, View
+from partwhole.tasks.common.messages import ViewOptions
 from partwhole.tasks.common.splits import EvaluationData
 from partwhole.tasks.parse import metrics, views
 from partwhole.tasks.parse.pictures import PICTURE_NAMES, island_pictures, parse_pictures
@@ -110,7 +111,7 @@ class Parse(Task):
     def describe(self, model: Model) -> dict[str, Any]:
         return {"steps": model.config.steps} if isinstance(model, Settles) else {}
 
-    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage, options: ViewOptions) -> dict[str, Any]:
         assert isinstance(model, Parses)
         return {"levels": views.tree_response(model.parse(image.pixels.to(model.device)))["levels"]}
 

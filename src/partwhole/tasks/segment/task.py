@@ -109,8 +109,8 @@ class Segment(Task):
     def describe(self, model: Model) -> dict[str, Any]:
         return {"steps": model.config.steps, "pen": 1 / 48}
 
-    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
-        return {"levels": views.photograph(model, image, ViewOptions())["levels"]}
+    def summary(self, model: Model, image: EditedImage, options: ViewOptions) -> dict[str, Any]:
+        return {"levels": views.photograph(model, image, options)["levels"]}
 
     def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
         chosen = self.choose_split(model, request, display)

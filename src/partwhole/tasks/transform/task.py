@@ -74,7 +74,7 @@ class Transform(Task):
         ranges = trained_ranges(model.config)
         return {"motions": {name: ranges[name] for name in MOTIONS[model.config.motion]}}
 
-    def summary(self, model: Model, image: EditedImage) -> dict[str, Any]:
+    def summary(self, model: Model, image: EditedImage, options: ViewOptions) -> dict[str, Any]:
         return {"drawn": model(image.pixels[None].to(model.device))[0]}
 
 

@@ -41,7 +41,10 @@ export const compare = {
   caption: () => [
     "Two runs on the same image. Each reads it in its own way, as it would read a file, and then gets the same edits. Name several runs after partwhole explore to have them here.",
   ],
-  options: (context) => ({ other: context.runs.indexOf(otherRun(context)) }),
+  options: (context) => {
+    const { threshold, granularity, objectScale } = context.state;
+    return { other: context.runs.indexOf(otherRun(context)), threshold, granularity, object_scale: objectScale };
+  },
   controls(context) {
     return [runMenu("Against", context.runs, otherRun(context).name, (against) => set({ against }))];
   },

@@ -80,7 +80,7 @@ function rangeOf(context) {
 /** @param {Context} context */
 const thresholdOf = ({ state, run }) => state.threshold ?? run.threshold ?? 1;
 
-/** @type {(context: Context, score: number) => Markup} */
+/** @type {(context: Context, score: number) => Markup[]} */
 function histogram(context, score) {
   const [{ min, max }, threshold, series] = [rangeOf(context), thresholdOf(context), seriesOf(context)];
   const share = (/** @type {number} */ value) => clamped((value - min) / (max - min), 0, 0.9999);
@@ -110,16 +110,16 @@ function histogram(context, score) {
   });
   const key = series.flatMap(({ name, fill, scores }, k) => {
     const flagged = scores.filter((each) => each > threshold).length;
-    const [left, y] = [PLOT.width + 20, 10 + 22 * k];
+    const y = 10 + 22 * k;
     return [
-      svg("rect", { x: left, y: y - 6, width: 12, height: 12, fill }),
-      text(left + 18, y, `${flagged} of ${counted(scores.length, `${name} image`)} flagged`, { "data-flagged": name }),
+      svg("rect", { y: y - 6, width: 12, height: 12, fill }),
+      text(18, y, `${flagged} of ${counted(scores.length, `${name} image`)} flagged`, { "data-flagged": name }),
     ];
   });
   const dragging = drags(() => (to) => set({ threshold: +(min + to[0] * (max - min)).toFixed(2) }));
-  return figure(
+  const plot = figure(
     "Scores",
-    PLOT.width + 320,
+    PLOT.width,
     PLOT.height + 28,
     svg("rect", { x, width: PLOT.width - x, height: PLOT.height, fill: LINE, opacity: 0.4 }),
     ...columns,
@@ -128,10 +128,18 @@ function histogram(context, score) {
     text(x > PLOT.width - 110 ? x - 100 : x + 6, 8, `threshold ${fixed(threshold)}`, { "font-size": 12 }),
     svg("path", { d: `M${own} ${PLOT.height + 1}l6 10h-12z`, fill: INK }),
     ...ticks,
-    ...key,
-    text(PLOT.width + 20, 10 + 22 * series.length, "▲ this image"),
     pane(PLOT, dragging),
   );
+  return [
+    plot,
+    figure(
+      "At this threshold",
+      PICTURE,
+      22 * (series.length + 1),
+      ...key,
+      text(0, 10 + 22 * series.length, "▲ this image"),
+    ),
+  ];
 }
 
 /** @type {View} */
@@ -149,7 +157,7 @@ export const inspect = {
   figures({ input, result }, context) {
     const inspection = /** @type {Inspection} */ (result);
     return [
-      histogram(context, inspection.score),
+      ...histogram(context, inspection.score),
       findingsFigure(input, inspection),
       heatFigure(input, inspection),
       nearestFigure(input, inspection),

@@ -140,7 +140,7 @@ function sceneFigure(answer, shown, chosen, threshold) {
 function closeUpFigure(answer, centre, chosen, voter) {
   const { input, run, result } = answer;
   // The span is fixed by the search, and not by the instance, so that the picture holds still during a drag.
-  const side = chosen ? result.objectScale * answer.state.scale * Math.max(...chosen.size) : result.sides[1];
+  const side = chosen ? result.objectScale * Math.max(...chosen.size) : result.sides[1];
   const [span, { stored }, stage] = [CLOSE_UP_SPAN * side, placesOf(answer), stageOf(answer.state, run)];
   const size = { width: CLOSE_UP, height: CLOSE_UP };
   const viewport = { left: centre[0] - span / 2, top: centre[1] - span / 2, zoom: CLOSE_UP / span, ...size };
@@ -201,10 +201,10 @@ function supportFigure({ score, agreements, votes, class: index }) {
     name,
     title: name,
     value,
-    fill: value < 0.5 ? DISAGREES : AGREES,
+    fill: (value ?? 0) < 0.5 ? DISAGREES : AGREES,
   }));
   const whole = { name: "score", title: "The whole's score", value: score, fill: classColour(index), isBold: true };
-  const { marks, width, height } = bars([{ ...whole, attributes: { "data-score": score } }, ...rows], fixed, 21);
+  const { marks, width, height } = bars([{ ...whole, attributes: { "data-score": score } }, ...rows], 21);
   const voters = votes ? votersOf(votes) : [];
   const agreeing = voters.filter(({ agreement }) => agreement >= 0.5).length;
   return figure(
@@ -219,7 +219,12 @@ function supportFigure({ score, agreements, votes, class: index }) {
 function hypothesesFigure(voter, classes, isRouted) {
   const columns = [0, 190, 250, 330, 410];
   if (!voter)
-    return figure("A part's hypotheses", 410, 24, text(0, 10, "Point at a dot in the close-up.", { fill: QUIET }));
+    return figure(
+      "A part's hypotheses",
+      410,
+      24,
+      text(0, 10, "Point at a dot in the close-up.", { fill: QUIET, "data-hint": "" }),
+    );
   /** @type {(cells: string[], row: number, look?: Attributes) => Markup[]} */
   const line = (cells, row, look) =>
     cells.map((cell, k) => text(columns[k] || 18, 10 + 21 * row, cell, { "text-anchor": k ? "end" : null, ...look }));
@@ -266,13 +271,13 @@ export const locate = {
       factorSlider("object size", 0.25, 32, scale, (objectScale) => set({ objectScale })),
     ];
   },
-  notice({ result, state, run }) {
+  notice({ input, result, state, run }) {
     const { instances, objectScale, sides } = /** @type {Result} */ (result);
-    const isEmpty = !instances.some(({ score }) => score >= (run.threshold ?? 0));
-    const sought = `objects of ${sides.map((side) => fixed(side, 0)).join(" to ")} pixels`;
-    if (isEmpty && !state.moves.length)
-      return `Nothing is found. The search is for ${sought}; for others, move “object size”.`;
-    return objectScale === 1 ? null : `The search is for ${sought}.`;
+    const isEmpty = !instances.some(({ score }) => score >= (state.threshold ?? run.threshold ?? 0));
+    const isUsers = /^(blank|file-)/.test(state.image ?? "");
+    if (objectScale === 1 && !isUsers && (!isEmpty || state.moves.length)) return null;
+    const [sought, [height, width]] = [sides.map((side) => fixed(side, 0)).join(" to "), input.size];
+    return `${isEmpty ? "Nothing is found. " : ""}The search is for objects of ${sought} pixels in this ${width}×${height} image; for others, move “object size”.`;
   },
   figures(latest, { state, run }) {
     // The first three stages share an answer, so the stage comes from the state wherever that answer will serve.

@@ -1,5 +1,5 @@
 import { NOTICE, QUIET, bars, figure, pictureFigure, text } from "../figures.js";
-import { fixed, shortened } from "../format.js";
+import { shortened } from "../format.js";
 import { overlapInvitation } from "../overlap.js";
 import { at, colour, css, plain } from "../pixels.js";
 
@@ -12,7 +12,7 @@ export function scoreFigure({ scores, present, unfamiliar }) {
     const attributes = { "data-class": name, "data-present": place >= 0 };
     return { name: shortened(name, names, 24), title: name, value: score, ...look, attributes };
   });
-  const { marks, width, height } = bars(rows, fixed);
+  const { marks, width, height } = bars(rows);
   const notice = unfamiliar && text(0, height + 10, "Unlike the training images", { fill: NOTICE });
   return figure("Scores", width, height + 20, ...marks, notice);
 }
