@@ -14,6 +14,7 @@ from PIL import Image
 import partwhole
 from partwhole.explorer import runs as served
 from partwhole.explorer import server
+from partwhole.explorer.uploads import Uploads
 from partwhole.training import checkpoint_manager
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -49,7 +50,7 @@ def runs(tmp_path_factory, run, backbone, pixel_backbone, boards):
         torch.manual_seed(0)
         fields = TINY_FIELDS[name] | ({"backbone": backbone} if name in WITH_BACKBONE else {})
         if name == "photo-glom":  # so that it finds several islands
-            fields |= {"backbone": pixel_backbone, "thresholds": (0.8, 0.6)}
+            fields |= {"backbone": pixel_backbone, "columns": 100}
         model = partwhole.create_model(name, image_shape=(3 if name == "photo-glom" else 1, 20, 20), **fields)
         partwhole.save(model if name == "photo-glom" else shaken(model, 0.5), folder / name)
     digits = partwhole.load("mnist")
@@ -96,9 +97,12 @@ def browser():
 
 
 @pytest.fixture
-def explorer(browser, port, runs):
+def explorer(browser, port, runs, monkeypatch):
     """The test fails if the page throws, or asks anything of another host."""
     page, faults = browser.new_page(viewport={"width": 1280, "height": 1100}, has_touch=True), []
+    # The server outlives the test, and files that other tests dropped would shift the gallery.
+    listing, earlier = Uploads.listing, page.request.get(f"http://127.0.0.1:{port}/api/runs").json()["files"]
+    monkeypatch.setattr(Uploads, "listing", lambda self: [each for each in listing(self) if each not in earlier])
     page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
