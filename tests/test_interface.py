@@ -22,6 +22,7 @@ from partwhole.data.sources import KNOWN_NAMES
 from partwhole.data.transforms.augment import Augmentation
 from partwhole.models import MODELS, abilities
 from partwhole.models.pose.dense import Candidates
+from partwhole.models.pose.votes import InstanceVotes
 from partwhole.nn import routing
 from partwhole.ops.matrix import MatrixParents
 from partwhole.storage.run_folder import shipped_names
@@ -41,6 +42,7 @@ MODEL_METHODS += [
     "move",
     "generate",
     "locate",
+    "votes",
     "name_parts",
     "part_names",
 ]
@@ -113,7 +115,8 @@ def test_python_names_and_signatures():
             if not inspect.ismodule(value := getattr(module, name)):
                 methods = ["forward", *METHODS.get(name, ())] if inspect.isclass(value) else ()
                 found += described(f"{module.__name__}.{name}", value, methods)
-    for result in (abilities.Classification, abilities.Recognition, abilities.Settling, MatrixParents, Candidates):
+    results = abilities.Classification, abilities.Recognition, abilities.Settling, MatrixParents
+    for result in (*results, Candidates, InstanceVotes):
         found += described(f"result {result.__name__}", result)
     found += [
         ("partwhole.models", partwhole.models.__all__),
@@ -126,7 +129,7 @@ def test_models_and_their_fields_and_methods():
     found = []
     for name, model in MODELS.items():
         found += [(name, field_names(model.config_class))]
-        found += list(described(name, model, MODEL_METHODS))[1:]
+        found += list(described(name, model, MODEL_METHODS + ["read_scene"] * (name == "pose")))[1:]
     assert_recorded("model ", found)
 
 

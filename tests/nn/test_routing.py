@@ -149,3 +149,14 @@ def test_a_convolutional_layer_routes_each_window_alike():
 def test_a_deep_stack_starts_alive():
     stack = torch.nn.Sequential(*(ConvCapsules(4, 8, 4, 8, padding=1) for _ in range(8)))
     assert 0.3 < stack(ops.squash(torch.randn(4, 6, 6, 4, 8))).norm(dim=4).mean() < 0.95
+
+
+@pytest.mark.parametrize(("op", "name"), [(ops.attention_routing, "attention"), (ops.early_exit_routing, "early-exit")])
+def test_a_routing_op_is_a_rule(op, name):
+    given, named, children = (
+        RoutedCapsules(5, 4, 3, 6, routing=op),
+        RoutedCapsules(5, 4, 3, 6, routing=name),
+        torch.randn(2, 5, 4),
+    )
+    given.load_state_dict(named.state_dict())
+    assert_close(given(children, return_couplings=True), named(children, return_couplings=True))

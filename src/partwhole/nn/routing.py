@@ -55,6 +55,8 @@ def build_rule(routing: str | RoutingRule | type[RoutingRule], **sizes: int) -> 
     """The rule for one layer. A class is instantiated with those `sizes` that its constructor accepts."""
     rule: Any = _lookup(routing) if isinstance(routing, str) else routing
     kind = rule.func if isinstance(rule, functools.partial) else rule
+    if kind is ops.attention_routing:  # it has no iterations, so its signature is not a rule's
+        return _attention
     with torch.device("cpu"):  # the rule's constants need real memory, even if the model is built on meta
         if not isinstance(kind, type):
             return copy.deepcopy(rule) if isinstance(routing, str) else rule

@@ -74,7 +74,7 @@ class ParseTree:
         }
 
     def save(self, path: str | Path) -> None:
-        """Draw the tree on its image, as `partwhole parse --out` does, and write that to a PNG file."""
+        """Draw the tree on its image, and write that to a PNG file."""
         if (path := Path(path).expanduser()).suffix.lower() != ".png":
             raise InputError(f"{path} would be a PNG file; give a name that ends in .png.")
         if (picture := self._repr_png_()) is None:

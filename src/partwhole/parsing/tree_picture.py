@@ -1,6 +1,7 @@
 """A parse tree, drawn on its image."""
 
 import math
+from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
@@ -21,13 +22,13 @@ _LEGEND = "Each colours the pixels that\nit responds to most. A line's\nwidth is
 _COLOURS = np.array([matplotlib.color_sequences["tab10"][index] for index in (0, 1, 2, 3, 4, 6, 8, 9)])
 
 
-def parse_tree(image: Tensor, tree: ParseTree) -> bytes:
-    """Of capsules with frames or without, or of islands, which have positions."""
+def parse_tree(image: Tensor, tree: ParseTree, decoded: Sequence[Tensor] = ()) -> bytes:
+    """Of capsules with frames or without, or of islands, which have positions. `decoded` has an image for each root."""
     if isinstance(tree, PhotoTree):
         return photograph_and_tree(image, tree)
     if not tree.nodes or tree.nodes[0].frame is not None:
         return _frame_tree(image, tree)
-    return (_capsule_tree if tree.nodes[0].position is None else islands_and_tree)(image, tree)
+    return _capsule_tree(image, tree, decoded) if tree.nodes[0].position is None else islands_and_tree(image, tree)
 
 
 def _frame_tree(image: Tensor, tree: ParseTree) -> bytes:
@@ -52,15 +53,19 @@ def _frame_tree(image: Tensor, tree: ParseTree) -> bytes:
     return png(figure)
 
 
-def _capsule_tree(image: Tensor, tree: ParseTree) -> bytes:
+def _capsule_tree(image: Tensor, tree: ParseTree, decoded: Sequence[Tensor]) -> bytes:
     """For each of the strongest wholes: the input, the whole's pixels coloured by part, and its main parts."""
     pixels, wholes = rgb(image), tree.roots[:_MAX_WHOLES]
     figure = Figure(figsize=(10, 4.6 * len(wholes)))
-    for panel, whole in zip(figure.add_gridspec(len(wholes), 1, hspace=0.3), wholes, strict=True):  # type: ignore[call-overload]
-        grid = panel.subgridspec(2, _MAX_PARTS, height_ratios=(2, 1), hspace=0.5, wspace=0.1)
-        source, top = figure.add_subplot(grid[0, :2]), figure.add_subplot(grid[0, 3:5])
+    panels = figure.add_gridspec(len(wholes), 1, hspace=0.3)
+    for row, whole in enumerate(wholes):
+        grid = panels[row].subgridspec(2, _MAX_PARTS, height_ratios=(2, 1), hspace=0.5, wspace=0.1)
+        source, top = figure.add_subplot(grid[0, :2]), figure.add_subplot(grid[0, 4:6] if decoded else grid[0, 3:5])
         show(source, pixels)
         source.set_title("input")
+        if decoded:
+            show(alone := figure.add_subplot(grid[0, 2:4]), rgb(decoded[row]))
+            alone.set_title("its capsule, decoded")
 
         # The parts that hold most pixels, from left to right.
         masks = {part.id: (tree.levels[part.level].labels == part.id).numpy() for part in tree.children(whole)}
@@ -79,7 +84,7 @@ def _capsule_tree(image: Tensor, tree: ParseTree) -> bytes:
         show(top, coloured)
         top.set_title(f"{literal(whole.name)}, presence {whole.presence:.2f}")
         top.text(
-            1.5,
+            1.1 if decoded else 1.5,
             0.5,
             f"{len(parts)} of its {len(masks)} strongest parts.\n{_LEGEND}",
             transform=top.transAxes,

@@ -158,3 +158,18 @@ def test_wrong_arguments_are_named(model):
     ]:
         with pytest.raises(InputError, match=message):
             model.locate(image, **options)
+
+
+def test_the_votes_of_each_instance_are_in_the_images_pixels(model):
+    page, scales = digit_page(MIXED), (0.8, 2.1)
+    found = model.votes(page, scales=scales)
+    assert list(found) == model.locate(page, scales=scales) and len(found) == 2
+    for instance, votes in found.items():
+        assert votes.frame.tolist() == pytest.approx(list(vars(instance.frame).values()), abs=1e-3)
+        centre = (votes.assignments[..., None] * votes.frames[..., :2]).sum((0, 1)) / votes.assignments.sum()
+        assert math.dist(centre.tolist(), (instance.x, instance.y)) < 2 * instance.scale
+    peaks = model.votes(page, 0, scales=scales)
+    assert all(not torch.allclose(peaks[each].frame, found[each].frame) for each in found)
+    assert model.votes(0 * page) == {}
+    with pytest.raises(ValueError, match="iterations"):
+        model.votes(0 * page, -1)

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image
 
 import partwhole
 from partwhole import Frame
+from partwhole.tasks.locate import pictures
 
 DIGITS = [("3", Frame(25, 30, 40)), ("4", Frame(90, 60, -120))]
 PAGE = (255 * digit_page(DIGITS)[0]).round().byte().numpy()
@@ -79,6 +81,44 @@ def test_the_threshold_and_the_scales_can_be_changed(cli):
     (found,) = cli("locate", "pose-digits", "large.png", "--json", "--min-scale", 3).json_lines()
     assert places(found["instances"]) == pytest.approx(np.array([[75, 90], [270, 180]]), abs=6)
     assert "Nothing was found from 22 to 35 pixels" in cli("locate", "pose-digits", "data", "--threshold", 1).err
+
+
+@pytest.mark.parametrize("is_dark_ink", [False, True])
+def test_a_drawing_that_is_too_large_gets_scales_that_find_it(cli, is_dark_ink):
+    page = (255 * digit_page([("3", Frame(100, 100, 0, 7))], (200, 200))[0]).byte().numpy()
+    Image.fromarray(255 - page if is_dark_ink else page).save("large.png")
+    flags = re.search(
+        r"up to 35 pixels.*(--min-scale \d+ --max-scale \d+)", cli("locate", "pose-digits", "large.png").err
+    )
+    (found,) = cli("locate", "pose-digits", "large.png", "--json", *flags[1].split()).json_lines()
+    assert [each["label"] for each in found["instances"]] == ["3"] and found["warning"] is None
+
+
+def test_a_ruled_line_is_not_a_large_drawing():
+    ruled = PAGE.copy()
+    ruled[[4, 5, 84, 85, 92, 93]] = 255
+    assert partwhole.locate("pose-digits", ruled)[0].warning is None
+
+
+def test_the_sizes_sought_are_named_if_any_image_is_empty_for_no_known_reason(cli):
+    Image.fromarray(PAGE).resize((32, 24), Image.Resampling.BOX).save("tiny.png")
+    assert "22 to 35 pixels long in 1 of 3 images" in cli("locate", "pose-digits", "data", "tiny.png").err
+    assert "Nothing was found" not in cli("locate", "pose-digits", "data").err
+
+
+@pytest.mark.parametrize("votes", [False, True])
+def test_a_tag_does_not_hide_the_arrow(votes, monkeypatch):
+    model, image = partwhole.load("pose-digits"), torch.zeros(1, 96, 128)
+    first = dataclasses.replace(model.locate(PAGE)[0], x=64, y=48, size=(14, 28), label="spanner")
+    for angle in range(-180, 180, 30):
+        instance = dataclasses.replace(first, angle=angle)
+        tagged = np.array(pictures.draw_instances(image, [instance], ["spanner"], 4, votes=votes))
+        with monkeypatch.context() as patch:
+            patch.setattr(pictures._Pen, "tag", lambda *arguments: None)
+            bare = np.array(pictures.draw_instances(image, [instance], ["spanner"], 4, votes=votes))
+        x, y = (4 * instance.frame.apply((0, -17 if votes else -13.5))).long()
+        head = np.s_[y - 3 : y + 4, x - 3 : x + 4]
+        assert bare[head].any() and np.array_equal(tagged[head], bare[head]), angle
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """Turning a page with any number of drawings on it into white ink on black."""
 
+import math
+
+import numpy as np
 import scipy
 import torch
 from torch import Tensor
@@ -9,6 +12,7 @@ _BLACK = 0.05
 _MIN_CONTRAST = 0.15  # fainter marks are the paper's grain, and are not brightened
 _MIN_SKEWNESS = 0.5  # with less the page is nearly bare, and its brightness tells the ink's
 _SAMPLE_PIXELS = 2**18
+_MAX_ASPECT = 20  # a longer and thinner mark is a ruled line
 
 
 def as_ink(page: Tensor, window: int) -> tuple[Tensor, bool]:
@@ -33,6 +37,19 @@ def as_ink(page: Tensor, window: int) -> tuple[Tensor, bool]:
     floor = 2 * ink[:, ::step, ::step].median()
     contrast = ink.max() - floor
     return (ink - floor).clamp(min=0) / (contrast if contrast >= _MIN_CONTRAST else 1), True
+
+
+def ink_length(page: Tensor) -> int:
+    """The longer side of a page's typical connected mark: the median by amount of ink, so that specks do not count."""
+    step = math.ceil((page[0].numel() / _SAMPLE_PIXELS) ** 0.5)
+    small = functional.avg_pool2d(page.float().cpu().mean(0, keepdim=True), step, ceil_mode=True)
+    # The window follows the page and not the sizes sought, or the strokes of a large drawing would count as paper.
+    ink = as_ink(small, max(small.shape[1:]) // 2)[0][0].numpy()
+    marks, _ = scipy.ndimage.label(ink > max(0.3 * ink.max(), _MIN_CONTRAST), np.ones((3, 3)))
+    sides = np.array([[each.stop - each.start for each in box] for box in scipy.ndimage.find_objects(marks)], int)
+    sides, areas = sides.reshape(-1, 2), np.bincount(marks.ravel())[1:]
+    lengths = np.repeat(sides.max(1), areas * (sides.max(1) <= _MAX_ASPECT * sides.min(1)))
+    return step * int(np.median(lengths)) if len(lengths) else 0
 
 
 def with_white_strokes(ink: Tensor) -> Tensor:

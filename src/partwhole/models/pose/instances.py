@@ -32,7 +32,7 @@ class _Placed:
 
 @dataclass(frozen=True, kw_only=True)
 class Part(_Placed):
-    """A ninth of an instance's box: where it is, and the angle and scale that its own pixels suggest."""
+    """A ninth of an instance's box: where it is, with the angle and scale of its vote."""
 
     name: str  # its place in the upright object
     agreement: float  # from 0 to 1: the share of its votes that support the instance

@@ -26,8 +26,9 @@ from partwhole.models.pose.dense import Candidates, search_batch
 from partwhole.models.pose.detector import Detector
 from partwhole.models.pose.instances import Instance
 from partwhole.models.pose.networks import CropNetwork
-from partwhole.models.pose.pyramid import Pyramid, search
+from partwhole.models.pose.pyramid import Origin, Pyramid, search
 from partwhole.models.pose.tree import parse_instances
+from partwhole.models.pose.votes import InstanceVotes, instance_votes
 from partwhole.models.recipes import Recipe, balance_for
 from partwhole.nn.equivariant import GroupConv2d
 from partwhole.parsing import ParseTree
@@ -65,11 +66,34 @@ class Pose(Model):
     def locate(self, image: Source, *, threshold: float | None = None, scales: Scales | None = None) -> list[Instance]:
         """The instances in one scene, best first. A tensor is (channels, height, width), in [0, 1].
 
+        Get a file's tensor from `read_scene`: `read` shrinks it to a training photo's size.
+
         Args:
             threshold: the lowest score to report, by default the config's.
             scales: the smallest and largest scale to search, by default the config's.
         """
         return self.search(self._as_scene(image, scales), self.pyramid(scales), threshold)
+
+    def votes(
+        self,
+        image: Source,
+        iterations: int | None = None,
+        *,
+        threshold: float | None = None,
+        scales: Scales | None = None,
+    ) -> dict[Instance, InstanceVotes]:
+        """The instances that `locate` finds, best first, each with the individual votes around it.
+
+        Args:
+            iterations: weigh the votes against the frame after this many rounds of routing, and not the final one.
+        """
+        if iterations is not None and iterations < 0:
+            raise ValueError(f"Expected iterations to be None, or 0 or more, but received {iterations}.")
+        image, pyramid, origins = self._as_scene(image, scales), self.pyramid(scales), dict[Instance, Origin]()
+        with self.evaluating(), torch.inference_mode():
+            found = search(self.detector, image, pyramid, self.classes, self.threshold(threshold), origins)
+            votes = instance_votes(self.detector, {each: origins[each] for each in found}, iterations)
+        return {each: votes[each] for each in found}
 
     def parse(self, image: Source) -> ParseTree:
         """The instances in one scene and their parts. An image of `image_shape` is taken for a training photo."""

@@ -70,8 +70,10 @@ def _print_table(predictions: Iterable["Prediction"], with_defects: bool, path_w
     for each in predictions:
         flag = ["unfamiliar"] if each.unfamiliar else []
         verdict = [f"{each.defect_score:.3f}", "defective" if each.defective else "good"] if with_defects else []
-        score = f"{max(each.scores.values()):.3f}"
-        print_row(shown(str(each.path)), shown(";".join(each.labels)), score, *verdict, *flag)
+        labels = sorted(each.labels, key=each.scores.__getitem__, reverse=True)
+        scores = [each.scores[label] for label in labels] or [max(each.scores.values())]
+        columns = shown(";".join(labels)), ";".join(f"{score:.3f}" for score in scores)
+        print_row(shown(str(each.path)), *columns, *verdict, *flag)
 
 
 def _print_csv(predictions: Iterable["Prediction"], classes: Iterable[str], with_defects: bool) -> None:

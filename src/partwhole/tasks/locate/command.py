@@ -49,11 +49,15 @@ def locate(
     folder = None if out is None else OutputFolder(out, files, [_PICTURE])
     results = locate_each(model, folder.inputs if folder else files, threshold, min_scale, max_scale)
     assert isinstance(model, Pose)
-    writer, count = csv.writer(sys.stdout, lineterminator="\n"), 0
+    writer, count, empty = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
     if as_csv:
         writer.writerow(["path", "label", "score", *_FIELDS, *(f"{name}_uncertainty" for name in _FIELDS)])
     for result in readable(results):
-        path, pictures, count = Path(str(result.path)), [], count + len(result.instances)
+        path, pictures = Path(str(result.path)), []
+        count, empty = (
+            count + 1,
+            empty + (not result.instances and not result.warning),
+        )  # a warning gives its own reason
         if folder:
             from partwhole.tasks.locate.pictures import picture_of
 
@@ -66,9 +70,10 @@ def locate(
             _print(result)
         for picture in pictures:
             tell(picture, "Picture")
-    if not count:
+    if empty:
         sides, (low, high) = list(map(max, model.config.box_sizes)), search_scales(model, min_scale, max_scale)
         sought = f"from {low * min(sides):.0f} to {high * max(sides):.0f} pixels long"
+        sought += f" in {empty:,} of {count:,} images" if empty < count else ""
         tell(f"Nothing was found {sought}; for other sizes, give --min-scale and --max-scale.", "Note")
 
 

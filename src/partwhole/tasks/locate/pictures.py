@@ -1,5 +1,6 @@
 """Instances drawn on their image: each box with its upward axis and label, and on request its parts' votes."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -99,6 +100,7 @@ def _draw_axis(pen: "_Pen", instance: Instance, colour: str, is_short: bool) -> 
     points = [(0, start), (0, tip), (-0.6 * head, tip + head), (0.6 * head, tip + head)]
     start_point, tip_point, left, right = (tuple(point) for point in instance.frame.apply(points).tolist())
     pen.line([start_point, tip_point, left, tip_point, right], colour)
+    pen.keep_clear([tip_point, left, right])
     pen.dot(instance.x, instance.y, colour)
 
 
@@ -116,7 +118,7 @@ class _Pen:
     def __init__(self, canvas: Image.Image, zoom: float, width: float) -> None:
         self.draw, self.size, self.zoom, self.width = ImageDraw.Draw(canvas), canvas.size, zoom, width
         font = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
-        self.is_tagged = np.zeros((canvas.height // 4 + 1, canvas.width // 4 + 1), bool)
+        self.is_taken = np.zeros((canvas.height // 4 + 1, canvas.width // 4 + 1), bool)
         self.font = ImageFont.truetype(font, max(round(8 * width), 1))
 
     def line(self, points: Sequence[Point], colour: str, weight: float = 1.0) -> None:
@@ -132,19 +134,27 @@ class _Pen:
         for slope in (arm, -arm):
             self.line([(x - arm, y - slope), (x + arm, y + slope)], colour, 1.5)
 
+    def keep_clear(self, points: Sequence[Point]) -> None:
+        """Tags will avoid the box around these points."""
+        scaled, margin = self.zoom * np.array(points), 2 * self.width
+        corners = np.array([scaled.min(0) - margin, scaled.max(0) + margin])
+        (left, top), (right, bottom) = corners.clip(min=0).astype(int) // 4
+        self.is_taken[top : bottom + 1, left : right + 1] = True
+
     def tag(self, points: Sequence[Point], text: str, colour: str) -> None:
-        """Text on a plate within the canvas, standing on the first of the `points` where it hides least of others."""
+        """Text on a plate within the canvas, on the first of the `points` where it hides least of tags and arrows."""
         width, height = self.font.getlength(text) + 3 * self.width, 10 * self.width
 
-        def corner(point: Point) -> Point:
-            left, bottom = self.zoom * point[0] - width / 2, self.zoom * point[1]
+        def corner(point: Point, share_on_left: float) -> Point:
+            left, bottom = self.zoom * point[0] - share_on_left * width, self.zoom * point[1]
             return max(min(left, self.size[0] - width), 0), max(min(bottom, self.size[1]) - height, 0)
 
         def area(place: Point) -> NDArray[np.bool_]:
             left, top = int(place[0]) // 4, int(place[1]) // 4
-            return self.is_tagged[top : top + math.ceil(height / 4), left : left + math.ceil(width / 4)]
+            return self.is_taken[top : top + math.ceil(height / 4), left : left + math.ceil(width / 4)]
 
-        left, top = min(map(corner, points), key=lambda place: int(area(place).sum()))
+        places = itertools.starmap(corner, itertools.product(points, (0.5, 1, 0)))
+        left, top = min(places, key=lambda place: int(area(place).sum()))
         area((left, top))[:] = True
         self.draw.rectangle((left, top, left + width, top + height), colour)
         self.draw.text((left + width / 2, top + height / 2), text, "black", self.font, anchor="mm")

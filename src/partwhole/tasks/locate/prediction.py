@@ -1,6 +1,7 @@
 """Locating objects in a user's images with a trained model."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,13 +11,16 @@ from torch import Tensor
 
 from partwhole.data.dataset import Source
 from partwhole.data.readers.files import Include
+from partwhole.data.transforms.pages import ink_length
 from partwhole.models.base import Model
 from partwhole.models.pose import Pose
-from partwhole.models.pose.config import Scales
+from partwhole.models.pose.config import SCALE_LIMITS, Scales
 from partwhole.models.pose.instances import Instance
 from partwhole.storage.run_folder import RunName, for_inference
 from partwhole.tasks import require_task
 from partwhole.tasks.common.inputs import Reading, gather, read_in_turn
+
+_MAX_INK_RATIO = 1.5  # to the largest size sought; two drawings that touch may be this long
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +75,8 @@ def locate_each(
         if image is None:
             return Located(path=path, instances=[], error=error)
         found = model.search(image, pyramid, threshold)
-        if not warning and (reason := (None if found else _why_empty(model, image, scales)) or _lacks_colour(image)):
+        reason = None if found else _why_empty(model, image, scales)
+        if not warning and (reason := reason or _ink_too_large(model, image, scales) or _lacks_colour(image)):
             warning = f"{path or f'Image {index}'} {reason}."
         return Located(path=path, instances=found, warning=warning)
 
@@ -93,6 +98,22 @@ def _why_empty(model: Pose, image: Tensor, scales: Scales) -> str | None:
     if smallest > 1.5 * max(image.shape[1:]) or smallest > 3 * min(image.shape[1:]):
         return f"is smaller than the smallest object that is sought, of {smallest:.0f} pixels; lower the minimum scale"
     return "has no contrast" if image.amax() - image.amin() < 1 / 255 else None
+
+
+def _ink_too_large(model: Pose, image: Tensor, scales: Scales) -> str | None:
+    """A model of drawings takes the pieces of a larger drawing for objects, so finding some does not rule this out."""
+    if not model.config.paper:
+        return None
+    sides, length = list(map(max, model.config.box_sizes)), ink_length(image)
+    if length <= _MAX_INK_RATIO * (largest := scales[1] * max(sides)):
+        return None
+    # A drawing's box is larger than its ink: by 1.4 for MNIST.
+    low, high = max(length // max(sides), 1), math.ceil(1.6 * length / min(sides))
+    low, high = (min(scale, SCALE_LIMITS[1]) for scale in (low, high))
+    return (
+        f"has connected ink {length} pixels long, but objects are sought only up to {largest:.0f} pixels; "
+        f"if that is one object, give --min-scale {low:g} --max-scale {high:g}"
+    )
 
 
 def _lacks_colour(image: Tensor) -> str | None:

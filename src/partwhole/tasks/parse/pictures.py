@@ -9,7 +9,7 @@ from torch import Tensor
 
 from partwhole.data import Split
 from partwhole.data.dataset import even_sample
-from partwhole.models.abilities import Settles
+from partwhole.models.abilities import Reconstructs, Settles
 from partwhole.models.base import Model
 from partwhole.parsing import ParseTree
 
@@ -23,11 +23,19 @@ def parse_pictures(model: Model, image: Tensor, tree: ParseTree, steps: int | No
     from partwhole.parsing.island_pictures import settling  # Matplotlib is slow to import
     from partwhole.parsing.tree_picture import parse_tree
 
-    drawn = {TREE: parse_tree(image, tree)}
+    drawn = {TREE: parse_tree(image, tree, _decoded_wholes(model, image, tree))}
     if isinstance(model, Settles):
         shown = _shown_steps(model.config.steps if steps is None else steps)
         drawn[ANIMATION] = settling(image, tree, _states_after(model, image, shown), shown)
     return drawn
+
+
+def _decoded_wholes(model: Model, image: Tensor, tree: ParseTree) -> list[Tensor]:
+    """Where an image may hold several classes, each whole as its own capsule decodes it."""
+    if not (model.multi_label and isinstance(model, Reconstructs)):
+        return []
+    labels = torch.tensor([model.classes.index(whole.name) for whole in tree.roots], device=image.device)
+    return list(model.decode(model(image[None]).capsules.expand(len(labels), -1, -1), labels))
 
 
 def _shown_steps(steps: int) -> list[int]:
