@@ -108,8 +108,8 @@ def _ink_too_large(model: Pose, image: Tensor, scales: Scales) -> str | None:
     if length <= _MAX_INK_RATIO * (largest := scales[1] * max(sides)):
         return None
     # A drawing's box is larger than its ink: by 1.4 for MNIST.
-    low, high = max(length // max(sides), 1), math.ceil(1.6 * length / min(sides))
-    low, high = (min(scale, SCALE_LIMITS[1]) for scale in (low, high))
+    low = min(max(length // max(sides), 1), SCALE_LIMITS[1])
+    high = min(math.ceil(1.6 * length / min(sides)), SCALE_LIMITS[1])
     return (
         f"has connected ink {length} pixels long, but objects are sought only up to {largest:.0f} pixels; "
         f"if that is one object, give --min-scale {low:g} --max-scale {high:g}"
