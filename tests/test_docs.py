@@ -100,4 +100,5 @@ def test_the_manual_builds_and_its_links_lead_somewhere(tmp_path):
     subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
     for path, heading in re.findall(r"\]\(([\w/.-]+)(?:#([\w-]+))?\)", (ROOT / "README.md").read_text("utf-8")):
         assert (ROOT / path).exists(), path
-        assert not heading or f'id="{heading}"' in (tmp_path / Path(path).stem / "index.html").read_text("utf-8")
+        folder = tmp_path if path == "docs/index.md" else tmp_path / Path(path).stem
+        assert not heading or f'id="{heading}"' in (folder / "index.html").read_text("utf-8")
