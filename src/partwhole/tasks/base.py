@@ -105,6 +105,9 @@ class Task:
         """Calibrate after the last step. The JSON values that it returns are added to the model's `task_state`."""
         return {}
 
+    def inherit(self, model: Model, replaced: Path, display: Display) -> None:
+        """Keep what the user stored in the run that a directly fitted model overwrites, or warn that it is lost."""
+
     def failure_warning(
         self, model: Model, train: Split, validation: Split | None, last: Metrics, minutes: float | None
     ) -> str | None:

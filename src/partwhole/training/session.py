@@ -129,6 +129,8 @@ def train(
             if options.minutes:
                 prepared = within_minutes(network, prepared, options.minutes, subsampler)
             history = direct_fit.fit(network, prepared, display)
+            if destination.overwrites:
+                task.inherit(network, destination.out, display)
             record = _training_record(prepared, options, recipe, subsampler)
             context.run_on_main(lambda: direct_fit.save(network, record, options.seed, history, prepared, destination))
             display.say(f"Saved the run in {destination.out}")

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from partwhole import Frame, InputError
 from partwhole.data.transforms.input_transform import InputTransform
-from partwhole.models.inspector import calibration, parts
+from partwhole.models.inspector import calibration, parts, thresholds
 from partwhole.models.inspector.appearance import Appearance, farthest_points
 from partwhole.models.inspector.arrangement import Arrangement
 from partwhole.models.inspector.composition import composition_errors
-from partwhole.models.inspector.findings import explain
+from partwhole.models.inspector.findings import areas_of, explain
 from partwhole.models.inspector.results import finding_of
 
 
@@ -107,6 +107,12 @@ def test_known_defects_put_the_threshold_in_the_gap():
     assert calibration.threshold_between(good, [0.95]) >= 1
 
 
+@pytest.mark.parametrize(("count", "named"), [(8, 1), (20, 0)])
+def test_a_good_image_over_the_threshold_is_named_unless_the_rate_accounts_for_it(count, named):
+    scores = torch.cat([torch.linspace(0.87, 1.15, count - 1), torch.tensor([1.56])])
+    assert thresholds.are_suspect(scores, calibration.are_outliers(scores), 1.25, 0.05).sum() == named
+
+
 def plate(*squares):
     """Part 1, and on it squares of part 2: their top, left and side."""
     labels = np.ones((60, 80), int)
@@ -115,11 +121,13 @@ def plate(*squares):
     return labels
 
 
-def findings(found, expected, peak, turn=0, channel=1):
+def findings(found, expected, peak, turn=0, channel=1, screws=None):
     maps, (rows, columns) = np.ones((2, 60, 80)), np.indices((60, 80))
     maps[channel] += 2 * np.exp(-((rows - peak[0]) ** 2 + (columns - peak[1]) ** 2) / 40)
     to_image = InputTransform((Frame(200, 200, turn, 2) @ Frame(-40, -30)).matrix(), (60, 80), (400, 400))
-    return [finding_of(each, to_image, ["plate", "screw"]) for each in explain(maps, 1.3, found, expected, 2)]
+    areas = [[100 * (k + 1) for k in range(count)] for count in screws] if screws else areas_of(2, [expected])
+    faults = explain(maps, 1.3, found, expected, 2, [areas_of(1, [expected]), areas])
+    return [finding_of(each, to_image, ["plate", "screw"]) for each in faults]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +145,24 @@ def test_each_change_of_a_part_is_named_once(second, peak, kind, message):
     (finding,) = findings(plate((10, 10, 10), *second), plate((10, 10, 10), (40, 60, 10)), peak)
     assert (finding.kind, finding.part, finding.message) == (kind, "screw", message)
     assert finding.peak == (200 + 2 * (peak[1] + 0.5 - 40), 200 + 2 * (peak[0] + 0.5 - 30))
+
+
+@pytest.mark.parametrize(
+    ("second", "peak", "screws", "message"),
+    [
+        ([], (45, 65), [2, 2, 2, 3], "screw is missing (1 found, 2 expected)"),
+        ([], (45, 65), [2, 3, 3, 3], "screw is missing"),
+        ([(40, 49, 10)], (45, 54), [1, 2, 3], "screw is 22 pixels left of its place"),
+        ([(10, 60, 10)], (45, 65), [1, 2, 3], "screw is missing"),
+        ([(10, 60, 10)], (15, 65), [1, 2, 3], "plate does not go with the rest of the piece"),
+        ([(40, 60, 10), (10, 60, 10)], (15, 65), [1, 2], "there is an extra screw"),
+        ([(38, 58, 14)], (45, 65), [1, 2], "screw does not go with the rest of the piece"),
+        ([(37, 57, 16)], (45, 65), [1, 2], "screw is too large, with 256% of its usual area"),
+    ],
+)
+def test_a_finding_relies_on_a_count_only_if_the_good_pieces_agree_on_it(second, peak, screws, message):
+    (finding,) = findings(plate((10, 10, 10), *second), plate((10, 10, 10), (40, 60, 10)), peak, screws=screws)
+    assert finding.message == message
 
 
 def test_directions_and_regions_are_those_of_the_image_and_not_of_the_piece():

@@ -15,6 +15,8 @@ from PIL import Image
 import partwhole
 from partwhole.studies import STUDIES, run_study
 from partwhole.studies.inspection import comparison
+from partwhole.tasks import task_of
+from partwhole.tasks.inspect import pictures
 
 FIELDS = {"patches": 150, "layers": [-1], "memory": 600}
 pytestmark = pytest.mark.filterwarnings("ignore:.*(too few to promise|may be defective)")
@@ -112,6 +114,41 @@ def test_the_command_prints_draws_and_sets_its_status(trained, boards, cli, tmp_
     assert "false alarms" in cli("evaluate", run).out
 
 
+def test_a_stored_threshold_is_used_everywhere_and_shown_as_it_was_typed(trained, boards, cli, tmp_path, sketches):
+    run, bad = shutil.copytree(trained.folder, tmp_path / "run"), boards / "test/missing"
+    assert cli("set-threshold", run, 51.175).out.endswith("is now 51.175.\n")
+    assert "0 of 2 are defective, with a score above 51.175." in cli("inspect", run, bad).err
+    assert "51.175" in cli("evaluate", run).out
+    model = partwhole.load(run)
+    task, image = task_of(model), model.read(bad / "000.jpg")[None]
+    assert task.describe(model)["threshold"] == task.export_metadata(model)["threshold"] == 51.175
+    defective = [task.export_outputs(each, image)["defective"].item() for each in (trained.model, model)]
+    assert defective == [True, False]
+
+
+def test_overwriting_keeps_the_names_only_of_the_same_parts(learn, trained, boards, cli, tmp_path, sketches):
+    run = shutil.copytree(trained.folder, tmp_path / "run")
+    cli("name-parts", run, "1=board")
+    cli("set-threshold", run, 1.175)
+    with pytest.warns(UserWarning, match="replaced the threshold of 1.175"):
+        learn(boards, run, {"false_alarm_rate": 0.1}, overwrite=True)
+    assert partwhole.load(run).part_names[0] == "board"
+    with pytest.warns(UserWarning, match=r"names are dropped \(1=board\)"):
+        learn(boards / "test/good", run, overwrite=True)
+    assert partwhole.load(run).part_names[0] == "part 1"
+
+
+def test_a_picture_names_its_photo_and_no_tag_covers_a_finding(trained, boards, cli, monkeypatch):
+    figures, photo = [], boards / "test/missing/000.jpg"
+    monkeypatch.setattr(pictures, "png", lambda figure: figures.append(figure) or b"")
+    cli("inspect", trained.folder, photo, "--out", "drawn")
+    (figure,) = figures
+    assert str(photo)[-20:] in figure.get_suptitle()
+    figure.draw_without_rendering()
+    tag, box = figure.axes[0].texts[0], figure.axes[0].patches[0]
+    assert not tag.get_window_extent().overlaps(box.get_window_extent().padded(-1))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -120,7 +157,11 @@ def test_the_command_prints_draws_and_sets_its_status(trained, boards, cli, tmp_
         (["inspect", "RUN", "IMAGE", "--false-alarm-rate", "5"], "such as 0.05"),
         (["inspect", "mnist", "IMAGE"], "does not inspect"),
         (["name-parts", "RUN", "99=lid"], "no part 99"),
-        (["name-parts", "RUN", "1=lid", "2=lid"], "one name"),
+        (["name-parts", "RUN", "1=lid", "2=lid"], "Parts 1 and 2 would have one name, 'lid'"),
+        (["name-parts", "RUN", "1=part 2"], "Parts 1 and 2 would have one name"),
+        (["set-threshold", "RUN", "0"], "above 0"),
+        (["set-threshold", "RUN", "nan"], "above 0"),
+        (["set-threshold", "mnist", "1.3"], "does not inspect"),
         (["name-parts", "RUN", "lid"], "3=label"),
         (["train", "IMAGES", "--from", "RUN"], "cannot be fine-tuned"),
         (["train", "IMAGES", "--model", "inspector", "--validation", "0.2"], "each image in turn"),

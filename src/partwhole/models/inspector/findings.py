@@ -4,12 +4,14 @@ Everything here is in the piece's own frame, on a grid of cells that are finer t
 """
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy
 
 Kind = Literal["missing", "extra", "misplaced", "wrong size", "surface"]
+Areas = Sequence[Sequence[int]]  # of one part: those of its instances, in each good piece
 CELLS = 4  # along each side of a patch
 _MAX_FINDINGS = 8
 _MIN_AREA = 0.6 * CELLS**2
@@ -17,6 +19,8 @@ _MIN_CHANGE = 0.25  # of an instance's area, that lies elsewhere or is gone
 _SIZE_RATIO = 1.35
 _SHAPE_RATIO = 1.6
 _MIN_SHIFT = 0.7 * CELLS
+_MAX_UNCOUNTED_SHIFT = 2  # widths of an instance
+_USUAL_SHARE = 0.75  # of the good pieces, that must agree on a count
 _BASE_SHARE = 0.35  # a part with this much of the piece carries the others, and changes whenever they do
 
 
@@ -26,7 +30,7 @@ class Fault(NamedTuple):
     mask: np.ndarray
     peak: tuple[int, int]  # row and column
     score: float
-    counts: tuple[int, int] = (0, 0)  # of the part's instances: found, and expected
+    counts: tuple[int, int] = (0, 0)  # of the part's instances: found, and expected. Both 0 if they are unreliable
     shift: tuple[float, float] = (0, 0)  # in cells, right and down from its place
     ratio: float = 1.0  # of its area to the usual one
     is_familiar: bool = False  # whether the surface is one that some good piece has
@@ -44,7 +48,9 @@ class _Change(NamedTuple):
         return self.expected ^ self.found
 
 
-def explain(maps: np.ndarray, threshold: float, found: np.ndarray, expected: np.ndarray, fixed: int) -> list[Fault]:
+def explain(
+    maps: np.ndarray, threshold: float, found: np.ndarray, expected: np.ndarray, fixed: int, good: Sequence[Areas]
+) -> list[Fault]:
     """A fault for each peak over the threshold, the strongest first.
 
     Args:
@@ -52,8 +58,9 @@ def explain(maps: np.ndarray, threshold: float, found: np.ndarray, expected: np.
         found: each cell's part.
         expected: that of the nearest good piece.
         fixed: how many of the parts have a place. The rest lie loose, and are only counted.
+        good: for each part, from 1.
     """
-    scores, changes = maps.max(0), _changes(found, expected, fixed)
+    scores, changes = maps.max(0), _changes(found, expected, fixed, good)
     left, faults = scores.copy(), list[Fault]()
     # Attention spreads a strong defect over the whole piece, so a weak peak beside a strong one is its echo.
     floor = max(threshold, math.sqrt(threshold * scores.max()))
@@ -81,14 +88,28 @@ def instances(mask: np.ndarray) -> list[np.ndarray]:
     return [regions == k for k in range(1, count + 1) if sizes[k] >= _MIN_AREA]
 
 
-def _changes(found: np.ndarray, expected: np.ndarray, fixed: int) -> list[_Change]:
+def areas_of(part: int, pieces: Sequence[np.ndarray]) -> Areas:
+    return [[int(each.sum()) for each in instances(piece == part)] for piece in pieces]
+
+
+def usual_count(areas: Areas) -> int | None:
+    """The count of a part's instances that most good pieces share, if there is one."""
+    counts = list(map(len, areas))
+    mode = max(set(counts), key=counts.count)
+    return mode if counts.count(mode) >= _USUAL_SHARE * len(counts) else None
+
+
+def _changes(found: np.ndarray, expected: np.ndarray, fixed: int, good: Sequence[Areas]) -> list[_Change]:
     """For each part, the instances that are not as in the good piece."""
     from scipy import optimize  # slow to import, and every command imports every model
 
     changes, nothing = [], np.zeros_like(found, dtype=bool)
     for part in filter(None, np.union1d(found, expected).tolist()):
         wanted, seen = instances(expected == part), instances(found == part)
-        counts, costs = (len(seen), len(wanted)), np.zeros((len(wanted), len(seen)))
+        # If instances come and go, or merge and split, among good pieces, then one piece is a poor guide to their
+        # count and size, and an instance that has gone from here is unrelated to one that has appeared far away.
+        is_counted = len(wanted) == usual_count(good[part - 1])
+        counts, costs = (len(seen), len(wanted)) if is_counted else (0, 0), np.zeros((len(wanted), len(seen)))
         if part > fixed:
             if len(seen) != len(wanted):
                 kind: Kind = "missing" if len(seen) < len(wanted) else "extra"
@@ -99,12 +120,18 @@ def _changes(found: np.ndarray, expected: np.ndarray, fixed: int) -> list[_Chang
             costs[row, column] = 0.5 * distance + abs(math.log(_ratio(wanted[row], seen[column]))) / 4
             costs[row, column] -= _overlap(wanted[row], seen[column])
         for row, column in zip(*optimize.linear_sum_assignment(costs), strict=True):
+            if not is_counted and _are_far_apart(wanted[row], seen[column]):
+                continue
             if (change := _kind(wanted[row], seen[column])) != "missing":
-                if change:
+                areas = [area for each in good[part - 1] for area in each]
+                is_usual_size = not is_counted and min(areas) <= seen[column].sum() <= max(areas)
+                if change and not (change == "wrong size" and is_usual_size):
                     changes.append(_Change(change, part, wanted[row], seen[column], counts))
                 wanted[row] = seen[column] = nothing
         # An instance that has only merged with its neighbour, or split in two, is still there.
         changes += [_Change("missing", part, each, nothing, counts) for each in wanted if _is_absent(each, found, part)]
+        if not is_counted and len(seen) <= max(map(len, good[part - 1])):
+            continue  # some good piece has as many, so none is extra
         extras = [each for each in seen if _is_absent(each, expected, part) and _is_like_any(each, expected == part)]
         changes += [_Change("extra", part, nothing, each, counts) for each in extras]
     return changes
@@ -146,6 +173,10 @@ def _described(change: _Change, fault: Fault) -> Fault:
         return fault
     down, right = np.subtract(_centre(change.found), _centre(change.expected)).tolist()
     return fault._replace(shift=(right, down), ratio=_ratio(change.expected, change.found))
+
+
+def _are_far_apart(expected: np.ndarray, found: np.ndarray) -> bool:
+    return math.dist(_centre(expected), _centre(found)) > _MAX_UNCOUNTED_SHIFT * math.sqrt(expected.sum())
 
 
 def _is_absent(instance: np.ndarray, labels: np.ndarray, part: int) -> bool:

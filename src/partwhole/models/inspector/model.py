@@ -65,6 +65,7 @@ class Inspector(Model):
         super().__init__(encoder.config)
         self.encoder, self.widths = encoder, encoder.widths()
         self.head = Head(self.config, sum(self.widths))
+        self._measured: tuple[Tensor, list[findings.Areas]] | None = None
 
     @classmethod
     def from_folder(cls, config: Any, folder: Path) -> "Inspector":
@@ -193,13 +194,21 @@ class Inspector(Model):
         return 1 + warp_affine(preview[None] - 1, to_picture.matrix, size)[0]
 
     def _findings(self, outputs: Outputs, threshold: float, image: Tensor) -> list[Finding]:
-        size = findings.CELLS * self.head.grid[0], findings.CELLS * self.head.grid[1]
-        parts = torch.stack([outputs.parts[0], self.head.example_parts[int(outputs.nearest)].float().cpu()])
-        found, expected = functional.interpolate(parts.movedim(3, 1), size, mode="bicubic").argmax(1).numpy()
+        found, expected = (_cells(each)[0] for each in (outputs.parts, self.head.example_parts[outputs.nearest]))
+        size, fixed = found.shape, int(self.head.part_map.max())
         maps = functional.interpolate(outputs.maps, size, mode="bilinear")[0]
         maps *= outputs.scores / maps.max()  # interpolation lowers the peak
-        faults = findings.explain(maps.numpy(), threshold, found, expected, int(self.head.part_map.max()))
+        faults = findings.explain(maps.numpy(), threshold, found, expected, fixed, self.good_areas())
         return [finding_of(fault, self.to_image(outputs, size, image), self.part_names) for fault in faults]
+
+    def good_areas(self) -> list[findings.Areas]:
+        """For each part from 1, the areas of its instances in each good example."""
+        # Measuring takes longer than the rest of a verdict. Training and moving the model replace the tensor.
+        if self._measured is None or self._measured[0] is not self.head.example_parts:
+            examples = [_cells(each)[0] for each in self.head.example_parts.split(1)]
+            areas = [findings.areas_of(part, examples) for part in range(1, self.config.parts + 1)]
+            self._measured = self.head.example_parts, areas
+        return self._measured[1]
 
     def to_image(self, outputs: Outputs, size: Size, image: Tensor) -> InputTransform:
         """From a grid of this size over the piece's box, to the image that gave these outputs."""
@@ -245,10 +254,13 @@ class Inspector(Model):
             raise InputError(f"There is no part {unknown[0]!r}; give a number from 1 to {self.config.parts}.")
         merged = self.task_state.get("part_names", {}) | {str(key): name.strip() for key, name in names.items()}
         merged = {number: name for number, name in merged.items() if name}
-        if len(set(merged.values())) < len(merged):
-            raise InputError(
-                "Two parts would have one name, and a finding could not say which is wrong; give each its own."
-            )
+        owners: dict[str, int] = {}
+        for number in range(1, self.config.parts + 1):
+            if (first := owners.setdefault(name := merged.get(str(number), f"part {number}"), number)) != number:
+                raise InputError(
+                    f"Parts {first} and {number} would have one name, {name!r}, and a finding could not say which is "
+                    "wrong; give each its own."
+                )
         self.task_state["part_names"] = merged
 
     # Training
@@ -287,17 +299,25 @@ class Inspector(Model):
         for index in learned.empty[: thresholds.MAX_NAMED]:
             display.warn(f"No piece was found in {names[index]}, so it is left out.")
         is_outlier = calibration.are_outliers(learned.scores)
-        thresholds.warn_of_outliers([names[k] for k in learned.indices], learned.scores, is_outlier, display)
         scores = self.task_state["good_scores"] = learned.scores[~is_outlier].sort().values.tolist()
         defect_scores = [self.examine(self.read_scene(path)[0], MAX_SCORE)[0].score for path in defects]
-        self.task_state["threshold"] = thresholds.chosen(scores, defect_scores, self.config.false_alarm_rate, display)
-        return {"threshold": self.task_state["threshold"], "parts": self.config.parts}
+        rate = self.config.false_alarm_rate
+        threshold = self.task_state["threshold"] = thresholds.chosen(scores, defect_scores, rate, display)
+        is_suspect = thresholds.are_suspect(learned.scores, is_outlier, threshold, rate)
+        thresholds.warn_of_suspects([names[k] for k in learned.indices], learned.scores, is_suspect, display)
+        return {"threshold": threshold, "parts": self.config.parts}
 
 
 def _short_names(paths: list[str]) -> list[str]:
     """With the folder's name if they are in several. The rest of a path is private, and a run may be shared."""
     depth = 1 + (len({Path(path).parent for path in paths}) > 1)
     return ["/".join(Path(path).parts[-depth:]) for path in paths]
+
+
+def _cells(parts: Tensor) -> np.ndarray:
+    """Each cell's part, from the patches' probabilities (batch, rows, columns, 1 + parts)."""
+    size = findings.CELLS * parts.shape[1], findings.CELLS * parts.shape[2]
+    return functional.interpolate(parts.float().cpu().movedim(3, 1), size, mode="bicubic").argmax(1).numpy()
 
 
 def _matrices(poses: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""`partwhole inspect` and `partwhole name-parts`."""
+"""`partwhole inspect`, `partwhole name-parts` and `partwhole set-threshold`."""
 
 import csv
 import sys
@@ -43,6 +43,7 @@ def inspect(
 ) -> None:
     """Say whether each piece is like the good ones and, if not, which part is wrong."""
     from partwhole.data.readers.files import find_images
+    from partwhole.models.inspector.thresholds import format_threshold
     from partwhole.storage.outputs import OutputFolder
     from partwhole.storage.run_folder import for_inference
     from partwhole.tasks.inspect.prediction import as_inspector, inspect_each
@@ -78,7 +79,8 @@ def inspect(
 
     verdicts = [result.defective for result in readable(map(printed, results))]
     if len(verdicts) > 1:
-        tell(f"{sum(verdicts):,} of {len(verdicts):,} are defective, with a score above {threshold:.2f}.", "Note")
+        share = f"{sum(verdicts):,} of {len(verdicts):,}"
+        tell(f"{share} are defective, with a score above {format_threshold(threshold)}.", "Note")
     if fail_on_defect and any(verdicts):
         raise typer.Exit(_DEFECT_STATUS)
 
@@ -91,13 +93,25 @@ def name_parts(
     ] = None,
 ) -> None:
     """Name an inspector's parts, for its findings to use. With no names, list them."""
-    from partwhole.tasks.inspect.naming import store_names
+    from partwhole.tasks.inspect.stored import store_names
 
     pairs = [text.partition("=") for text in names or ()]
     if odd := [key + equals + name for key, equals, name in pairs if not (equals and key.strip().isdecimal())]:
         raise InputError(f"{odd[0]!r} is not a part's number and a name; write it as 3=label, or as '3=top label'.")
     for number, name in enumerate(store_names(run, {int(key): name for key, _, name in pairs}), 1):
         print(f"{number:2}  {shown(name)}")
+
+
+def set_threshold(
+    run: RunArgument,
+    score: Annotated[float, typer.Argument(help="The score above which a piece is defective, such as 1.3.")],
+) -> None:
+    """Store a threshold in an inspector's run, for inspect, evaluate, explore and export to use."""
+    from partwhole.models.inspector.thresholds import format_threshold
+    from partwhole.tasks.inspect.stored import store_threshold
+
+    before = store_threshold(run, score)
+    print(f"The threshold was {format_threshold(before)}, and is now {format_threshold(score)}.")
 
 
 def _row(result: "Inspection") -> list[object]:
@@ -109,9 +123,9 @@ def _row(result: "Inspection") -> list[object]:
 
 
 def _print(result: "Inspection") -> None:
-    print(f"{shown(str(result.path))}: {'defective' if result.defective else 'good'}, score {result.score:.2f}")
+    print(f"{shown(str(result.path))}: {'defective' if result.defective else 'good'}, score {result.score:.3f}")
     for each in result.findings:
         print(f"  {each.kind:10}  x {each.peak[0]:4.0f}  y {each.peak[1]:4.0f}  {shown(each.message)}")
 
 
-COMMANDS = (inspect, name_parts)
+COMMANDS = (inspect, name_parts, set_threshold)

@@ -18,9 +18,10 @@ from torch.nn import functional
 
 from partwhole.data.transforms.input_transform import size_of
 from partwhole.drawing.canvas import literal, png, rgb, show
-from partwhole.models.inspector.findings import CELLS, instances
+from partwhole.models.inspector.findings import Areas, usual_count
 from partwhole.models.inspector.model import Inspector, Outputs
 from partwhole.models.inspector.results import Inspection
+from partwhole.models.inspector.thresholds import format_threshold
 from partwhole.parsing.island_pictures import PALETTE
 
 PARTS, SCORES, MISTAKES = "parts.png", "scores.png", "mistakes.png"
@@ -29,6 +30,7 @@ _INCHES = 3.8
 _PART_EXAMPLES = 4
 _HEAT = "YlOrRd"
 _BOX_COLOR = "cyan"
+_TAG_ROOM = 0.06  # of the image's height
 
 
 def inspection_picture(model: Inspector, image: Tensor, result: Inspection, outputs: Outputs) -> bytes:
@@ -36,10 +38,11 @@ def inspection_picture(model: Inspector, image: Tensor, result: Inspection, outp
     small = shrunk_for_picture(image)
     width, height = _panel(small)
     lines = [textwrap.shorten(f"{k}. {each.message}", 120) for k, each in enumerate(result.findings, 1)]
-    figure = Figure(figsize=(max(3 * width + 0.9, 6), height + 0.8), layout="constrained")
+    figure = Figure(figsize=(max(3 * width + 0.9, 6), height + 1), layout="constrained")
     own, heat, good = figure.subplots(1, 3)
     verdict = "Defective" if result.defective else "Good"
-    figure.suptitle(f"{verdict}: score {result.score:.2f}, threshold {result.threshold:.2f}", fontweight="bold")
+    title = f"{verdict}: score {result.score:.3f}, threshold {format_threshold(result.threshold)}"
+    figure.suptitle(f"{literal(path_ending(result.path, 70))}\n{title}" if result.path else title, fontweight="bold")
     figure.text(0.01, -0.01, "\n".join(map(literal, lines)), va="top")
     for axes in (own, heat):
         show(axes, rgb(small))
@@ -58,10 +61,9 @@ def inspection_picture(model: Inspector, image: Tensor, result: Inspection, outp
 def parts_picture(model: Inspector) -> bytes:
     """The map of the parts over one good piece, and the parts as they are found in a few that differ."""
     head = model.head
-    previews, size = head.previews.cpu() / 255, (CELLS * head.grid[0], CELLS * head.grid[1])
+    previews = head.previews.cpu() / 255
     chosen = torch.linspace(0, len(previews) - 1, min(len(previews), _PART_EXAMPLES)).round().long()
     probs = head.example_parts.cpu().float().movedim(3, 1)
-    counts = [[len(instances(each == k)) for each in _labels(probs, size)] for k in range(1, probs.shape[1])]
     width, height = _panel(previews[0])
     figure = Figure(figsize=(0.8 * len(chosen) * width + 2.5, 1.6 * height + 0.5), layout="constrained")
     plain, tinted = figure.subplots(2, len(chosen), squeeze=False)
@@ -75,7 +77,7 @@ def parts_picture(model: Inspector) -> bytes:
             _number(below, labels == part, part)
     keys = [
         Patch(color=PALETTE[k % len(PALETTE)], label=f"{_numbered(k + 1, name)}{_times(each)}")
-        for k, (name, each) in enumerate(zip(model.part_names, counts, strict=True))
+        for k, (name, each) in enumerate(zip(model.part_names, model.good_areas(), strict=True))
     ]
     figure.legend(handles=keys, loc="outside right upper", frameon=False, title="Parts")
     return png(figure)
@@ -87,9 +89,9 @@ def scores_picture(scores: Mapping[str, Sequence[float]], threshold: float) -> b
     axes, jitter = figure.subplots(), np.random.default_rng(0)
     for row, values in enumerate(scores.values()):
         axes.plot(values, row + jitter.uniform(-0.25, 0.25, len(values)), ".", alpha=0.7)
-    axes.axvline(threshold, color="black", linestyle="--", label=f"threshold {threshold:.2f}")
-    axes.set(xscale="log", xlabel="Score", ylim=(len(scores) - 0.5, -0.5))
-    axes.set_yticks(range(len(scores)), [literal(name, 30) for name in scores])
+    axes.axvline(threshold, color="black", linestyle="--", label=f"threshold {format_threshold(threshold)}")
+    axes.set(xscale="log", xlabel="Anomaly score, on a log scale. Each dot is a photo", ylim=(len(scores) - 0.5, -0.5))
+    axes.set_yticks(range(len(scores)), [literal(name, 48) for name in scores])
     low, high = axes.get_xlim()
     ticks = [each for each in (0.5, 0.7, 1, 1.2, 1.5, 2, 3, 5, 10, 20, 50, 100) if low <= each <= high]
     axes.set_xticks(ticks, [f"{each:g}" for each in ticks])
@@ -103,12 +105,20 @@ def mistakes_picture(mistakes: Sequence[tuple[str, Tensor, Inspection]]) -> byte
     """Heat maps under their titles, over images that are already shrunk."""
     columns = min(len(mistakes), 4)
     rows, (width, height) = math.ceil(len(mistakes) / columns), _panel(mistakes[0][1])
-    figure = Figure(figsize=(columns * max(0.7 * width, 2), rows * (0.7 * height + 0.5)), layout="constrained")
+    size = max(columns * max(0.7 * width, 2), 4), rows * (0.7 * height + 0.5) + 0.4
+    figure, threshold = Figure(figsize=size, layout="constrained"), format_threshold(mistakes[0][2].threshold)
+    key = f"Yellow to red: a higher score than in good pieces.\nWhite outline: above the threshold of {threshold}."
+    figure.supxlabel(key, fontsize=9)
     for number, (title, image, result) in enumerate(mistakes, 1):
         show(axes := figure.add_subplot(rows, columns, number), rgb(image))
         _draw_heat(axes, image, result)
         axes.set_title(literal(title), fontsize=9)
     return png(figure)
+
+
+def path_ending(path: str, longest: int) -> str:
+    """The end of a path tells photos apart, where its start is the same for all."""
+    return path if len(path) <= longest else "…" + path[1 - longest :]
 
 
 def shrunk_for_picture(image: Tensor) -> Tensor:
@@ -128,7 +138,9 @@ def _draw_findings(axes: Axes, result: Inspection, zoom: float) -> None:
         top, left, bottom, right = (zoom * edge - 0.5 for edge in finding.region)
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=_BOX_COLOR))
         axes.plot(*(zoom * each - 0.5 for each in finding.peak), "+", color=_BOX_COLOR, scalex=False, scaley=False)
-        axes.text(left, top, str(number), va="top", fontsize=9, bbox={"color": _BOX_COLOR, "pad": 1})
+        # Outside the box, since a tag can be larger than a small defect. At the top it would run into the title.
+        corner, side = (bottom, "top") if top < _TAG_ROOM * axes.get_ylim()[0] else (top, "bottom")
+        axes.text(left, corner, str(number), va=side, fontsize=9, bbox={"color": _BOX_COLOR, "pad": 1})
 
 
 def _draw_heat(axes: Axes, image: Tensor, result: Inspection) -> ScalarMappable:
@@ -163,7 +175,7 @@ def _numbered(number: int, name: str) -> str:
     return name if name == f"part {number}" else f"{number}: {literal(name, 24)}"
 
 
-def _times(counts: list[int]) -> str:
+def _times(areas: Areas) -> str:
     """The count of a part that has several instances, and nearly always as many."""
-    usual = max(set(counts), key=counts.count)
-    return f" ×{usual}" if usual > 1 and counts.count(usual) >= 0.75 * len(counts) else ""
+    usual = usual_count(areas)
+    return f" ×{usual}" if usual and usual > 1 else ""

@@ -1,6 +1,7 @@
 """The task of a model that learns from good images alone. Its command is `inspect`."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from partwhole.data.readers.inspection import InspectionSet, open_good_images, o
 from partwhole.data.transforms.resize import Resize
 from partwhole.errors import InputError
 from partwhole.models.base import Model
+from partwhole.models.inspector.thresholds import format_threshold
 from partwhole.runtime.display import Display
 from partwhole.tasks.base import Evaluation, Pictures, Task
 from partwhole.tasks.common.editing import EditedImage, View
@@ -39,13 +41,18 @@ class Inspect(Task):
     def validation_fraction(self, train: Split) -> float:
         return 0.0
 
+    def inherit(self, model: Model, replaced: Path, display: Display) -> None:
+        from partwhole.tasks.inspect.stored import inherit
+
+        inherit(as_inspector(model), replaced, display)
+
     def illustrate(self, model: Model, split: Split, examples: Tensor) -> Pictures:
         from partwhole.tasks.inspect import pictures
 
-        state = model.task_state
+        state, label = model.task_state, "training photos, each\nscored against the others"
         return {
             pictures.PARTS: pictures.parts_picture(as_inspector(model)),
-            pictures.SCORES: pictures.scores_picture({"good, each left out": state["good_scores"]}, state["threshold"]),
+            pictures.SCORES: pictures.scores_picture({label: state["good_scores"]}, state["threshold"]),
         }
 
     def evaluate(self, model: Model, request: EvaluationRequest, display: Display) -> Evaluation:
@@ -68,7 +75,7 @@ class Inspect(Task):
         fields = {
             "data": describe_data(report),
             "image AUROC": format_number(report["auroc"], ".3f"),
-            "threshold": f"{report['threshold']:.2f}",
+            "threshold": format_threshold(report["threshold"]),
             "detected": _share(report["detected"], report["defective"], "defects"),
             "false alarms": _share(report["false_alarms"], report["good"], "good images"),
         }
