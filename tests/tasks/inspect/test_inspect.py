@@ -147,6 +147,7 @@ def test_a_picture_names_its_photo_and_no_tag_covers_a_finding(trained, boards, 
     figure.draw_without_rendering()
     tag, box = figure.axes[0].texts[0], figure.axes[0].patches[0]
     assert not tag.get_window_extent().overlaps(box.get_window_extent().padded(-1))
+    assert min(box.get_width(), box.get_height()) > 15
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,8 @@ class _Mistakes:
     def add(self, image: Tensor, result: Inspection, kind: str | None) -> None:
         if result.defective != (kind is not None):
             what = "False alarm" if kind is None else f"Missed {kind[:24]}"
-            title = f"{what}, score {result.score:.3f}\n{pictures.path_ending(result.path or '', 28)}"
+            name = "/".join(Path(result.path or "").parts[-2:])  # the rest is private, and a run may be shared
+            title = f"{what}, score {result.score:.3f}\n{pictures.path_ending(name, 28)}"
             margin = abs(np.log(max(result.score, 1e-6) / result.threshold))
             self.kept.append((margin, title, pictures.shrunk_for_picture(image), result))
             self.kept = sorted(self.kept, key=lambda each: -each[0])[:_MAX_MISTAKES]

@@ -31,6 +31,7 @@ _PART_EXAMPLES = 4
 _HEAT = "YlOrRd"
 _BOX_COLOR = "cyan"
 _TAG_ROOM = 0.06  # of the image's height
+_MIN_BOX = 0.1  # of the image's height. A smaller box would hide the defect that it marks.
 
 
 def inspection_picture(model: Inspector, image: Tensor, result: Inspection, outputs: Outputs) -> bytes:
@@ -134,12 +135,15 @@ def _panel(image: Tensor) -> tuple[float, float]:
 
 
 def _draw_findings(axes: Axes, result: Inspection, zoom: float) -> None:
+    height = axes.get_ylim()[0]
     for number, finding in enumerate(result.findings, 1):
         top, left, bottom, right = (zoom * edge - 0.5 for edge in finding.region)
+        rows, columns = (max(_MIN_BOX * height - side, 0) / 2 for side in (bottom - top, right - left))
+        top, left, bottom, right = top - rows, left - columns, bottom + rows, right + columns
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=_BOX_COLOR))
         axes.plot(*(zoom * each - 0.5 for each in finding.peak), "+", color=_BOX_COLOR, scalex=False, scaley=False)
         # Outside the box, since a tag can be larger than a small defect. At the top it would run into the title.
-        corner, side = (bottom, "top") if top < _TAG_ROOM * axes.get_ylim()[0] else (top, "bottom")
+        corner, side = (bottom, "top") if top < _TAG_ROOM * height else (top, "bottom")
         axes.text(left, corner, str(number), va=side, fontsize=9, bbox={"color": _BOX_COLOR, "pad": 1})
 
 
