@@ -76,7 +76,9 @@ def stem_defaults(base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
     if halvings > 4 and profile and not (profile.aligned or profile.drawings):
         halvings -= 1  # global pooling follows, so the last feature map may be larger
     fields: dict[str, Any]
-    if halvings <= 2 and (profile is None or profile.drawings):
+    if halvings <= 2 and profile and profile.drawings and profile.multi_label:
+        fields = {"stages": ((32,), (64,), (128, 128)), "stride": 1}  # overlapping strokes need the full resolution
+    elif halvings <= 2 and (profile is None or profile.drawings):
         fields = {"stages": ((32, 48), (96, 96))}  # line drawings keep their accuracy at stride 2
     elif halvings <= 2:
         fields = {"stages": ((32,), (48,), (96, 96)), "stride": 1}

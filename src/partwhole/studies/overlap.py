@@ -23,6 +23,7 @@ from partwhole.studies.runner import Lab, Study, by_name
 from partwhole.studies.tables import Table
 
 _PAIRS, _TEST_IMAGES, _DECODED_IMAGES, _PICTURE_IMAGES = 240_000, 10_000, 1000, 12
+_STEM = {"stages": ((32, 48), (96, 96)), "stride": 2}  # that of the other studies of digits; quicker than the default
 _FOREGROUND_THRESHOLD = 0.5
 _COLOURS = torch.tensor([[0.9, 0.55, 0.0], [0.1, 0.45, 1.0]])  # orange and blue, which add up to white
 
@@ -34,7 +35,8 @@ def naming(lab: Lab) -> dict[str, Table]:
     test, accuracies, separation = Split(digits.added(layers), classes[:, 0]), Table(), Table()
     pairs = functools.cache(lambda: digits.multi_mnist(digits.mnist("train"), lab.scaled(_PAIRS), seed=100 + lab.seed))
     layers, mixed = layers[:_DECODED_IMAGES] / 255, test.batch(slice(_DECODED_IMAGES))[0]
-    for name, options in (COMPARED_MODELS | {"Recurrent glimpses": baseline("glimpse")}).items():
+    models = {name: each | {"model_options": each["model_options"] | _STEM} for name, each in COMPARED_MODELS.items()}
+    for name, options in (models | {"Recurrent glimpses": baseline("glimpse")}).items():
         one_epoch = {"epochs": 1, "validation": 0, "augment": False, "batch_size": 64}
         model, cost = classifier(lab, "multi-mnist", lambda: training_set(pairs(), DIGITS), **one_epoch, **options)
         best = predict_scores(model, test).topk(2).indices

@@ -146,7 +146,7 @@ function histogram(context, score) {
 export const inspect = {
   title: "Inspect",
   caption: () => [
-    "A good piece scores about 1, and one above the threshold is flagged. The heat map says where it differs from good pieces, with a white line at the threshold. Move the threshold, by the slider or on the histogram, to trade false alarms against misses; partwhole inspect --threshold takes the same number.",
+    "A good piece scores about 1, and one above the threshold is flagged. The heat map says where it differs from good pieces, with a white line at the threshold. Move the threshold, by the slider or on the histogram, to trade false alarms against misses; partwhole set-threshold stores it in the run.",
   ],
   options: ({ state }) => ({ threshold: state.threshold }),
   drawsFrom: ["threshold"],
