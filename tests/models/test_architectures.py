@@ -1,10 +1,15 @@
+import json
+import tomllib
+from pathlib import Path
+
 import pytest
 import torch
-from helpers import assert_close
+from helpers import assert_close, made_up_profile
 from torch.nn import functional
 
 import partwhole
 from partwhole import create_model
+from partwhole.models import build_model
 
 
 def count(module):
@@ -98,3 +103,24 @@ def test_compact_routes_few_capsules_however_large_the_image():
 def test_a_bad_config_is_named(name, options, message):
     with pytest.raises(partwhole.InputError, match=message):
         create_model(name, **options)
+
+
+@pytest.mark.parametrize("name", ["mnist-capsnet", "mnist-matrix", "multimnist"])
+def test_our_recipes_for_digits_are_the_defaults(name):
+    wanted = tomllib.loads((Path(__file__).parents[2] / f"recipes/{name}.toml").read_text("utf-8"))
+    drawings, is_pairs = partwhole.load("mnist").preprocessing.drawings, name == "multimnist"
+    profile = made_up_profile(images=57_000, drawings=drawings, multi_label=is_pairs)
+    model = create_model(wanted["model"])
+    fields = json.loads(json.dumps(model.default_config(model.config, profile)))
+    assert fields.items() >= wanted.get("set", {}).items()
+    recipe = model.recipe(profile)
+    assert all(
+        getattr(recipe, key) == wanted[key] for key in wanted.keys() & {"batch_size", "learning_rate", "schedule"}
+    )
+    assert all(getattr(recipe.augmentation, key) == value for key, value in wanted.get("augmentation", {}).items())
+
+
+def test_the_full_matrix_network_stays_the_papers_on_digits():
+    profile = made_up_profile(images=57_000, drawings=partwhole.load("mnist").preprocessing.drawings)
+    config = build_model("matrix", (1, 28, 28), 10, {"size": "full"}, profile).config
+    assert (config.widths, config.iterations) == (None, 3)

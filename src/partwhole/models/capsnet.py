@@ -1,6 +1,6 @@
 """The network of Sabour, Frosst and Hinton 2017, section 4."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from partwhole.data.profile import Profile
@@ -47,4 +47,8 @@ class CapsNet(CapsuleClassifier):
         return normalised | decoder_defaults(base, profile, CapsNetConfig.reconstruction_weight)
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
-        return recipes.sabour_recipe(profile)
+        """Line drawings such as digits gain from affine augmentation, and from a learning rate that ends at zero."""
+        recipe = recipes.sabour_recipe(profile)
+        if not profile.drawings:
+            return recipe
+        return replace(recipe, schedule="triangular", augmentation=recipes.augmentation_for(profile))

@@ -29,6 +29,8 @@ _SIZES = {"small": (64, 8, 16, 16), "full": (32, 32, 32, 32)}  # stem channels, 
 _MIN_SIDE = 13
 _KERNEL, _STRIDE = 5, 2
 _TRAINING_SAMPLES = 460_000  # images seen in a default run at 28×28; fewer for larger images
+# For a large set of line drawings, as in recipes/mnist-matrix.toml.
+_WIDER_SMALL, _DRAWING_SAMPLES = (128, 8, 16, 16), 800_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +71,20 @@ class Matrix(Classifier):
     def max_input_pixels(images: int) -> int:
         return 32 * 32
 
+    @classmethod
+    def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
+        is_small = getattr(base, "size", "small") == "small"
+        return {"widths": _WIDER_SMALL, "iterations": 2} if is_small and profile and _has_many_drawings(profile) else {}
+
     def recipe(self, profile: Profile) -> recipes.Recipe:
+        if _has_many_drawings(profile):
+            return recipes.Recipe(
+                epochs=recipes.epochs_for(profile, _DRAWING_SAMPLES * 28 * 28 / math.prod(profile.image_shape[1:])),
+                batch_size=64,
+                learning_rate=5e-3,
+                augmentation=Augmentation(shift=2, rotation=10, scale=0.1, shear=0.1),
+                balance=recipes.balance_for(profile),
+            )
         return recipes.Recipe(
             epochs=recipes.epochs_for(profile, views=_TRAINING_SAMPLES * 28 * 28 / math.prod(profile.image_shape[1:])),
             batch_size=min(recipes.batch_size_for(profile), 32),
@@ -152,3 +167,7 @@ class Matrix(Classifier):
                 assignments.append(layer_assignments)
             grids.append(grid)
         return grids, assignments
+
+
+def _has_many_drawings(profile: Profile) -> bool:
+    return profile.drawings is not None and profile.images >= recipes.MANY_IMAGES
