@@ -1,5 +1,6 @@
 """Choosing and seeding devices. Accelerators are simulated."""
 
+import json
 import runpy
 import subprocess
 import sys
@@ -67,20 +68,22 @@ def test_a_devices_generator_is_seeded_and_then_restored(monkeypatch, device):
 
 def test_the_wheel_check_runs_every_model_on_the_cpu(monkeypatch):
     """GitHub's macOS runners list an MPS device that they cannot use. The commands are recorded, not run."""
-    commands = {}
+    commands = []
 
     def start(command, **options):
-        commands[command[3]] = " ".join(command)
-        output = '{"kernels": "native", "accuracy": 1, "label": "7", "partwhole": "--epochs", "python": 3, "torch": 2}'
-        return MagicMock(stdout=output)
+        if command[1] == "-m" and not {"doctor", "--help"} & set(command):
+            commands.append(command[3:])
+        machine = {"kernels": "native", "partwhole": "--epochs", "python": 3, "torch": 2}
+        answers = {"accuracy": 1, "auroc": 1, "label": "7", "instances": [{"label": "7"}], "nodes": [0], "defective": 0}
+        return MagicMock(stdout=json.dumps(machine | answers))
 
     opener = MagicMock()
     opener().open().read.return_value = b"<html export picture"
     monkeypatch.setattr(urllib.request, "build_opener", opener)
     monkeypatch.setattr(subprocess, "run", start)
     monkeypatch.setattr(subprocess, "Popen", start)
+    monkeypatch.setattr("PIL.Image.open", lambda path: MagicMock(size=(32, 32)))
     monkeypatch.setattr(sys, "argv", ["try_install.py"])
     runpy.run_path(str(Path(__file__).parents[2] / "scripts/try_install.py"))
-    del commands["doctor"]
-    assert commands.keys() >= {"train", "evaluate", "predict", "explore"}
-    assert all("--device cpu" in command for command in commands.values())
+    assert {name for name, *_ in commands} >= {"train", "predict", "locate", "parse", "transform", "explore"}
+    assert all("--device cpu" in " ".join(command) for command in commands)

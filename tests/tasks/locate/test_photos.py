@@ -66,7 +66,8 @@ def test_of_many_photos_in_a_flat_folder_some_are_held_out_and_scored(write, fit
         assert partwhole.evaluate(run, shutil.copytree(data, data.with_name("copy")))["split"] == "all"
 
 
-def test_arrays_need_no_labels_for_one_class(fit):
+def test_arrays_need_no_labels_for_one_class(fit, monkeypatch):
+    monkeypatch.setattr("partwhole.runtime.devices.has_bfloat16", lambda device: True)  # or this CPU may be refused
     images = np.stack([photo("3"), photo("4")])
     assert fit(images[:1]).model.classes == ("object",)
     model = fit((images, ["three", "four"]), overwrite=True, precision="bfloat16").model

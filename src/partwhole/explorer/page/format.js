@@ -1,5 +1,7 @@
 /** Numbers and names as the page prints them. */
 
+const TELLING_LETTERS = 5; // that a shortened name keeps, from where it first differs from the others
+
 /** Like `toFixed`, but never "-0.00". @type {(value: number, digits?: number) => string} */
 export const fixed = (value, digits = 2) => value.toFixed(digits).replace(/^-(?=[0.]*$)/, "");
 
@@ -22,10 +24,10 @@ export function shortened(name, others, most) {
     return index < 0 ? letters.length : index;
   };
   const needed = Math.max(0, ...others.filter((other) => other !== name).map(differsAt));
-  if (needed < most - 1) return clipped(name, most);
+  if (needed + TELLING_LETTERS < most) return clipped(name, most);
   const head = Math.floor(most / 3);
   const room = most - head - 1;
-  const start = Math.min(needed + 5 - room, letters.length - room);
+  const start = Math.min(needed + TELLING_LETTERS - room, letters.length - room);
   return `${letters.slice(0, head).join("")}…${clipped(letters.slice(start).join(""), room)}`;
 }
 
