@@ -78,7 +78,7 @@ def test_the_wheel_check_runs_every_model_on_the_cpu(monkeypatch):
         return MagicMock(stdout=json.dumps(machine | answers))
 
     opener = MagicMock()
-    opener().open().read.return_value = b"<html export picture"
+    opener().open().read.return_value = b"<html export pose-digits"
     monkeypatch.setattr(urllib.request, "build_opener", opener)
     monkeypatch.setattr(subprocess, "run", start)
     monkeypatch.setattr(subprocess, "Popen", start)
