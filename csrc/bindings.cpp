@@ -1,6 +1,7 @@
 // Python bindings. They check no shapes and allocate no outputs: partwhole.ops and partwhole._kernels do.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -15,6 +16,7 @@
 #include "int16_linear.h"
 #include "routing.h"
 #include "runtime.h"
+#include "voting.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -135,6 +137,27 @@ void define_frozen_network(nb::module_& module) {
         self.run(reinterpret_cast<const float*>(images), batch, reinterpret_cast<float*>(outputs),
                  reinterpret_cast<float*>(lengths), threads);
       });
+}
+
+void define_voting(nb::module_& module) {
+  using Cells = nb::ndarray<Index, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
+  module.def(
+      "route_frames",
+      [](Dense<4> log_probs, Dense<4> means, Dense<4> stds, Cells parts, Index iterations, Frame seed_variance,
+         std::tuple<float, float, float, float> constants,
+         const std::tuple<Dense<3>, Dense<3>, Dense<3>, Dense<4>, Dense<3>>& results) {
+        const auto& [log_scale, outlier_density, class_temperature, epsilon] = constants;
+        const auto& [frames, spreads, class_probs, likelihoods, presences] = results;
+        nb::gil_scoped_release release;
+        route_frames({size(log_probs, 0), size(log_probs, 1), size(log_probs, 2), size(log_probs, 3),
+                      size(parts, 1),     size(parts, 2),     iterations,         log_probs.data(),
+                      means.data(),       stds.data(),        parts.data(),       seed_variance,
+                      log_scale,          outlier_density,    class_temperature,  epsilon,
+                      frames.data(),      spreads.data(),     class_probs.data(), likelihoods.data(),
+                      presences.data()});
+      },
+      "log_probs"_a.noconvert(), "means"_a.noconvert(), "stds"_a.noconvert(), "parts"_a.noconvert(), "iterations"_a,
+      "seed_variance"_a, "constants"_a, "results"_a);
 }
 
 }  // namespace
@@ -268,4 +291,5 @@ EXPANDED_MODULE(MODULE_NAME, module) {
 
   define_frozen_network(module);
   define_convolution(module);
+  define_voting(module);
 }

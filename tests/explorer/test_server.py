@@ -154,6 +154,15 @@ def test_edits_move_the_image_as_they_are_named():
     assert image.sum() == 1
 
 
+@pytest.mark.parametrize("change", ["right", "rotation", "shear"])
+def test_a_sweep_gives_the_images_that_its_slider_would(change):
+    edits = Edits(down=2, scale=1.2, apart=3, cover=(0, 0, 0.2, 0.3), strokes=[[(0.2, 0.7), (0.6, 0.6)]])
+    edited, amounts = EditedImage(torch.rand(3, 12, 16), edits, torch.rand(3, 12, 16)), [-1, 0, 0.5]
+    expected = torch.stack([edited.with_edit(change, amount).pixels for amount in amounts])
+    torch.testing.assert_close(edited.swept(change, amounts), expected)
+    assert not torch.allclose(expected[0], expected[1])
+
+
 def test_edits_follow_an_image_into_another_models_padding():
     edits = Edits(down=30, cover=(0, 0, 1, 0.5), strokes=[[(1, 1)]])
     padded = refitted(edits, (200, 400), (200, 400), (40, 40))

@@ -77,6 +77,16 @@ def test_a_trained_pose_model_finds_the_same_digits():
     assert_close(frozen, live)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (18, 50), (28, 28), (61, 139), (40, 200)])
+def test_a_frozen_voter_casts_the_same_votes_in_an_image_of_any_size(size):
+    model, images = partwhole.load("pose-digits"), torch.rand(2, 1, *size)
+    frozen = partwhole.freeze(model)
+    with torch.no_grad():
+        expected = model.detector.voter(images)
+        assert_close(frozen.detector.voter(images), expected)
+        assert_close(pickle.loads(pickle.dumps(frozen)).detector.voter(images), expected)
+
+
 def test_it_is_a_snapshot_that_can_be_copied_saved_and_parsed_with(tmp_path):
     model, images = settled("compact"), torch.rand(2, 1, 20, 20)
     frozen, before = partwhole.freeze(model), copy.deepcopy(model)

@@ -19,10 +19,10 @@ ANGLE_BINS = 12
 # A part supports a whole when its votes make that frame this many times likelier than a uniform guess does.
 OUTLIER_DENSITY = 10.0
 # Neighbouring parts see overlapping pixels, so the sum of their log-likelihoods overstates the evidence for a class.
-_CLASS_TEMPERATURE = 4.0
+CLASS_TEMPERATURE = 4.0
 # The standard deviation of a Hough bin's centre about the true frame, in the units of `frame_units`.
 _SEED_STD = (0.07, 0.07, 0.035, 0.15)
-_EPSILON = 1e-6
+EPSILON = 1e-6
 
 
 class Votes(NamedTuple):
@@ -66,7 +66,16 @@ def frame_units(object_size: float, like: Tensor) -> Tensor:
 def log_density(differences: Tensor, variances: Tensor, units: Tensor, dim: int = -1) -> Tensor:
     """Of a Gaussian with a diagonal covariance, relative to a uniform guess."""
     terms = differences.square() / variances + variances.log()
-    return (units.log() - math.log(2 * math.pi) / 2).sum() - terms.sum(dim) / 2
+    return log_density_scale(units) - terms.sum(dim) / 2
+
+
+def log_density_scale(units: Tensor) -> Tensor:
+    """The `log_density` at the mean of a Gaussian of unit variance."""
+    return (units.log() - math.log(2 * math.pi) / 2).sum()
+
+
+def seed_variance(units: Tensor) -> Tensor:
+    return (units * tensor_like(_SEED_STD, units)).square()
 
 
 def vote_loss(votes: Votes, labels: Tensor, frames: Tensor, object_size: float) -> Tensor:
@@ -75,7 +84,7 @@ def vote_loss(votes: Votes, labels: Tensor, frames: Tensor, object_size: float) 
     differences = frame_difference(votes.frames, frames.unsqueeze(3))
     densities = log_density(differences, votes.stds.square(), frame_units(object_size, frames))
     in_object = (votes.log_probs.gather(4, index).squeeze(4) + densities).logsumexp(3)
-    in_background = (1 - votes.log_probs.exp().sum((3, 4))).clamp(min=0).add(_EPSILON).log()
+    in_background = (1 - votes.log_probs.exp().sum((3, 4))).clamp(min=0).add(EPSILON).log()
     return -torch.where(labels >= 0, in_object, in_background)
 
 
@@ -112,7 +121,7 @@ def hough_peaks(votes: Votes, count: int, stride: int) -> Tensor:
 def frame_routing(votes: Votes, frames: Tensor, iterations: int, stride: int, object_size: float) -> Wholes:
     """Moves each of the initial `frames` (batch, wholes, 4) to the mode of the votes near it."""
     _, rows, columns, _, num_classes = votes.log_probs.shape
-    parts, is_inside = _windows(frames, rows, columns, stride, object_size)
+    parts, is_inside = windows(frames, rows, columns, stride, object_size)
     images = torch.arange(frames.shape[0], device=frames.device)[:, None, None]
     # The axes are batch, whole, class or coordinate, hypothesis, and part in the window. With the longest axis last,
     # every step is vectorised.
@@ -121,28 +130,35 @@ def frame_routing(votes: Votes, frames: Tensor, iterations: int, stride: int, ob
         for each in (votes.log_probs.exp(), votes.frames, votes.stds.square())
     )
     probs, units = probs * is_inside[:, :, None, None], frame_units(object_size, frames)
-    seed_variance = (units * tensor_like(_SEED_STD, units)).square()[:, None, None]
+    widening = seed_variance(units)[:, None, None]
 
     for iteration in range(iterations + 1):
         # E-step. The frame is at first known only to within a bin, so the votes are widened by that, less each time.
-        variances = own_variances + seed_variance / 6**iteration
+        variances = own_variances + widening / 6**iteration
         differences = frame_difference(means, frames[..., None, None], dim=-3)
         densities = num_classes * log_density(differences, variances, units, dim=-3).clamp(min=-30).exp()
         by_class = probs * densities.unsqueeze(2)
-        class_probs = ((by_class.sum(3) / OUTLIER_DENSITY).log1p().sum(3) / _CLASS_TEMPERATURE).softmax(2)
+        class_probs = ((by_class.sum(3) / OUTLIER_DENSITY).log1p().sum(3) / CLASS_TEMPERATURE).softmax(2)
         likelihoods = (by_class * class_probs[..., None, None]).sum(2)
         assignments = (likelihoods / (likelihoods.sum(2, keepdim=True) + OUTLIER_DENSITY)).unsqueeze(2)
 
         # M-step. Averaging differences, and not angles, keeps a symmetric object at one of its modes.
         precisions = assignments / variances
-        total = precisions.sum((3, 4)) + _EPSILON
+        total = precisions.sum((3, 4)) + EPSILON
         if iteration < iterations:
             frames = frames + (precisions * differences).sum((3, 4)) / total
 
-    spread = ((assignments.sum((3, 4)) + _EPSILON) / total).sqrt()
+    spread = ((assignments.sum((3, 4)) + EPSILON) / total).sqrt()
+    return wholes_of(frames, spread, class_probs, parts, likelihoods, probs.sum((2, 3)))
+
+
+def wholes_of(
+    frames: Tensor, stds: Tensor, class_probs: Tensor, parts: Tensor, likelihoods: Tensor, presences: Tensor
+) -> Wholes:
+    """Wraps the angles, and adds the evidence of the `likelihoods` (batch, wholes, hypotheses, window)."""
     evidence = (likelihoods.sum(2) / OUTLIER_DENSITY).log1p().sum(2)
     frames = frame_difference(frames, torch.zeros_like(frames))
-    return Wholes(frames, spread, class_probs, evidence, parts, likelihoods.mT, probs.sum((2, 3)))
+    return Wholes(frames, stds, class_probs, evidence, parts, likelihoods.mT, presences)
 
 
 def explain_away(wholes: Wholes, scores: Tensor, num_parts: int, rounds: int = 8) -> Tensor:
@@ -153,7 +169,7 @@ def explain_away(wholes: Wholes, scores: Tensor, num_parts: int, rounds: int = 8
     """
     assignments = wholes.assignments
     dense = assignments.new_zeros(*scores.shape, num_parts).scatter_add(2, wholes.parts, assignments)
-    shared = dense @ dense.mT / (dense.sum(2).unsqueeze(1) + _EPSILON)  # [i, j]: the share of j's parts that i has
+    shared = dense @ dense.mT / (dense.sum(2).unsqueeze(1) + EPSILON)  # [i, j]: the share of j's parts that i has
     order = torch.arange(scores.shape[1], device=scores.device)
     first, second = scores.unsqueeze(2), scores.unsqueeze(1)
     shared = shared * ((first > second) | ((first == second) & (order.unsqueeze(1) < order)))
@@ -163,7 +179,7 @@ def explain_away(wholes: Wholes, scores: Tensor, num_parts: int, rounds: int = 8
     return is_kept
 
 
-def _windows(frames: Tensor, rows: int, columns: int, stride: int, object_size: float) -> tuple[Tensor, Tensor]:
+def windows(frames: Tensor, rows: int, columns: int, stride: int, object_size: float) -> tuple[Tensor, Tensor]:
     """The indices (batch, wholes, window) of the parts around each frame, and whether each lies within the grid."""
     radius = math.ceil(0.55 * object_size / stride)
     steps = range(-radius, radius + 1)

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from partwhole._kernels import voting as kernels
 from partwhole._reference import voting
 from partwhole._reference.voting import OUTLIER_DENSITY, Votes, Wholes, frame_difference
+from partwhole.ops import backends
 from partwhole.ops.capsules import Reduction, reduce_loss
 from partwhole.ops.precision import upcast, without_autocast
 
@@ -39,7 +41,10 @@ def frame_routing(
             candidates = voting.hough_peaks(votes, candidates, stride)
         elif candidates.ndim != 3 or candidates.shape[::2] != (batch, 4):
             raise ValueError(f"Expected candidates ({batch}, wholes, 4), but received {tuple(candidates.shape)}.")
-        return voting.frame_routing(votes, candidates.to(votes.frames.dtype), iterations, stride, object_size)
+        frames = candidates.to(votes.frames.dtype)
+        needs_grad = torch.is_grad_enabled() and any(each.requires_grad for each in (*votes, frames))
+        implementation = kernels if not needs_grad and backends.may_run_native(*votes, frames) else voting
+        return implementation.frame_routing(votes, frames, iterations, stride, object_size)
 
 
 def explain_away(votes: Votes, wholes: Wholes, scores: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """From columns' vectors to a parse tree. The readout is ours, and is never told how many islands there are."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import scipy
@@ -43,19 +44,18 @@ def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], thre
     for level, (name, vectors, found) in enumerate(zip(names, states, islands, strict=True)):
         first, labels = len(nodes), found[column_index].where(column_index >= 0, -1)
         means, centres = group_means(vectors, found), group_means(pixels, labels[column_index >= 0]).tolist()
-        members = found.argsort().split(found.bincount().tolist())
+        presences, poses = means.norm(dim=1).clamp(max=1).tolist(), functional.normalize(means, dim=1)
+        links: Sequence[tuple[int | None, float | None]] = [(None, None)] * sizes[level]
+        if level + 1 < len(names):
+            links = [(first + sizes[level] + most, share) for most, share in _commonest(islands[level + 1], found)]
         for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(labels.numpy() + 1)):
-            parent = share = None
-            if level + 1 < len(names):
-                above = islands[level + 1][members[number]]
-                most = above.mode().values
-                parent, share = first + sizes[level] + int(most), float((above == most).float().mean())
+            parent, share = links[number]
             node = Node(
                 id=first + number,
                 level=level,
                 name=f"{name.split()[0].removesuffix('s')} {first + number}",
-                presence=min(float(means[number].norm()), 1.0),
-                pose=functional.normalize(means[number], dim=0),
+                presence=presences[number],
+                pose=poses[number],
                 region=Region(rows.start, columns.start, rows.stop, columns.stop),
                 parent=parent,
                 coupling=share,
@@ -71,6 +71,14 @@ def island_tree(states: Tensor, column_index: Tensor, names: Sequence[str], thre
             "train for longer, on images like this one."
         )
     return ParseTree(tuple(nodes), tuple(levels), warning)
+
+
+def _commonest(labels: Tensor, groups: Tensor) -> list[tuple[int, float]]:
+    """Each group's commonest label, the lowest in a tie, and the share of its members that have it."""
+    best: dict[int, tuple[int, int]] = {}
+    for (group, label), count in Counter(zip(groups.tolist(), labels.tolist(), strict=True)).items():
+        best[group] = max(best.get(group, (0, 0)), (count, -label))
+    return [(-best[group][1], best[group][0] / size) for group, size in enumerate(groups.bincount().tolist())]
 
 
 def _linked(vectors: Tensor, threshold: float) -> Tensor:

@@ -22,9 +22,9 @@ class Region(NamedTuple):
     @classmethod
     def around(cls, mask: Tensor) -> "Region":
         """The smallest box that holds a (height, width) mask, or the whole image if the mask is empty."""
-        if not mask.any():
+        rows, columns = mask.numpy(force=True).nonzero()
+        if not len(rows):
             return cls(0, 0, *mask.shape)
-        rows, columns = mask.nonzero().T
         return cls(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
 
 

@@ -29,18 +29,27 @@ def diagnose(
         return "The image's background differs from that of the training images; give it the same colour."
     if mask.sum() < _MIN_COLUMNS or (image == image[:, :1, :1]).all():
         return None
+
+    def settled_means(images: Tensor) -> Tensor:
+        return _local_means(network, *settle(images)[:2])
+
+    def first_means(images: Tensor) -> Tensor:
+        columns = network.columns(network.foreground_mask(images))
+        encoded = network.encode_pixels(images, torch.zeros_like(columns.mask), columns)
+        return torch.stack(network(columns, encoded, None).states).mean(1)
+
     # The rotary embedding breaks one constant vector into regions that look like islands, so compare local vectors.
     # Attention can hide a collapse even there, so the first step, which has no attention, is checked too.
-    order = torch.randperm(image[0].numel(), generator=torch.Generator().manual_seed(0))
-    shuffled = image.flatten(1)[:, order].view(1, *image.shape)
-    for steps, limit, (checked_states, checked_mask, *_) in (
-        (None, _SETTLED_LIMIT, (states[None], mask[None])),
-        (1, _FIRST_STEP_LIMIT, settle(image[None], steps=1)),
-    ):
-        means = _local_means(network, checked_states, checked_mask)[: config.levels - config.has_scene]
+    checks: tuple[tuple[Tensor, Callable[[Tensor], Tensor], float], ...] = (
+        (_local_means(network, states[None], mask[None]), settled_means, _SETTLED_LIMIT),
+        (first_means(image[None]), first_means, _FIRST_STEP_LIMIT),
+    )
+    for all_means, means_of, limit in checks:
+        means = all_means[: config.levels - config.has_scene]
         # The squared norm of a mean of unit vectors is their mean pairwise cosine.
         if (is_constant := means.square().sum(1) > limit).any():
-            shuffled_means = _local_means(network, *settle(shuffled, steps=steps)[:2])[: len(means)]
+            order = torch.randperm(image[0].numel(), generator=torch.Generator().manual_seed(0))
+            shuffled_means = means_of(image.flatten(1)[:, order].view(1, *image.shape))[: len(means)]
             if levels := (is_constant & ((means * shuffled_means).sum(1) > limit)).nonzero()[:, 0].tolist():
                 return (
                     f"The state has collapsed: its {config.level_names[levels[0]]} are nearly the same at every "

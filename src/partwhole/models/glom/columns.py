@@ -45,6 +45,10 @@ class Columns:
     def unpack(self, values: Tensor) -> Tensor:
         return self.packing.unpack(values)
 
+    def image_means(self, values: Tensor) -> Tensor:
+        """From packed vectors to their mean over each image's active columns, (batch, dim)."""
+        return self.unpack(values).sum((1, 2)) / self.counts.clamp_min(1)[:, None]
+
     def to_global(self, vectors: Tensor, level: int) -> Tensor:
         return rotate(vectors, self.phases[level])
 

@@ -119,21 +119,22 @@ class Glom(Model):
         states = None if start is None else columns.local_states(start)
         step_states: list[Tensor] = []
         step_inputs: list[list[Tensor] | None] = []
-        changes: list[Tensor] = []
+        distances: list[Tensor] = []
         for _ in range(steps):
             previous, states = states, self.network(columns, encoded, states).states
-            difference = torch.stack(states) - (torch.stack(previous) if previous else 0)
-            distances = difference.detach().norm(dim=-1, keepdim=True)
-            changes.append(columns.unpack(distances.mean(0)).sum((1, 2, 3)) / columns.counts.clamp_min(1))
+            distances.append(_mean_distances(states, previous))
             if history:
                 step_states.append(columns.global_states(states))
             if history and return_attention:
                 step_inputs.append(previous)
-            if tolerance and (changes[-1] < tolerance).all():
+            if tolerance and (columns.image_means(distances[-1]) < tolerance).all():
                 break
         assert states is not None
-        stacked = torch.stack(step_states) if history else None
-        settling = Settling(columns.global_states(states), columns.mask, torch.stack(changes), stacked)
+        stacked, changes = (
+            torch.stack(step_states) if history else None,
+            columns.image_means(torch.cat(distances, -1)).T,
+        )
+        settling = Settling(columns.global_states(states), columns.mask, changes, stacked)
         if not return_attention:
             return settling
         if not history:
@@ -211,3 +212,9 @@ class Glom(Model):
             self.network.foreground_mask(images) | hidden, TracedColumns if is_traced() else Columns
         )
         return columns, self.network.encode_pixels(images, hidden, columns)
+
+
+def _mean_distances(states: list[Tensor], previous: list[Tensor] | None) -> Tensor:
+    """How far each packed column's vectors moved in a step, averaged over the levels: (..., 1)."""
+    moves = torch.stack(states).detach() - (torch.stack(previous).detach() if previous else 0)
+    return torch.linalg.vector_norm(moves, dim=-1, keepdim=True).mean(0)

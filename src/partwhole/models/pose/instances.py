@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -68,41 +70,30 @@ class Instance(_Placed):
         return {**head, "uncertainty": dict(self.uncertainty), "corners": self.corners, "parts": parts}
 
 
-def read_instance(
-    detections: Detections, index: int, label: str, size: tuple[float, float], object_size: int, to_image: Tensor
-) -> Instance:
-    """One candidate of a single image's detections.
+def read_instances(
+    detections: Detections,
+    indices: Tensor,
+    classes: Sequence[str],
+    sizes: Sequence[tuple[float, float]],
+    object_size: int,
+    to_image: Tensor,
+) -> list[Instance]:
+    """Some candidates of a single image's detections.
 
     Args:
-        size: the width and height of its class's box at scale 1, in the image's pixels.
+        sizes: the width and height of each class's box at scale 1, in the image's pixels.
         to_image: the matrix (2, 3) from the pixels that the detector saw to the image's. It scales and shifts.
     """
-    (x_pixel, _, left), (_, y_pixel, top) = to_image.tolist()
-    pixel = (x_pixel + y_pixel) / 2
-    zoom = pixel * object_size / max(size)
-
-    def moved(point: list[float]) -> tuple[float, float]:
-        return left + x_pixel * point[0], top + y_pixel * point[1]
-
-    def in_image(frame: list[float]) -> Frame:
-        return Frame(*moved(frame), frame[2], zoom * math.exp(frame[3]))
-
-    box = detections.frames.new_tensor(size) * (object_size / max(size))
-    parts = [
-        Part(
-            name=name, **vars(in_image(frame)), agreement=agreement, vote=in_image(vote), cells=tuple(map(moved, cells))
-        )
-        for name, frame, agreement, vote, cells in _parts(detections, index, box)
+    if not len(indices):
+        return []
+    fields = detections.labels, detections.scores, detections.frames, detections.stds
+    labels, scores, frames, stds = (each[0, indices].tolist() for each in fields)
+    boxes = detections.frames.new_tensor([sizes[label] for label in labels])
+    groups = _parts(detections, indices, boxes * (object_size / boxes.amax(1, keepdim=True)))
+    return [
+        _instance(classes[label], sizes[label], object_size, to_image, score, frame, std, parts)
+        for label, score, frame, std, parts in zip(labels, scores, frames, stds, groups, strict=True)
     ]
-    frame, (x, y, angle, log_scale) = in_image(detections.frames[0, index].tolist()), detections.stds[0, index].tolist()
-    return Instance(
-        label=label,
-        score=float(detections.scores[0, index]),
-        **vars(frame),
-        uncertainty={"x": pixel * x, "y": pixel * y, "angle": angle, "scale": frame.scale * log_scale},
-        size=size,
-        parts=tuple(parts),
-    )
 
 
 class _Group(NamedTuple):
@@ -115,34 +106,79 @@ class _Group(NamedTuple):
     cells: list[list[float]]
 
 
-def _parts(detections: Detections, index: int, box: Tensor) -> list[_Group]:
-    """Groups the voting cells by the ninth of the box in which they lie."""
-    votes, wholes, whole = detections.votes, detections.wholes, detections.frames[0, index]
-    cells, presences, likelihoods = wholes.parts[0, index], wholes.presences[0, index], wholes.likelihoods[0, index]
-    assignments = likelihoods.sum(1) / (likelihoods.sum(1) + OUTLIER_DENSITY)
+def _instance(
+    label: str,
+    size: tuple[float, float],
+    object_size: int,
+    to_image: Tensor,
+    score: float,
+    whole: list[float],
+    stds: list[float],
+    groups: list[_Group],
+) -> Instance:
+    (x_pixel, _, left), (_, y_pixel, top) = to_image.tolist()
+    pixel = (x_pixel + y_pixel) / 2
+    zoom = pixel * object_size / max(size)
+
+    def moved(point: list[float]) -> tuple[float, float]:
+        return left + x_pixel * point[0], top + y_pixel * point[1]
+
+    def in_image(frame: list[float]) -> Frame:
+        return Frame(*moved(frame), frame[2], zoom * math.exp(frame[3]))
+
+    parts = [
+        Part(
+            name=name, **vars(in_image(frame)), agreement=agreement, vote=in_image(vote), cells=tuple(map(moved, cells))
+        )
+        for name, frame, agreement, vote, cells in groups
+    ]
+    frame, (x, y, angle, log_scale) = in_image(whole), stds
+    return Instance(
+        label=label,
+        score=score,
+        **vars(frame),
+        uncertainty={"x": pixel * x, "y": pixel * y, "angle": angle, "scale": frame.scale * log_scale},
+        size=size,
+        parts=tuple(parts),
+    )
+
+
+def _parts(detections: Detections, indices: Tensor, boxes: Tensor) -> list[list[_Group]]:
+    """Groups each candidate's voting cells by the ninth of its box in which they lie."""
+    votes, wholes, whole = detections.votes, detections.wholes, detections.frames[0, indices, None]
+    cells, presences, likelihoods = (each[0, indices] for each in (wholes.parts, wholes.presences, wholes.likelihoods))
+    # The axes are the candidate, the ninth or the cell in the window, and a last one for matrix products.
+    presences, totals = presences.unsqueeze(2), likelihoods.sum(2, keepdim=True)
+    assignments = totals / (totals + OUTLIER_DENSITY)
     columns = votes.frames.shape[2]
-    places = (torch.stack([cells % columns, cells // columns], 1) + 0.5).to(whole) * STRIDE
-    x, y, angle, log_scale = whole
-    upright = transform_points(places, invert_affine(similarity_matrix(x, y, angle, log_scale.exp()))) / box
+    places = (torch.stack([cells % columns, cells // columns], 2) + 0.5).to(whole) * STRIDE
+    x, y, angle, log_scale = whole.unbind(2)
+    upright = transform_points(places, invert_affine(similarity_matrix(x, y, angle, log_scale.exp()))) / boxes[:, None]
     # The middle band is narrower than a third, because an object seldom reaches the edges of its photo.
     bands = (upright > -0.12).long() + (upright > 0.12).long()
-    ninths = torch.arange(len(PART_NAMES), device=whole.device).unsqueeze(1)
-    members = ((3 * bands[:, 1] + bands[:, 0] == ninths) & (upright.abs().amax(1) <= 0.55)).to(whole)
+    ninths = (3 * bands[..., 1] + bands[..., 0]).where(upright.abs().amax(2) <= 0.55, -1)
+    members = (ninths[:, None] == torch.arange(len(PART_NAMES), device=whole.device)[:, None]).to(whole)
 
-    presence = members @ presences
-    centres = (members * presences) @ places / presence.clamp(min=1e-6).unsqueeze(1)
+    presence = (members @ presences).clamp(min=1e-6)
+    centres = members @ (presences * places) / presence
     # Given that a cell shows an object at all, the probability that it is this one.
-    supports = likelihoods.sum(1) / (likelihoods.sum(1) + OUTLIER_DENSITY * presences).clamp(min=1e-12)
-    agreements = (members * presences) @ supports / presence.clamp(min=1e-6)
-    # The axes are now the cell in the window, the hypothesis, and the coordinate.
-    frames = votes.frames[0].flatten(0, 1)[cells]
-    weights = assignments.unsqueeze(1) * likelihoods / likelihoods.sum(1, keepdim=True).clamp(min=1e-12)
-    offsets = members @ (weights.unsqueeze(2) * frame_difference(frames, whole)).sum(1)
-    supporting = whole + offsets / (members @ assignments).clamp(min=1e-12).unsqueeze(1)
-    strengths = votes.log_probs[0].flatten(0, 1)[cells].exp().sum(2) * presences.unsqueeze(1)
-    strongest = frames.flatten(0, 1)[(members.unsqueeze(2) * strengths).flatten(1).argmax(1)]
-    chosen = torch.where(agreements.unsqueeze(1) >= _MIN_AGREEMENT, supporting, strongest)
-    own = torch.cat([centres, chosen[:, 2:]], 1)
-    points = [places[mask].tolist() for mask in members * presences >= _MIN_PRESENCE]
-    groups = map(_Group, PART_NAMES, own.tolist(), agreements.tolist(), chosen.tolist(), points)
-    return [group for group in groups if group.cells]
+    supports = totals / (totals + OUTLIER_DENSITY * presences).clamp(min=1e-12)
+    agreements = members @ (presences * supports) / presence
+    frames = votes.frames[0].flatten(0, 1)[cells]  # (candidates, cells, hypotheses, 4)
+    weights = assignments * likelihoods / totals.clamp(min=1e-12)
+    offsets = members @ (weights.unsqueeze(3) * frame_difference(frames, whole.unsqueeze(1))).sum(2)
+    supporting = whole + offsets / (members @ assignments).clamp(min=1e-12)
+    strengths = votes.log_probs[0].flatten(0, 1)[cells].exp().sum(3) * presences
+    strongest = (members.unsqueeze(3) * strengths.unsqueeze(1)).flatten(2).argmax(2, keepdim=True)
+    chosen = torch.where(agreements >= _MIN_AGREEMENT, supporting, frames.flatten(1, 2).take_along_dim(strongest, 1))
+    own = torch.cat([centres, chosen[..., 2:]], 2)
+
+    shown, found = ninths.where(presences[..., 0] >= _MIN_PRESENCE, -1), []
+    lists = (each.tolist() for each in (shown, places, own, agreements[..., 0], chosen))
+    for cell_ninths, cell_places, *fields in zip(*lists, strict=True):
+        points = defaultdict(list)
+        for ninth, place in zip(cell_ninths, cell_places, strict=True):
+            points[ninth].append(place)
+        groups = map(_Group, PART_NAMES, *fields, (points[ninth] for ninth in range(len(PART_NAMES))))
+        found.append([group for group in groups if group.cells])
+    return found

@@ -54,6 +54,7 @@ class Pose(Model):
     # Inference
 
     def prepare_for_inference(self) -> None:
+        self.detector.voter.prepare_for_inference()
         for module in self.modules():
             if isinstance(module, CropNetwork):
                 module.prepare_for_inference(self.config.image_shape[0])

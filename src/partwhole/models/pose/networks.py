@@ -19,10 +19,14 @@ STRIDE = 4
 RECEPTIVE_FIELD = 18  # under half of an object's usual side, so that no part can know the whole
 CROP_SIDE = 32
 _CROP_MARGIN = 1.05
+# A frozen network takes one size of image, so small images are padded to a few sizes. Larger ones would gain little.
+_FROZEN_SIDE_STEP, _MAX_FROZEN_SIDE = 32, 160
 
 
 class Voter(nn.Module):
     """A stem that is equivariant to quarter turns, and a vote from each of its positions."""
+
+    _frozen: dict[tuple[int, ...], freezing.FrozenNetwork | None] | None = None  # by image shape, as each is needed
 
     def __init__(self, channels: int, num_classes: int, object_size: int, width: int, hypotheses: int) -> None:
         super().__init__()
@@ -37,13 +41,29 @@ class Voter(nn.Module):
             orientations=ORIENTATIONS,
         )
 
+    def prepare_for_inference(self) -> None:
+        self._frozen = None if freezing.has_hooks(self.stem) else {}
+
     def forward(self, images: Tensor) -> Votes:
         margin = (RECEPTIVE_FIELD - STRIDE) // 2
         right, bottom = (
             margin + (side + STRIDE - 1) // STRIDE * STRIDE - side for side in (images.shape[3], images.shape[2])
         )
         padded = functional.pad(images - 0.5, (margin, right, margin, bottom), "replicate")
-        return self.voting(self.stem(padded.contiguous(memory_format=torch.channels_last)))
+        if (features := self._frozen_features(padded)) is None:
+            features = self.stem(padded.contiguous(memory_format=torch.channels_last))
+        return self.voting(features)
+
+    def _frozen_features(self, images: Tensor) -> Tensor | None:
+        if self._frozen is None or not freezing.takes(images) or max(images.shape[2:]) > _MAX_FROZEN_SIDE:
+            return None
+        rows, columns = ((side - RECEPTIVE_FIELD) // STRIDE + 1 for side in images.shape[2:])
+        bottom, right = (-side % _FROZEN_SIDE_STEP for side in images.shape[2:])
+        padded = functional.pad(images, (0, right, 0, bottom))
+        if (shape := tuple(padded.shape[1:])) not in self._frozen:
+            self._frozen[shape] = freezing.frozen_network([self.stem], shape)
+        network = self._frozen[shape]
+        return network(padded)[0][:, :rows, :columns].movedim(3, 1) if network else None
 
 
 class Verification(NamedTuple):

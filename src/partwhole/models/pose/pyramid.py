@@ -16,7 +16,7 @@ from partwhole.data.transforms.pages import as_ink, with_white_strokes
 from partwhole.errors import InputError
 from partwhole.models.pose.config import BoxSize, PoseConfig, Scales
 from partwhole.models.pose.detector import Detections, Detector
-from partwhole.models.pose.instances import Instance, read_instance
+from partwhole.models.pose.instances import Instance, read_instances
 from partwhole.models.pose.merging import SAME_PLACE
 from partwhole.models.pose.networks import STRIDE
 
@@ -102,10 +102,9 @@ def search(
             from_tile = (to_image @ InputTransform.axis_aligned(size, size, offset=corner)).matrix
             scores, places = detections.scores[0].cpu(), detections.frames[0, :, :2].cpu() + torch.tensor(corner)
             is_own = ((places >= core[0]) & (places < core[1])).all(1)
-            for index in (is_own & (scores >= threshold) & (scores > 0)).nonzero()[:, 0].tolist():
-                label = int(detections.labels[0, index])
-                box = pyramid.boxes[label]
-                instance = read_instance(detections, index, classes[label], box, config.object_size, from_tile)
+            indices = (is_own & (scores >= threshold) & (scores > 0)).nonzero()[:, 0]
+            instances = read_instances(detections, indices, classes, pyramid.boxes, config.object_size, from_tile)
+            for index, instance in zip(indices.tolist(), instances, strict=True):
                 if pyramid.scales[0] / SCALE_SLACK <= instance.scale <= pyramid.scales[1] * SCALE_SLACK:
                     found.append((instance, level))
                     if origins is not None:

@@ -1,8 +1,9 @@
 """A parse tree of located instances and their parts."""
 
-import functools
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,17 +24,18 @@ def parse_instances(instances: Sequence[Instance], image: Tensor) -> ParseTree:
     wholes, parts = list[Node](), list[Node]()
     # The best instance is drawn last, so that it wins the pixels that it shares.
     for whole, instance in reversed(list(enumerate(instances))):
-        corners = torch.tensor(instance.corners)
-        left, top = corners.amin(0).floor().clamp(min=0).long().tolist()
-        right, bottom = corners.amax(0).ceil().minimum(torch.tensor([width, height])).long().tolist()
+        xs, ys = zip(*instance.corners, strict=True)
+        left, top = (max(math.floor(min(each)), 0) for each in (xs, ys))
+        right, bottom = min(math.ceil(max(xs)), width), min(math.ceil(max(ys)), height)
         region = Region(min(top, height - 1), min(left, width - 1), max(bottom, 1), max(right, 1))
         wholes.insert(0, _node(whole, 1, instance.label, instance.score, instance.frame, region))
         if not instance.parts:
             continue
         rows, columns = slice(region.top, region.bottom), slice(region.left, region.right)
-        y, x = torch.arange(height)[rows, None] + 0.5, torch.arange(width)[columns] + 0.5
-        distances, nearest = torch.stack([_distances(x, y, part.cells) for part in instance.parts]).min(0)
-        is_inside = distances <= _CELL_RADIUS * instance.scale * max(instance.size)
+        y, x = (np.arange(each.start, each.stop, dtype=np.float32) + 0.5 for each in (rows, columns))
+        squares = np.stack([_squared_distances(x, y, part.cells) for part in instance.parts])
+        radius = _CELL_RADIUS * instance.scale * max(instance.size)
+        nearest, is_inside = torch.from_numpy(squares.argmin(0)), torch.from_numpy(squares.min(0) <= radius**2)
         first = len(instances) + len(parts)
         part_ids[rows, columns] = (first + nearest).where(is_inside, part_ids[rows, columns])
         whole_ids[rows, columns].masked_fill_(is_inside, whole)
@@ -45,8 +47,10 @@ def parse_instances(instances: Sequence[Instance], image: Tensor) -> ParseTree:
     return ParseTree((*wholes, *parts), (Level("parts", part_ids), Level("wholes", whole_ids)), image=image.cpu())
 
 
-def _distances(x: Tensor, y: Tensor, points: Sequence[tuple[float, float]]) -> Tensor:
-    return functools.reduce(torch.minimum, ((x - right).hypot(y - down) for right, down in points))
+def _squared_distances(x: np.ndarray, y: np.ndarray, points: Sequence[tuple[float, float]]) -> np.ndarray:
+    """From each pixel of the grid to the nearest point. NumPy's calls cost less than PyTorch's on so few pixels."""
+    right, down = np.array(points, np.float32).T[:, :, None, None]
+    return ((x - right) ** 2 + (y[:, None] - down) ** 2).min(0)
 
 
 def _node(

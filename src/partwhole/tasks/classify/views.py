@@ -1,6 +1,5 @@
 """The explorer's views of a classifier: its scores, its routing and its poses."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -83,7 +82,7 @@ def pose(model: Any, edited: EditedImage, options: ViewOptions) -> ViewResponse:
     image = edited.pixels.to(model.device)
     (values,), capsules = model(image[None])
     whole = int(values.argmax()) if options.whole is None else min(options.whole, len(values) - 1)
-    amounts, path = _swept(model, _with_edit(edited, options.sweep, 0), options.sweep)
+    amounts, path = _swept(model, edited.with_edit(options.sweep, 0), options.sweep)
     answer = {
         "classes": _classes(model, values, _listed(values, whole)),
         "name": model.classes[whole],
@@ -103,12 +102,7 @@ def pose(model: Any, edited: EditedImage, options: ViewOptions) -> ViewResponse:
 @functools.lru_cache(1)  # moving the swept slider, or that of a pose dimension, leaves the sweep unchanged
 def _swept(model: Model, edited: EditedImage, change: str) -> tuple[list[float], Any]:
     amounts = torch.linspace(*slider_ranges(edited.source.shape[1:])[change], _SWEEP).tolist()
-    images = torch.stack([_with_edit(edited, change, amount).pixels for amount in amounts])
-    return amounts, model(images.to(model.device))
-
-
-def _with_edit(edited: EditedImage, change: str, amount: float) -> EditedImage:
-    return dataclasses.replace(edited, edits=edited.edits.model_copy(update={change: amount}))
+    return amounts, model(edited.swept(change, amounts).to(model.device))
 
 
 def _listed(values: Tensor, chosen: int | None = None) -> Tensor:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from partwhole.data.transforms.background import border
 from partwhole.data.transforms.motions import apply_motion, flat_motion
+from partwhole.geometry import similarity_matrix
 from partwhole.tasks.common.messages import Box, Edits, Point, ViewOptions, ViewResponse
 
 MAX_PREVIEW_SIDE = 512  # of the label maps and the pixels that the page tints
@@ -32,24 +33,38 @@ class EditedImage:
 
     @functools.cached_property
     def pixels(self) -> Tensor:
-        image, edits = self.source, self.edits
-        background = border(image).median(1).values.view(-1, 1, 1)
-        if not torch.equal(self._motion, torch.eye(3)):
-            image = apply_motion(image[None], self._motion)[0]
+        is_still = torch.equal(self._motion, torch.eye(3))
+        return self._finished(self.source if is_still else apply_motion(self.source[None], self._motion)[0])
+
+    def swept(self, change: str, amounts: Sequence[float]) -> Tensor:
+        """The pixels (amounts, channels, height, width) for each of these amounts of one slider."""
+        variants = [self.with_edit(change, amount) for amount in amounts]
+        moved = apply_motion(self.source.expand(len(amounts), -1, -1, -1), _motions([each.edits for each in variants]))
+        return torch.stack([each._finished(image) for each, image in zip(variants, moved, strict=True)])
+
+    def with_edit(self, change: str, amount: float) -> "EditedImage":
+        return replace(self, edits=self.edits.model_copy(update={change: amount}))
+
+    def _finished(self, image: Tensor) -> Tensor:
+        """The moved image, with the other edits."""
+        edits = self.edits
         if edits.strokes:
             image = image + (self.ink - image) * self._stroke_mask()
         for start, end, radius in edits.moves:
             image = _with_disc_moved(image, self._in_pixels([start, end]), radius * edits.scale * max(image.shape[1:]))
         if self.second is not None:
             second = apply_motion(self.second[None], flat_motion((edits.apart, edits.apart)))[0]
-            image = image.where((image - background).abs().amax(0) >= (second - background).abs().amax(0), second)
-        return background.where(box_mask(edits.cover, image.shape[1:]), image) if edits.cover else image
+            contrasts = [(each - self._background).abs().amax(0) for each in (image, second)]
+            image = image.where(contrasts[0] >= contrasts[1], second)
+        return self._background.where(box_mask(edits.cover, image.shape[1:]), image) if edits.cover else image
+
+    @functools.cached_property
+    def _background(self) -> Tensor:
+        return border(self.source).median(1).values.view(-1, 1, 1)
 
     @functools.cached_property
     def _motion(self) -> Tensor:
-        edits = self.edits
-        shear = torch.tensor([[1, -edits.shear, 0], [0, 1, 0], [0, 0, 1.0]])
-        return flat_motion((edits.right, edits.down), edits.rotation, edits.scale) @ shear
+        return _motions([self.edits])[0]
 
     def _in_pixels(self, points: Sequence[Point]) -> Tensor:
         """Where points of the source image lie after its motion, as (points, 2)."""
@@ -71,6 +86,15 @@ class EditedImage:
 
 
 View = Callable[[Any, EditedImage, ViewOptions], ViewResponse]  # is given the model first
+
+
+def _motions(edits: Sequence[Edits]) -> Tensor:
+    """The sliders' matrices (edits, 3, 3), as `flat_motion` gives them, each after its shear."""
+    sliders = torch.tensor([(each.right, each.down, -each.rotation, each.scale, each.shear) for each in edits]).float()
+    motions = torch.eye(3).repeat(len(edits), 1, 1)
+    motions[:, :2] = similarity_matrix(*sliders[:, :4].unbind(1))
+    motions[..., 1] -= sliders[:, 4:] * motions[..., 0]
+    return motions
 
 
 def _with_disc_moved(image: Tensor, points: Tensor, radius: float) -> Tensor:

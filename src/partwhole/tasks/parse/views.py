@@ -43,6 +43,7 @@ def _is_good_fill(filled: Tensor, blanked: Tensor, image: Tensor) -> bool:
     return errors[0] <= max(_MAX_FILL_ERROR * errors[1], _NEGLIGIBLE_ERROR)
 
 
+@torch.inference_mode()
 def tree(model: Any, edited: EditedImage, options: ViewOptions) -> ViewResponse:
     return tree_response(model.parse(edited.pixels.to(model.device)))
 
