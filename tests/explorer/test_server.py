@@ -125,6 +125,14 @@ def test_a_gallerys_keys_are_the_splits_own_indices(runs, bars):
         )
 
 
+def test_an_inspectors_gallery_warns_against_choosing_a_threshold_on_its_training_photos(runs, boards, tmp_path):
+    assert ServedRun(runs["inspector"], "cpu").gallery.result().problem is None
+    good = shutil.copytree(boards / "train/good", tmp_path / "good")
+    config = shutil.copytree(runs["inspector"], tmp_path / "run") / "config.json"
+    config.write_text(config.read_text().replace(str(boards), str(good)))
+    assert "training photos" in ServedRun(str(config.parent), "cpu").gallery.result().problem
+
+
 def test_other_data_is_offered_with_or_without_labels(runs, boards, tmp_path):
     unlabelled = shutil.copytree(next((boards / "test").glob("[!g]*")), tmp_path / "new")
     (unlabelled / "broken.png").write_text("No image")

@@ -34,7 +34,7 @@ class Gallery:
     samples: Sequence[Sample]
     note: str = ""  # what the samples are, as in "200 test images"
     mistakes: Sequence[str] | None = field(default=None, repr=False)  # keys of wrong answers, the most confident first
-    problem: str | None = None  # why the run's own images are not among them
+    problem: str | None = None  # such as why the run's own images are not among them
     has_overlaps: bool = False  # whether most images show several classes already
 
 

@@ -1,6 +1,7 @@
 """The task of a model that learns from good images alone. Its command is `inspect`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +59,12 @@ class Inspect(Task):
     def evaluate(self, model: Model, request: EvaluationRequest, display: Display) -> Evaluation:
         from partwhole.tasks.inspect.evaluation import score_set
 
-        inspector, training = as_inspector(model), request.config.training
+        inspector = as_inspector(model)
         threshold, data = inspector.threshold(request.threshold), _open_set(request)
         request.check_out(data.source)
         for note in data.notes:
             display.warn(note)
-        if training and data.source == training.data and data.split in ("train", "all"):
+        if _is_training_set(data, request):
             if not any(data.kinds):
                 raise InputError(f"{data.source} has only the images that it learned from; give test images to score.")
             display.warn("The good images here are those that it learned from, so they flatter it; score other ones.")
@@ -124,7 +125,14 @@ class Inspect(Task):
         return {"inspection": views.inspect(model, image, options)}
 
     def gallery(self, model: Model, request: EvaluationRequest, display: Display) -> Gallery:
-        return views.labelled_gallery(_open_set(request))
+        gallery = views.labelled_gallery(data := _open_set(request))
+        if not _is_training_set(data, request):
+            return gallery
+        problem = (
+            "These are the training photos, which score far lower than new good ones; "
+            "to choose a threshold, start the explorer with --data and other photos."
+        )
+        return replace(gallery, problem=problem)
 
     def rank(self, model: Model, gallery: Gallery, display: Display) -> Gallery:
         return views.worst_first(as_inspector(model), gallery, display)
@@ -135,6 +143,11 @@ def _open_set(request: EvaluationRequest) -> InspectionSet:
     if (source := ((training and training.data) or None) if request.data is None else request.data) is None:
         raise InputError(f"{request.owner} does not record any training data; name the data to evaluate on.")
     return open_inspection_set(source, request.split, request.include, request.good)
+
+
+def _is_training_set(data: InspectionSet, request: EvaluationRequest) -> bool:
+    training = request.config.training
+    return training is not None and data.source == training.data and data.split in ("train", "all")
 
 
 def _fitted(images: Tensor, size: Sequence[int], mode: Resize) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
