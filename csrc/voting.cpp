@@ -8,6 +8,7 @@ namespace partwhole {
 namespace {
 
 constexpr float kMinLogDensity = -30.f;
+constexpr float kMaxDistance = 100.f;  // squared, in standard deviations. exp_of_negative stops falling there.
 
 inline Vec wrapped(Vec degrees) {
   constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding and subtracting it rounds to an integer
@@ -83,12 +84,15 @@ class Router {
     const float scale = std::exp(r_.log_scale);
     const Vec floor = splat(std::exp(kMinLogDensity));
     for (Index vote = 0; vote < votes_; ++vote) {
-      Vec distance{}, volume = splat(1);
+      Vec distance{}, variances[4];
       for (int axis = 0; axis < 4; ++axis) {
-        const Vec offset = difference(vote, frame, axis), variance = at(variances_, 4 * vote + axis) + widening[axis];
-        distance += offset * offset / variance, volume *= variance;
+        const Vec offset = difference(vote, frame, axis);
+        variances[axis] = at(variances_, 4 * vote + axis) + widening[axis];
+        distance += offset * offset / variances[axis];
       }
-      const Vec density = exp_of_negative(-0.5f * distance) * scale / square_root(volume);
+      // Two roots, since the product of four small variances would underflow.
+      const Vec volume = square_root(variances[0] * variances[1]) * square_root(variances[2] * variances[3]);
+      const Vec density = (distance > kMaxDistance ? Vec{} : exp_of_negative(-0.5f * distance)) * scale / volume;
       at(densities_, vote) = maximum(floor, density) * float(r_.classes);
     }
   }
@@ -100,10 +104,12 @@ class Router {
         Vec sum{};
         for (Index vote = block * r_.hypotheses; vote < (block + 1) * r_.hypotheses; ++vote)
           sum += flushed(at(probs_, vote * r_.classes + c)) * at(densities_, vote);
-        // One logarithm serves a block. Its product stays far inside a double's range.
-        double product = 1;
-        for (int lane = 0; lane < kLanes; ++lane) product *= 1 + double(sum[lane] / r_.outlier_density);
-        logit += std::log(product);
+        // One logarithm serves four lanes, since a product of four floats cannot overflow a double.
+        for (int first = 0; first < kLanes; first += 4) {
+          double product = 1;
+          for (int lane = first; lane < first + 4; ++lane) product *= 1 + double(sum[lane] / r_.outlier_density);
+          logit += std::log(product);
+        }
       }
       class_probs[c] = logit / r_.class_temperature;
     }
@@ -118,8 +124,8 @@ class Router {
       Vec total = splat(r_.outlier_density);
       for (Index vote = first; vote < first + r_.hypotheses; ++vote) {
         Vec prob{};
-        for (Index c = 0; c < r_.classes; ++c)
-          if (class_probs[c] > kNegligible) prob += at(probs_, vote * r_.classes + c) * class_probs[c];
+        for (Index c = 0; c < r_.classes; ++c)  // written so that NaN passes
+          if (!(class_probs[c] <= kNegligible)) prob += at(probs_, vote * r_.classes + c) * class_probs[c];
         total += at(likelihoods_, vote) = flushed(prob) * at(densities_, vote);
       }
       for (Index vote = first; vote < first + r_.hypotheses; ++vote) {

@@ -9,7 +9,8 @@ from playwright.sync_api import sync_playwright
 
 CASES = [("pose-digits", "locate", "stage"), *(("pose-digits", view, "rotation") for view in ("locate", "tree"))]
 CASES += [("figures", view, "rotation") for view in ("scores", "routing", "pose", "tree", "compare")]
-CASES += [("figures", "pose", "dimension 0"), ("figures", "pose", "right"), ("multimnist", "routing", "rotation")]
+CASES += [("figures", "pose", "dimension 0"), ("figures", "pose", "right"), ("mnist", "compare", "rotation")]
+CASES += [("multimnist", view, "rotation") for view in ("scores", "routing")]
 CASES += [(run, view, "right") for run in ("glom-glyphs", "glom-figures") for view in ("islands", "tree")]
 MOVES = """async (slider) => {
   const times = [], frame = () => new Promise(requestAnimationFrame);

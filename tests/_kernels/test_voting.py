@@ -45,9 +45,25 @@ def test_threads_do_not_change_the_result():
         assert all(map(torch.equal, kernel.frame_routing(votes, starts, 3, **GRID), alone))
 
 
-def test_a_vote_that_is_not_a_number_spoils_only_its_own_image():
+def test_very_sharp_votes_match_the_reference():
+    votes, starts = scene(1, 6, 6, 2, 3, 1)
+    votes = votes._replace(frames=starts.expand_as(votes.frames).clone(), stds=torch.full_like(votes.stds, 1e-6))
+    votes.frames[0, 0, 0, 0, 0] += 1
+    exact = reference.frame_routing(ops.Votes(*(each.double() for each in votes)), starts.double(), 16, **GRID)
+    assert_close([kernel.frame_routing(votes, starts, 16, **GRID).evidence], [exact.evidence], tolerance=1e-2)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 2, 3), (3, 3, 0, 3), (3, 3, 2, 0)])
+def test_the_op_refuses_an_image_without_votes(shape):
+    votes = ops.Votes(torch.zeros(1, *shape), *torch.ones(2, 1, *shape[:3], 4))
+    with pytest.raises(ValueError, match="a part, a hypothesis and a class"):
+        ops.frame_routing(votes, torch.zeros(1, 2, 4), **GRID)
+
+
+@pytest.mark.parametrize("field", ops.Votes._fields)
+def test_a_vote_that_is_not_a_number_spoils_only_its_own_image(field):
     votes, starts = scene(2, 4, 4, 2, 3, 1)
-    votes.frames[0, 2, 2, 0, 0] = torch.nan
+    getattr(votes, field)[0, 2, 2, 0, 0] = torch.nan
     assert kernel.frame_routing(votes, starts, 2, **GRID).frames.isnan().any(2)[:, 0].tolist() == [True, False]
 
 

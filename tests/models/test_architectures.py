@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import tomllib
 from pathlib import Path
@@ -110,8 +111,8 @@ def test_our_recipes_for_digits_are_the_defaults(name):
     wanted = tomllib.loads((Path(__file__).parents[2] / f"recipes/{name}.toml").read_text("utf-8"))
     drawings, is_pairs = partwhole.load("mnist").preprocessing.drawings, name == "multimnist"
     profile = made_up_profile(images=57_000, drawings=drawings, multi_label=is_pairs)
-    model = create_model(wanted["model"])
-    fields = json.loads(json.dumps(model.default_config(model.config, profile)))
+    model = build_model(wanted["model"], (1, 28, 28), 10, {}, profile)
+    fields = json.loads(json.dumps(dataclasses.asdict(model.config)))
     assert fields.items() >= wanted.get("set", {}).items()
     recipe = model.recipe(profile)
     assert all(
@@ -120,7 +121,8 @@ def test_our_recipes_for_digits_are_the_defaults(name):
     assert all(getattr(recipe.augmentation, key) == value for key, value in wanted.get("augmentation", {}).items())
 
 
-def test_the_full_matrix_network_stays_the_papers_on_digits():
+@pytest.mark.parametrize("size", ["small", "full"])
+def test_the_papers_matrix_networks_stay_as_they_are_on_digits(size):
     profile = made_up_profile(images=57_000, drawings=partwhole.load("mnist").preprocessing.drawings)
-    config = build_model("matrix", (1, 28, 28), 10, {"size": "full"}, profile).config
-    assert (config.widths, config.iterations) == (None, 3)
+    model = build_model("matrix", (1, 28, 28), 10, {"size": size}, profile)
+    assert (model.config.size, model.config.iterations, model.recipe(profile).batch_size) == (size, 3, 32)

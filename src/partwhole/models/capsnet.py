@@ -1,6 +1,6 @@
 """The network of Sabour, Frosst and Hinton 2017, section 4."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from partwhole.data.profile import Profile
@@ -47,8 +47,4 @@ class CapsNet(CapsuleClassifier):
         return normalised | decoder_defaults(base, profile, CapsNetConfig.reconstruction_weight)
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
-        """Line drawings such as digits gain from affine augmentation, and from a learning rate that ends at zero."""
-        recipe = recipes.sabour_recipe(profile)
-        if not profile.drawings:
-            return recipe
-        return replace(recipe, schedule="triangular", augmentation=recipes.augmentation_for(profile))
+        return recipes.sabour_recipe(profile)

@@ -25,18 +25,18 @@ from partwhole.nn.convolution import FastConv2d
 from partwhole.parsing import ParseTree
 from partwhole.parsing.layers import Edges, Layer, layered_tree
 
-_SIZES = {"small": (64, 8, 16, 16), "full": (32, 32, 32, 32)}  # stem channels, then 3 layers' capsule types
+# The stem's channels, then three layers' capsule types. "wide" is ours, and the others are the paper's.
+_SIZES = {"small": (64, 8, 16, 16), "wide": (128, 8, 16, 16), "full": (32, 32, 32, 32)}
 _MIN_SIDE = 13
 _KERNEL, _STRIDE = 5, 2
 _TRAINING_SAMPLES = 460_000  # images seen in a default run at 28×28; fewer for larger images
-# For a large set of line drawings, as in recipes/mnist-matrix.toml.
-_WIDER_SMALL, _DRAWING_SAMPLES = (128, 8, 16, 16), 800_000
+_DRAWING_SAMPLES = 800_000  # likewise, for the wide network on a large set of line drawings
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixConfig(ModelConfig):
     num_classes: Size
-    size: Literal["small", "full"] = "small"
+    size: Literal["small", "wide", "full"] = "small"
     widths: tuple[Size, Size, Size, Size] | None = None  # the paper's A, B, C and D; overrides `size`
     iterations: Iterations = 3
     initial_margin: Share = 0.2  # of the spread loss, which reaches `final_margin` linearly by the middle of training
@@ -73,11 +73,11 @@ class Matrix(Classifier):
 
     @classmethod
     def default_config(cls, base: ModelConfig, profile: Profile | None) -> dict[str, Any]:
-        is_small = getattr(base, "size", "small") == "small"
-        return {"widths": _WIDER_SMALL, "iterations": 2} if is_small and profile and _has_many_drawings(profile) else {}
+        is_wide = profile and _has_many_drawings(profile) and getattr(base, "size", "wide") == "wide"
+        return {"size": "wide", "iterations": 2} if is_wide else {}
 
     def recipe(self, profile: Profile) -> recipes.Recipe:
-        if _has_many_drawings(profile):
+        if self.config.size == "wide" and _has_many_drawings(profile):
             return recipes.Recipe(
                 epochs=recipes.epochs_for(profile, _DRAWING_SAMPLES * 28 * 28 / math.prod(profile.image_shape[1:])),
                 batch_size=64,

@@ -40,13 +40,16 @@ def default_recipe(profile: Profile) -> Recipe:
 
 
 def sabour_recipe(profile: Profile) -> Recipe:
-    """That of Sabour et al. 2017, for their capsules and their baseline."""
+    """That of Sabour et al. 2017, for their capsules and their baseline.
+
+    Line drawings such as digits gain from affine augmentation, and from a learning rate that ends at zero.
+    """
     return Recipe(
         epochs=epochs_for(profile, views=15 * profile.images),
         batch_size=batch_size_for(profile),
         learning_rate=1e-3,
-        schedule="exponential",
-        augmentation=Augmentation(shift=2),
+        schedule="triangular" if profile.drawings else "exponential",
+        augmentation=augmentation_for(profile) if profile.drawings else Augmentation(shift=2),
         balance=balance_for(profile),
     )
 

@@ -27,6 +27,7 @@ def backend(name: str) -> Iterator[None]:
 
     "auto", the default, takes the native kernels on a CPU and otherwise "reference", which is plain PyTorch.
     "native" and "triton" force that kernel for routing and attention, and raise `BackendError` where it cannot run.
+    `ops.frame_routing` is never forced.
     Activation checkpointing reruns a function during backward, so put the block inside that function.
     """
     if name not in _NAMES:

@@ -32,6 +32,8 @@ def frame_routing(
         raise ValueError(f"Expected iterations to be 0 or more, but received {iterations}.")
     if min(stride, object_size) <= 0:
         raise ValueError(f"Expected a stride and an object_size above 0, but received {stride} and {object_size}.")
+    if 0 in votes.log_probs.shape[1:]:
+        raise ValueError(f"Expected a part, a hypothesis and a class, but received {tuple(votes.log_probs.shape)}.")
     batch, rows, columns = votes.frames.shape[:3]
     with without_autocast(votes.frames.device):
         if not isinstance(candidates, Tensor):

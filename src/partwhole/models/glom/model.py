@@ -130,10 +130,8 @@ class Glom(Model):
             if tolerance and (columns.image_means(distances[-1]) < tolerance).all():
                 break
         assert states is not None
-        stacked, changes = (
-            torch.stack(step_states) if history else None,
-            columns.image_means(torch.cat(distances, -1)).T,
-        )
+        stacked = torch.stack(step_states) if history else None
+        changes = columns.image_means(torch.cat(distances, -1)).T.contiguous()
         settling = Settling(columns.global_states(states), columns.mask, changes, stacked)
         if not return_attention:
             return settling

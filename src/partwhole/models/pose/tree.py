@@ -1,5 +1,6 @@
 """A parse tree of located instances and their parts."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -48,9 +49,8 @@ def parse_instances(instances: Sequence[Instance], image: Tensor) -> ParseTree:
 
 
 def _squared_distances(x: np.ndarray, y: np.ndarray, points: Sequence[tuple[float, float]]) -> np.ndarray:
-    """From each pixel of the grid to the nearest point. NumPy's calls cost less than PyTorch's on so few pixels."""
-    right, down = np.array(points, np.float32).T[:, :, None, None]
-    return ((x - right) ** 2 + (y[:, None] - down) ** 2).min(0)
+    """From each pixel of the grid to the nearest point. NumPy's calls cost less than PyTorch's on a small object."""
+    return functools.reduce(np.minimum, ((x - right) ** 2 + (y[:, None] - down) ** 2 for right, down in points))
 
 
 def _node(

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from partwhole.data.transforms.background import border
+from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import as_pixels
 from partwhole.parsing import ParseTree
 from partwhole.tasks.common.editing import EditedImage, box_mask, preview, preview_size
@@ -43,9 +44,9 @@ def _is_good_fill(filled: Tensor, blanked: Tensor, image: Tensor) -> bool:
     return errors[0] <= max(_MAX_FILL_ERROR * errors[1], _NEGLIGIBLE_ERROR)
 
 
-@torch.inference_mode()
 def tree(model: Any, edited: EditedImage, options: ViewOptions) -> ViewResponse:
-    return tree_response(model.parse(edited.pixels.to(model.device)))
+    with torch.inference_mode(type(model) is Glom), torch.no_grad():  # another model's parse may take gradients
+        return tree_response(model.parse(edited.pixels.to(model.device)))
 
 
 def tree_response(found: ParseTree) -> ViewResponse:
