@@ -27,8 +27,8 @@ find_package(nanobind CONFIG REQUIRED)
 function(add_kernels name)
   nanobind_add_module(_${name} NOMINSIZE NB_DOMAIN partwhole_${name}
                       csrc/attention.cpp csrc/batch_norm.cpp csrc/bindings.cpp csrc/convolution.cpp
-                      csrc/dense_attention.cpp csrc/em.cpp csrc/first_layer.cpp csrc/frozen.cpp csrc/int16_linear.cpp
-                      csrc/routing.cpp csrc/voting.cpp)
+                      csrc/dense_attention.cpp csrc/em.cpp csrc/first_layer.cpp csrc/frozen.cpp csrc/glom.cpp
+                      csrc/int16_linear.cpp csrc/routing.cpp csrc/voting.cpp)
   set(flags -O3 -ffp-contract=fast -fno-math-errno -Wall -Wextra ${ARGN})
   if(MSVC)
     list(TRANSFORM flags PREPEND "/clang:")

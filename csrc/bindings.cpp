@@ -13,6 +13,7 @@
 #include "em.h"
 #include "first_layer.h"
 #include "frozen.h"
+#include "glom.h"
 #include "int16_linear.h"
 #include "routing.h"
 #include "runtime.h"
@@ -137,6 +138,30 @@ void define_frozen_network(nb::module_& module) {
         self.run(reinterpret_cast<const float*>(images), batch, reinterpret_cast<float*>(outputs),
                  reinterpret_cast<float*>(lengths), threads);
       });
+}
+
+using MlpArrays = std::vector<std::pair<Dense<2>, Dense<1>>>;
+using GlomArrays = std::tuple<MlpArrays, MlpArrays, std::array<float, 4>, float, Dense<2>, Indices, Indices, Indices>;
+
+Mlp mlp_of(const MlpArrays& arrays) {
+  Mlp mlp;
+  for (const auto& [weight, bias] : arrays)
+    mlp.push_back({weight.data(), bias.data(), size(weight, 0), size(weight, 1)});
+  return mlp;
+}
+
+void define_glom(nb::module_& module) {
+  module.def(
+      "glom_step",
+      [](const std::vector<GlomArrays>& arrays, Dense<2> encoded, Dense<3> previous, Dense<3> states) {
+        std::vector<GlomLevel> levels;
+        for (const auto& [upward, downward, weights, beta, phases, grid, places, steps] : arrays)
+          levels.push_back({mlp_of(upward), mlp_of(downward), weights[0], weights[1], weights[2], weights[3],
+                            phases.data(), attention_of(encoded, grid, places, steps, beta, {}, {})});
+        nb::gil_scoped_release release;
+        glom_step(levels, encoded.data(), previous.data(), states.data());
+      },
+      "levels"_a, "encoded"_a.noconvert(), "previous"_a.noconvert().none(), "states"_a.noconvert());
 }
 
 void define_voting(nb::module_& module) {
@@ -291,5 +316,6 @@ EXPANDED_MODULE(MODULE_NAME, module) {
 
   define_frozen_network(module);
   define_convolution(module);
+  define_glom(module);
   define_voting(module);
 }

@@ -67,6 +67,27 @@ def test_the_capsule_classifiers_convolutions_are_one_native_call(name, shape, f
     assert frozen(images[:0]).scores.shape == (0, 3)
 
 
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize(
+    ("shape", "fields", "is_native"),
+    [
+        ((1, 28, 28), {}, True),
+        ((3, 37, 75), {"normalisation": "set", "mean": (0.2, 0.4, 0.6), "std": (0.1, 0.2, 0.3)}, True),
+        ((2, 7, 41), {"stride": 1}, True),
+        ((1, 20, 20), {"global_pool": True}, False),
+        ((1, 20, 20), {"capsule_layers": 1}, False),
+    ],
+)
+def test_saliency_maps_are_the_same_from_one_native_forward_pass(shape, fields, is_native, monkeypatch):
+    frozen = partwhole.freeze(model := settled("compact", shape, **fields))
+    image, parts = torch.rand(shape), torch.arange(4) * (model.routed.matrices().shape[0] // 4)
+    expected = model.double().saliency(image.double(), parts)
+    if is_native:
+        monkeypatch.setattr(FastConv2d, "forward", None)
+    assert_close([frozen.saliency(image, parts)], [expected], tolerance=1e-3)
+    assert_close([pickle.loads(pickle.dumps(frozen)).saliency(image, parts)], [expected], tolerance=1e-3)
+
+
 def test_a_trained_pose_model_finds_the_same_digits():
     model, page = partwhole.load("pose-digits"), digit_page([("3", partwhole.Frame(40, 40, 70))])[None]
     with torch.no_grad():

@@ -49,6 +49,8 @@ def test_it_opens_whole_and_gives_what_it_gave(run):
     model, expected = partwhole.load(run), safetensors.torch.load_file(f"{run}.expected.safetensors")
     with torch.no_grad():
         found = outputs_of(model, expected.pop("images"))
+    if model.name == "inspector":  # its maps are square roots, which magnify each processor's rounding near zero
+        found["maps"], expected["maps"] = found["maps"].square(), expected["maps"].square()
     assert_close([found[name] for name in expected], expected.values())
     stored, training = json.loads((run / "config.json").read_bytes()), read_config(run).training
     assert model.name == stored["model"]

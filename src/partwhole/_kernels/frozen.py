@@ -58,6 +58,7 @@ class FrozenNetwork:
     ) -> None:
         """Each input channel is first multiplied by its gain, and its offset added."""
         self._arguments = image_shape, layers, gains, offsets, capsule_dim, routing
+        self.layers, self.gains, self.offsets = layers, gains, offsets
         self.image_shape, (channels, *size), specs = tuple(image_shape), image_shape, []
         for layer in layers:
             kernel = (layer.filters.shape[2], layer.filters.shape[3])

@@ -94,6 +94,7 @@ class CapsuleClassifier(Classifier):
     _to_primary: freezing.FrozenNetwork | None = None
     _to_classes: freezing.FrozenNetwork | None = None
     _max_frozen_batch = math.inf
+    _shared_forward: freezing.SharedForward | None = None  # for saliency maps; packed when first needed
 
     def __init__(
         self,
@@ -146,12 +147,11 @@ class CapsuleClassifier(Classifier):
 
     def prepare_for_inference(self) -> None:
         routed, modules = self.routed, [self.stem, self.primary]
-        self._to_primary, self._to_classes = self.frozen_layers(modules), None
+        self._to_primary, self._to_classes, self._shared_forward = self.frozen_layers(modules), None, None
         is_plain = (
             type(routed) is RoutedCapsules and routed.rule is ops.dynamic_routing and not routed.none_of_the_above
         )
-        is_own = all(getattr(type(self), name) is getattr(CapsuleClassifier, name) for name in ("parts", "_layers"))
-        if is_plain and is_own and not (self.stack or freezing.has_hooks(routed)):
+        if is_plain and self._has_own_parts() and not (self.stack or freezing.has_hooks(routed)):
             self._to_classes = self.frozen_layers(modules, freezing.Routing(routed.matrices(), routed.iterations))
         if min(self.primary.conv.kernel_size) >= _LARGE_KERNEL:
             self._max_frozen_batch = _MAX_DIRECT_BATCH
@@ -270,7 +270,20 @@ class CapsuleClassifier(Classifier):
             return self._saliency(image, parts, self.parts(image[None])[0, parts])
 
     def _saliency(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
-        return gradient_saliency(image, self.parts, parts, directions)
+        network = self._to_primary
+        is_plain = self._has_own_parts() and not self.stack and self._max_frozen_batch == math.inf
+        if not (network and is_plain and backends.may_run_native(image)) or any(x.global_pool for x in network.layers):
+            return gradient_saliency(image, self.parts, parts, directions)
+        shared = self._shared_forward = self._shared_forward or freezing.SharedForward(network)
+
+        def parts_of(copies: Tensor) -> Tensor:
+            return ops.squash(shared(copies).movedim(1, 3).reshape(len(copies), -1, self.primary.dim))
+
+        return gradient_saliency(image, parts_of, parts, directions)
+
+    def _has_own_parts(self) -> bool:
+        """Whether no subclass has changed how the capsules below the classes are computed."""
+        return all(getattr(type(self), name) is getattr(CapsuleClassifier, name) for name in ("parts", "_layers"))
 
     def _decode(self, capsules: Tensor, targets: Tensor | None) -> Tensor:
         """The decoder's output. With `decoded_objects`, present classes are decoded separately and overlaid.

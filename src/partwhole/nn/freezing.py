@@ -7,13 +7,14 @@ from torch import Tensor, nn
 
 from partwhole._kernels import native
 from partwhole._kernels.frozen import FrozenNetwork, Layer, Routing
+from partwhole._kernels.frozen_gradients import SharedForward
 from partwhole.nn.capsules import PrimaryCapsules
 from partwhole.nn.convolution import ChannelNorm, FastConv2d, GlobalAvgMaxPool
 from partwhole.nn.equivariant import GroupBatchNorm, GroupConv2d
 from partwhole.nn.fusion import FusedSequential, pooling_window
 from partwhole.ops import backends
 
-__all__ = ["FrozenNetwork", "Routing", "frozen_network", "has_hooks", "takes"]
+__all__ = ["FrozenNetwork", "Routing", "SharedForward", "frozen_network", "has_hooks", "takes"]
 
 
 def frozen_network(

@@ -114,8 +114,8 @@ class Neighbourhood:
         if not backends.runs_native(_OP, values, beta):
             return attend_reference(values, beta)
         if not torch.is_grad_enabled():  # autograd's bookkeeping takes as long as a small image's attention
-            return attend(values, beta, self._tables)[0]
-        return NeighbourhoodAttention.apply(values, beta, self._tables, attend_reference, backends.is_forced())
+            return attend(values, beta, self.tables)[0]
+        return NeighbourhoodAttention.apply(values, beta, self.tables, attend_reference, backends.is_forced())
 
     def weights(self, grid: Tensor, beta: Tensor) -> Tensor:
         """The attention weights of states (batch, height, width, dim), in a window centred on each column.
@@ -149,7 +149,7 @@ class Neighbourhood:
         return torch.tensor(by_offset, device=device).flatten()[indices - indices[:, None] + indices[-1]]
 
     @functools.cached_property
-    def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
+    def tables(self) -> tuple[Tensor, Tensor, Tensor]:
         return neighbour_tables(self.mask, self.offsets)
 
     @functools.cached_property

@@ -19,6 +19,7 @@ from partwhole.models.glom.columns import Columns, TracedColumns, as_pixels, pat
 from partwhole.models.glom.config import GlomConfig, check_steps, default_fields
 from partwhole.models.glom.network import Network
 from partwhole.models.glom.objective import loss_terms
+from partwhole.models.glom.stepping import step_function
 from partwhole.models.recipes import Recipe, epochs_for_steps
 from partwhole.ops.backends import is_traced
 from partwhole.parsing import ParseTree
@@ -117,11 +118,12 @@ class Glom(Model):
         if start is not None and start.shape != expected:
             raise ValueError(f"Expected states of shape {expected}, but received {tuple(start.shape)}.")
         states = None if start is None else columns.local_states(start)
+        step = step_function(self.network, columns, encoded)
         step_states: list[Tensor] = []
         step_inputs: list[list[Tensor] | None] = []
         distances: list[Tensor] = []
         for _ in range(steps):
-            previous, states = states, self.network(columns, encoded, states).states
+            previous, states = states, step(states)
             distances.append(_mean_distances(states, previous))
             if history:
                 step_states.append(columns.global_states(states))

@@ -108,11 +108,7 @@ class Network(nn.Module):
         if states is None:
             return normalize(from_below), [from_below]
         config, predictions = self.config, [from_below]
-        # At initialisation each output coordinate of an MLP is about 1, so the vector's norm is about sqrt(dim).
-        gain = 2 / math.sqrt(config.dim)
-        multipliers = [gain * config.bottom_up, gain * config.top_down, config.persistence, config.lateral]
-        learned = (_LOG_LR_SCALE * self.log_weights[level]).exp()
-        bottom_up, top_down, persistence, lateral = learned * tensor_like(multipliers, learned)
+        bottom_up, top_down, persistence, lateral = self.weights(level)
 
         total = (bottom_up * from_below).addcmul(states[level], persistence)
         if config.top_down and level + 1 < config.levels:
@@ -121,6 +117,15 @@ class Network(nn.Module):
         if config.lateral:
             total = total.addcmul(columns.attend(states[level], level, self.beta(level)), lateral)
         return normalize(total), predictions
+
+    def weights(self, level: int) -> Tensor:
+        """Of the bottom-up prediction, the top-down prediction, the previous state and lateral attention."""
+        config = self.config
+        # At initialisation each output coordinate of an MLP is about 1, so the vector's norm is about sqrt(dim).
+        gain = 2 / math.sqrt(config.dim)
+        multipliers = [gain * config.bottom_up, gain * config.top_down, config.persistence, config.lateral]
+        learned = (_LOG_LR_SCALE * self.log_weights[level]).exp()
+        return learned * tensor_like(multipliers, learned)
 
     def beta(self, level: int) -> Tensor:
         """The learned inverse temperature of a level's attention."""
