@@ -14,10 +14,10 @@ struct DenseLayer {
 using Mlp = std::vector<DenseLayer>;  // with a ReLU between layers
 
 struct GlomLevel {
-  Mlp upward, downward;  // into this level. Without `upward` it is the lowest, and without `downward` it gets none.
+  Mlp upward, downward;  // into this level; empty for the lowest, and for one with no top-down prediction
   float bottom_up, top_down, persistence, lateral;
   const float* phases;  // (columns, dim): the cosine and sine that rotate each pair of coordinates
-  Attention attention;  // its arrays of floats are left to the step
+  Attention attention;  // `glom_step` sets its `states`, `means` and `log_totals`
 };
 
 // `encoded` is (columns, dim), and the states are (levels, columns, dim). The first step has no `previous`.

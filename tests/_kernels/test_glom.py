@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 from helpers import assert_close, shaken, threads
@@ -31,8 +33,9 @@ def calls(monkeypatch):
 @given(st.integers(1, 4), st.sampled_from([32, 96]), st.sampled_from(OFF), st.integers(1, 3), sides, sides)
 def test_the_steps_match_the_reference(levels, dim, fields, batch, height, width):
     model, images = glom(levels=levels, dim=dim, **fields), sparse(batch, 1, height, width)
-    with torch.no_grad():
+    with torch.no_grad(), mock.patch.object(Steps, "__call__", autospec=True, side_effect=Steps.__call__) as step:
         found = model.settle(images, history=True)
+        assert step.call_count == 3
         resumed = model.settle(images, start=found.states)
         exact = model.double().settle(images.double(), history=True)
         exact_resumed = model.settle(images.double(), start=exact.states)
@@ -62,3 +65,18 @@ def test_gradients_hooks_other_layers_and_odd_widths_are_left_to_the_reference(c
         with partwhole.backend("reference"):
             glom()(images)
     assert seen and not calls
+
+
+def test_changed_layers_give_the_same_states_with_and_without_gradients():
+    images, (tied, unbiased, clamped, unchained) = sparse(1, 1, 6, 6), (glom() for _ in range(4))
+    first, relu, middle, _, last = tied.network.upward[0]
+    tied.network.upward[0] = torch.nn.Sequential(first, relu, middle, relu, middle, relu, last)
+    unbiased.network.upward[0][0].bias = None
+    clamped.network.predict = lambda mlp, local: torch.ones_like(local)
+    for model in (tied, unbiased, clamped):
+        expected = model(images).states
+        with torch.no_grad():
+            assert_close([model(images).states], [expected])
+    unchained.network.upward[0][2] = torch.nn.Linear(256, 128)
+    with torch.no_grad(), pytest.raises(RuntimeError, match="shapes"):
+        unchained(images)

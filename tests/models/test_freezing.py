@@ -88,6 +88,20 @@ def test_saliency_maps_are_the_same_from_one_native_forward_pass(shape, fields, 
     assert_close([pickle.loads(pickle.dumps(frozen)).saliency(image, parts)], [expected], tolerance=1e-3)
 
 
+def test_saliency_heeds_backward_hooks_deterministic_mode_and_a_later_cast():
+    model, image, parts, seen = settled("compact"), torch.rand(1, 20, 20), torch.arange(2), []
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert partwhole.freeze(model).saliency(image, parts).max() == 1
+    finally:
+        torch.use_deterministic_algorithms(False)
+    with pytest.raises(RuntimeError):
+        partwhole.freeze(model).half().saliency(image, parts)
+    model.stem[0].register_full_backward_hook(lambda *arguments: seen.append(1))
+    partwhole.freeze(model).saliency(image, parts)
+    assert seen
+
+
 def test_a_trained_pose_model_finds_the_same_digits():
     model, page = partwhole.load("pose-digits"), digit_page([("3", partwhole.Frame(40, 40, 70))])[None]
     with torch.no_grad():

@@ -90,12 +90,11 @@ class FrozenNetwork:
         return _rebuilt, self._arguments
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The last layer's output (batch, rows, columns, channels) or, with routing, the parents and their lengths.
-
-        The images must be plain float32 on the CPU.
-        """
+        """The last layer's output (batch, rows, columns, channels) or, with routing, the parents and their lengths."""
         if images.shape[1:] != self.image_shape:
             raise ValueError(f"Expected images of {self.image_shape}, but received a batch {tuple(images.shape)}.")
+        if images.dtype != torch.float32 or not images.is_cpu:
+            raise TypeError(f"Expected float32 on the CPU, but received {images.dtype} on {images.device}.")
         images, batch = images.resolve_neg().contiguous(), images.shape[0]
         outputs, lengths = images.new_empty((batch, *self._shape)), images.new_empty((batch, self._shape[0]))
         if batch:

@@ -18,7 +18,7 @@ class _Stage(NamedTuple):
 
 
 class SharedForward:
-    """A network's layers, before any squash, for a batch of copies of one image. None may pool globally.
+    """A network's layers, before any squash, for a batch of copies of one image. No layer may pool globally.
 
     They run on one copy, and the backward pass on all, through filters that are packed a second time, transposed.
     """
@@ -49,8 +49,9 @@ class SharedForward:
             pooled, indices = functional.max_pool2d(outputs, layer.pool, ceil_mode=True, return_indices=True)
             features = torch.addcmul(layer.shifts.view(-1, 1, 1), pooled, scales)
             slope = scales * (features > 0) if layer.rectify else scales.expand_as(features)
-            if layer.pool != (1, 1):
-                slope = functional.max_unpool2d(slope, indices, layer.pool, output_size=outputs.shape[2:])
+            if layer.pool != (1, 1):  # not by `max_unpool2d`, which deterministic mode refuses
+                zeros = outputs.new_zeros(outputs.shape).flatten(2)
+                slope = zeros.scatter_(2, indices.flatten(2), slope.flatten(2)).view(outputs.shape)
             slopes.append(slope)
             features = features.relu() if layer.rectify else features
 

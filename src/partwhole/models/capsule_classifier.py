@@ -151,7 +151,7 @@ class CapsuleClassifier(Classifier):
         is_plain = (
             type(routed) is RoutedCapsules and routed.rule is ops.dynamic_routing and not routed.none_of_the_above
         )
-        if is_plain and self._has_own_parts() and not (self.stack or freezing.has_hooks(routed)):
+        if is_plain and self._inherits_parts() and not (self.stack or freezing.has_hooks(routed)):
             self._to_classes = self.frozen_layers(modules, freezing.Routing(routed.matrices(), routed.iterations))
         if min(self.primary.conv.kernel_size) >= _LARGE_KERNEL:
             self._max_frozen_batch = _MAX_DIRECT_BATCH
@@ -270,9 +270,7 @@ class CapsuleClassifier(Classifier):
             return self._saliency(image, parts, self.parts(image[None])[0, parts])
 
     def _saliency(self, image: Tensor, parts: Tensor, directions: Tensor) -> Tensor:
-        network = self._to_primary
-        is_plain = self._has_own_parts() and not self.stack and self._max_frozen_batch == math.inf
-        if not (network and is_plain and backends.may_run_native(image)) or any(x.global_pool for x in network.layers):
+        if (network := self._to_primary) is None or not self._can_share_forward(network, image):
             return gradient_saliency(image, self.parts, parts, directions)
         shared = self._shared_forward = self._shared_forward or freezing.SharedForward(network)
 
@@ -281,7 +279,13 @@ class CapsuleClassifier(Classifier):
 
         return gradient_saliency(image, parts_of, parts, directions)
 
-    def _has_own_parts(self) -> bool:
+    def _can_share_forward(self, network: freezing.FrozenNetwork, image: Tensor) -> bool:
+        if self.stack or not self._inherits_parts() or any(layer.global_pool for layer in network.layers):
+            return False
+        is_faster = min(self.primary.conv.kernel_size) < _LARGE_KERNEL
+        return is_faster and backends.may_run_native(image, *(layer.filters for layer in network.layers))
+
+    def _inherits_parts(self) -> bool:
         """Whether no subclass has changed how the capsules below the classes are computed."""
         return all(getattr(type(self), name) is getattr(CapsuleClassifier, name) for name in ("parts", "_layers"))
 

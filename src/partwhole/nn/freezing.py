@@ -11,7 +11,7 @@ from partwhole._kernels.frozen_gradients import SharedForward
 from partwhole.nn.capsules import PrimaryCapsules
 from partwhole.nn.convolution import ChannelNorm, FastConv2d, GlobalAvgMaxPool
 from partwhole.nn.equivariant import GroupBatchNorm, GroupConv2d
-from partwhole.nn.fusion import FusedSequential, pooling_window
+from partwhole.nn.fusion import FusedSequential, is_observed, pooling_window
 from partwhole.ops import backends
 
 __all__ = ["FrozenNetwork", "Routing", "SharedForward", "frozen_network", "has_hooks", "takes"]
@@ -46,8 +46,8 @@ def takes(images: Tensor) -> bool:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """In it or in any of its layers, counting a replaced `forward`. A native call would skip them."""
-    return any(each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each) for each in module.modules())
+    """Whether it or any of its layers `is_observed`."""
+    return any(map(is_observed, module.modules()))
 
 
 def _leaves(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:

@@ -35,7 +35,7 @@ def _fused(features: Tensor, layers: Sequence[nn.Module], pool: Pair) -> Tensor 
     """The layers' output, or None if the kernel cannot stand in for them."""
     if len(layers) < 2 or type(norm := layers[-2]) is not nn.BatchNorm2d or type(layers[-1]) is not nn.ReLU:
         return None
-    if not norm.training or norm.momentum is None or norm.bias is None or any(map(_is_observed, layers)):
+    if not norm.training or norm.momentum is None or norm.bias is None or any(map(is_observed, layers)):
         return None
     if norm.running_mean is None or norm.running_var is None or norm.num_batches_tracked is None:
         return None
@@ -48,7 +48,7 @@ def _fused(features: Tensor, layers: Sequence[nn.Module], pool: Pair) -> Tensor 
     return output
 
 
-def _is_observed(layer: nn.Module) -> bool:
+def is_observed(layer: nn.Module) -> bool:
     """Whether it has a hook or a replaced `forward`, which a native call would skip."""
     hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
     return any(hooks) or "forward" in vars(layer) or bool(nn.modules.module._has_any_global_hook())

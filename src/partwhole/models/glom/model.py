@@ -118,7 +118,7 @@ class Glom(Model):
         if start is not None and start.shape != expected:
             raise ValueError(f"Expected states of shape {expected}, but received {tuple(start.shape)}.")
         states = None if start is None else columns.local_states(start)
-        step = step_function(self.network, columns, encoded)
+        step = step_function(self.network, columns, encoded, states or ())
         step_states: list[Tensor] = []
         step_inputs: list[list[Tensor] | None] = []
         distances: list[Tensor] = []

@@ -108,7 +108,7 @@ class Network(nn.Module):
         if states is None:
             return normalize(from_below), [from_below]
         config, predictions = self.config, [from_below]
-        bottom_up, top_down, persistence, lateral = self.weights(level)
+        bottom_up, top_down, persistence, lateral = self.contribution_weights(level)
 
         total = (bottom_up * from_below).addcmul(states[level], persistence)
         if config.top_down and level + 1 < config.levels:
@@ -118,7 +118,7 @@ class Network(nn.Module):
             total = total.addcmul(columns.attend(states[level], level, self.beta(level)), lateral)
         return normalize(total), predictions
 
-    def weights(self, level: int) -> Tensor:
+    def contribution_weights(self, level: int) -> Tensor:
         """Of the bottom-up prediction, the top-down prediction, the previous state and lateral attention."""
         config = self.config
         # At initialisation each output coordinate of an MLP is about 1, so the vector's norm is about sqrt(dim).
