@@ -58,10 +58,11 @@ inline float sum_of(Vec value) {
   return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+
 // e^x for x <= 0, to two units in the last place. NaN stays NaN.
 inline Vec exp_of_negative(Vec x) {
-  x = maximum(splat(-50.f), x);           // keeps later products clear of slow denormal numbers
-  constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+  x = maximum(splat(-50.f), x);  // keeps later products clear of slow denormal numbers
   const Vec shifted = x * 1.44269504f + kRounder, exponent = shifted - kRounder;
   const Vec rest = x - exponent * 0.693359375f + exponent * 2.12194440e-4f;  // ln 2, in two pieces
   Vec series = splat(1.f / 720);

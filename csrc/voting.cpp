@@ -10,10 +10,7 @@ namespace {
 constexpr float kMinLogDensity = -30.f;
 constexpr float kMaxDistance = 100.f;  // squared, in standard deviations. exp_of_negative stops falling there.
 
-inline Vec wrapped(Vec degrees) {
-  constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding and subtracting it rounds to an integer
-  return degrees - 360.f * ((degrees * (1.f / 360) + kRounder) - kRounder);
-}
+inline Vec wrapped(Vec degrees) { return degrees - 360.f * ((degrees * (1.f / 360) + kRounder) - kRounder); }
 
 inline Vec square_root(Vec x) {
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::sqrt(x[lane]);

@@ -37,9 +37,8 @@ with tempfile.TemporaryDirectory() as folder:
     partwhole(
         "train", "figures", "--model", "transforming-autoencoder", "--minutes", "0.2", "--out", "moves", "--quiet", *CPU
     )
-    partwhole(
-        "transform", "moves", "moves/example.png", "--right", "2", "--out", "moved.png"
-    )  # it always runs on the CPU
+    # This command has no --device, and always runs on the CPU.
+    partwhole("transform", "moves", "moves/example.png", "--right", "2", "--out", "moved.png")
     assert Image.open(f"{folder}/moved.png").size == (32, 32)
 
     if importlib.util.find_spec("transformers"):  # the backbones extra; this downloads a backbone

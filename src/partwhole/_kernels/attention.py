@@ -25,16 +25,6 @@ def neighbour_tables(mask: Tensor, offsets: Sequence[tuple[int, int]]) -> tuple[
     return grid, places, torch.tensor([y * padded.shape[2] + x for y, x in offsets], device="cpu")
 
 
-def attend(states: Tensor, beta: Tensor, tables: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    """The forward pass alone: the means of packed states (columns, dim), and the logsumexp of each one's logits."""
-    library = native.library()
-    padded_states = _pad_to_multiple(states, library.STRIP)
-    means, logsumexp = torch.empty_like(padded_states), padded_states.new_empty(len(padded_states))
-    if len(padded_states):
-        library.attend(padded_states, *tables, float(beta), means, logsumexp)
-    return means[:, : states.shape[1]].contiguous(), logsumexp
-
-
 class NeighbourhoodAttention(torch.autograd.Function):
     """Takes packed states (columns, dim).
 
@@ -51,7 +41,11 @@ class NeighbourhoodAttention(torch.autograd.Function):
         forced: bool,
     ) -> Tensor:
         library = native.library()
-        means, logsumexp = attend(states, beta, tables)
+        padded_states = _pad_to_multiple(states, library.STRIP)
+        means, logsumexp = torch.empty_like(padded_states), padded_states.new_empty(len(padded_states))
+        if len(padded_states):
+            library.attend(padded_states, *tables, float(beta), means, logsumexp)
+        means = means[:, : states.shape[1]].contiguous()
         ctx.save_for_backward(states, beta, means, logsumexp)
         ctx.library, ctx.tables, ctx.reference, ctx.forced = library, tables, reference, forced
         return means.clone()  # the caller may change it in place

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from partwhole import _reference
-from partwhole._kernels.attention import NeighbourhoodAttention, attend, neighbour_tables
+from partwhole._kernels.attention import NeighbourhoodAttention, neighbour_tables
 from partwhole._reference.attention import attention_weights
 from partwhole.ops import backends
 from partwhole.ops.precision import upcast, without_autocast
@@ -113,8 +113,6 @@ class Neighbourhood:
             return self.attend_triton(values, beta, self._rows)
         if not backends.runs_native(_OP, values, beta):
             return attend_reference(values, beta)
-        if not torch.is_grad_enabled():  # autograd's bookkeeping takes as long as a small image's attention
-            return attend(values, beta, self.tables)[0]
         return NeighbourhoodAttention.apply(values, beta, self.tables, attend_reference, backends.is_forced())
 
     def weights(self, grid: Tensor, beta: Tensor) -> Tensor:

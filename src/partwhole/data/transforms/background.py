@@ -23,6 +23,11 @@ def border(images: Tensor) -> Tensor:
     return torch.cat([images[..., [0, -1], :].flatten(-2), images[..., :, [0, -1]].flatten(-2)], -1)
 
 
+def border_colour(images: Tensor) -> Tensor:
+    """The median of each channel's border, (..., 1, 1)."""
+    return border(images).median(-1).values[..., None, None]
+
+
 def border_polarity(images: Tensor) -> dict[Background, Tensor]:
     """Which of the images, in [0, 1], have a dark border, and which a light one. A mid-grey border is neither."""
     brightness = border(images).flatten(1).median(1).values

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.transforms.background import border
+from partwhole.data.transforms.background import border_colour
 from partwhole.data.transforms.input_transform import InputTransform, Size, size_of
 from partwhole.errors import InputError
 
@@ -31,7 +31,7 @@ def resize_images(images: Tensor, shape: Shape, mode: Resize) -> Tensor:
     images = to_channels(images.contiguous(), shape[0])
     if resized == tuple(shape[1:]):
         return images
-    fill = border(images).median(2).values[..., None, None]
+    fill = border_colour(images)
     return _crop_or_pad(images - fill, shape[1:]).add_(fill)
 
 

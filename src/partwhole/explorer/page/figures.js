@@ -1,7 +1,7 @@
 /** The pieces that views draw with. A figure is one SVG, so that it can be saved as it is shown. */
 
 import { svg } from "./dom.js";
-import { clipped, fixed } from "./format.js";
+import { clamped, clipped, fixed } from "./format.js";
 import { painted, pictureOf } from "./pixels.js";
 
 export const [INK, QUIET, LINE, ACCENT, NOTICE] = ["ink", "quiet", "line", "accent", "warm"].map(
@@ -77,7 +77,7 @@ export function bars(rows, pitch = 25) {
       svg("title", {}, title),
       text(left - 8, y + 10, name, { "text-anchor": "end", ...style }),
       svg("rect", { ...bar, width: room, fill: LINE, opacity: 0.45 }),
-      svg("rect", { ...bar, width: room * Math.min(Math.max(value ?? 0, 0), 1), fill }),
+      svg("rect", { ...bar, width: room * clamped(value ?? 0, 0, 1), fill }),
       text(width, y + 10, value === null ? "none" : fixed(value), { "text-anchor": "end", ...style }),
     );
   });

@@ -1,6 +1,7 @@
 /** Fetching what the state calls for: the run's description, the gallery, and the view's answer. */
 
 import { call } from "./api.js";
+import { clamped } from "./format.js";
 import { amend, editsOf, isEdited, state, withPointed } from "./state.js";
 import { VIEWS, viewOf } from "./views.js";
 
@@ -140,7 +141,7 @@ function clampEdits({ ranges }) {
   const limits = Object.entries({ ...ranges, apart: ranges.right });
   const outside = limits.flatMap(([name, [low, high]]) => {
     const value = /** @type {any} */ (state)[name];
-    return value < low || value > high ? [[name, Math.min(Math.max(value, low), high)]] : [];
+    return value < low || value > high ? [[name, clamped(value, low, high)]] : [];
   });
   if (outside.length) queueMicrotask(() => amend(Object.fromEntries(outside)));
 }

@@ -8,7 +8,7 @@ import { galleryPanel } from "./gallery.js";
 import { inputPanel } from "./input.js";
 import { answerFor, catalogue, loaded, numberOf, openCatalogue, retry } from "./loading.js";
 import { save } from "./saving.js";
-import { amend, amendAll, set, state, watch, withPointed } from "./state.js";
+import { amend, amendAll, isUsersImage, set, state, watch, withPointed } from "./state.js";
 import { VIEWS, viewOf, viewsOf } from "./views.js";
 
 const BLANK = "The image is blank, so there is nothing to see. Draw on it, or choose an image.";
@@ -64,8 +64,7 @@ function render() {
   const { run, gallery, runStatus, galleryStatus } = loaded();
   if (completeState(gallery)) return;
   const base = run && { state: withPointed(), run, runs: catalogue.runs, gallery };
-  const isInputKnown =
-    !!gallery || [state.image, state.second ?? "blank"].every((key) => /^(blank|file-)/.test(key ?? ""));
+  const isInputKnown = !!gallery || [state.image, state.second ?? "blank"].every(isUsersImage);
   const { answer: latest, error: failed, isBusy, isSlow, isOfAnother } = answerFor(isInputKnown ? base : undefined);
   const isStale = isSlow || isOfAnother;
   const status = runStatus ?? (isInputKnown ? undefined : galleryStatus);

@@ -132,6 +132,9 @@ function become(next, isNavigation) {
   changed();
 }
 
+/** Whether an image's key is that of a blank page or a dropped file, which need no gallery. @param {string | null} key */
+export const isUsersImage = (key) => /^(blank|file-)/.test(key ?? "");
+
 /** Whether the input is the user's own work, which outlasts a change of run. */
 const isOwnImage = () => state.strokes.length > 0 || !!state.image?.startsWith("file-");
 
@@ -139,7 +142,7 @@ const isOwnImage = () => state.strokes.length > 0 || !!state.image?.startsWith("
 function outdatedBy(changes) {
   const next = { ...state, ...changes };
   if (next.run !== state.run) {
-    const isInGallery = [state.image, state.second].some((key) => key && !/^(blank|file-)/.test(key));
+    const isInGallery = [state.image, state.second].some((key) => key && !isUsersImage(key));
     const images = isInGallery ? (state.images ?? state.run) : null;
     const input = isOwnImage() && !changes.image ? { images } : { ...defaults("image", "edits"), tool: "move" };
     return { ...defaults("pins", "selections", "controls"), ...input, page: 0, mistakes: false, overlay: false };

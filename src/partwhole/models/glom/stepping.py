@@ -35,14 +35,14 @@ def _runs_native(network: Network, columns: Columns, inputs: Sequence[Tensor]) -
     """A forced back end is left to the attention op, which raises where it cannot run."""
     if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or backends.is_forced():
         return False
-    if (type(network), type(columns)) != (Network, Columns) or not backends.may_run_native(
-        *inputs, *network.parameters()
-    ):
+    if not backends.may_run_native(*inputs, *network.parameters()):
         return False
-    is_changed = has_hooks(network) or bool({"update", "predict"} & vars(network).keys())
+    is_subclass = (type(network), type(columns)) != (Network, Columns)
+    if is_subclass or has_hooks(network) or {"update", "predict"} & vars(network).keys():
+        return False
     dim = network.config.dim
     is_plain = all(_is_plain(mlp, dim) for mlp in (*network.upward, *network.downward))
-    return is_plain and not is_changed and supports([dim]) and inputs[0].shape[1] == dim
+    return is_plain and supports([dim]) and inputs[0].shape[1] == dim
 
 
 def _is_plain(mlp: nn.Module, dim: int) -> bool:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from partwhole.models.pose.networks import STRIDE
+from partwhole.models.pose.networks import cell_centres
 from partwhole.ops.voting import Votes, Wholes
 
 _MIN_LIKELIHOOD = 0.05  # the likelihood ratio of a part that is sure of another whole
@@ -18,9 +18,7 @@ def mean_log_likelihood(votes: Votes, wholes: Wholes, object_size: int) -> Tenso
 
     Parts near the middle count most. The outline's are many, and agree whatever lies inside it.
     """
-    columns = votes.frames.shape[2]
-    rows = wholes.parts // columns  # without %, which cannot be exported for a size that is not fixed
-    places = (torch.stack([wholes.parts - rows * columns, rows], 3).to(wholes.frames.dtype) + 0.5) * STRIDE
+    places = cell_centres(wholes.parts, votes, wholes.frames.dtype)
     squares = (places - wholes.frames[:, :, None, :2]).square().sum(3) / (_REACH * object_size) ** 2
     weights = wholes.presences * (-squares / 2).exp()
     log_likelihoods = (wholes.likelihoods.sum(3) + 1 - (1 - _MIN_LIKELIHOOD) * wholes.presences).log()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from partwhole.geometry import Frame, invert_affine, similarity_matrix, transform_points
 from partwhole.models.pose.detector import Detections
-from partwhole.models.pose.networks import STRIDE
+from partwhole.models.pose.networks import cell_centres
 from partwhole.ops.voting import OUTLIER_DENSITY, frame_difference
 
 PART_NAMES = ("top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom", "bottom right")
@@ -150,8 +150,7 @@ def _parts(detections: Detections, indices: Tensor, boxes: Tensor) -> list[list[
     # The axes are the candidate, the ninth or the cell in the window, and a last one for matrix products.
     presences, totals = presences.unsqueeze(2), likelihoods.sum(2, keepdim=True)
     assignments = totals / (totals + OUTLIER_DENSITY)
-    columns = votes.frames.shape[2]
-    places = (torch.stack([cells % columns, cells // columns], 2) + 0.5).to(whole) * STRIDE
+    places = cell_centres(cells, votes, whole.dtype)
     x, y, angle, log_scale = whole.unbind(2)
     upright = transform_points(places, invert_affine(similarity_matrix(x, y, angle, log_scale.exp()))) / boxes[:, None]
     # The middle band is narrower than a third, because an object seldom reaches the edges of its photo.

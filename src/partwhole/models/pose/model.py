@@ -90,11 +90,8 @@ class Pose(Model):
         """
         if iterations is not None and iterations < 0:
             raise ValueError(f"Expected iterations to be None, or 0 or more, but received {iterations}.")
-        image, pyramid, origins = self._as_scene(image, scales), self.pyramid(scales), dict[Instance, Origin]()
-        with self.evaluating(), torch.inference_mode():
-            found = search(self.detector, image, pyramid, self.classes, self.threshold(threshold), origins)
-            votes = instance_votes(self.detector, {each: origins[each] for each in found}, iterations)
-        return {each: votes[each] for each in found}
+        origins = self.search_with_origins(self._as_scene(image, scales), self.pyramid(scales), threshold)
+        return instance_votes(self.detector, origins, iterations)
 
     def parse(self, image: Source) -> ParseTree:
         """The instances in one scene and their parts. An image of `image_shape` is taken for a training photo."""
@@ -129,6 +126,13 @@ class Pose(Model):
     def search(self, image: Tensor, pyramid: Pyramid, threshold: float | None = None) -> list[Instance]:
         with self.evaluating(), torch.inference_mode():
             return search(self.detector, image, pyramid, self.classes, self.threshold(threshold))
+
+    def search_with_origins(self, image: Tensor, pyramid: Pyramid, threshold: float | None) -> dict[Instance, Origin]:
+        """As `search`, which holds less memory, since an origin keeps its tile's votes."""
+        origins: dict[Instance, Origin] = {}
+        with self.evaluating(), torch.inference_mode():
+            found = search(self.detector, image, pyramid, self.classes, self.threshold(threshold), origins)
+        return {instance: origins[instance] for instance in found}
 
     def read_scene(self, source: Source, scales: Scales | None = None) -> tuple[Tensor, str | None]:
         """An image at its own size, and a warning that is phrased to follow its name."""

@@ -66,6 +66,13 @@ class Voter(nn.Module):
         return network(padded)[0][:, :rows, :columns].movedim(3, 1) if network else None
 
 
+def cell_centres(cells: Tensor, votes: Votes, dtype: torch.dtype) -> Tensor:
+    """The (x, y) in pixels of indices into the votes' flattened grid: (..., 2)."""
+    columns = votes.frames.shape[2]
+    rows = cells // columns  # without %, which cannot be exported for a size that is not fixed
+    return (torch.stack([cells - rows * columns, rows], -1).to(dtype) + 0.5) * STRIDE
+
+
 class Verification(NamedTuple):
     logits: Tensor  # (..., 2 * classes + 1): each class in the proposed frame, each at another angle, and background
     frames: Tensor  # (..., 4): the corrected x, y, angle and log scale

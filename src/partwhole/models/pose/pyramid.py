@@ -34,6 +34,11 @@ class Pyramid:
     boxes: Sequence[BoxSize]
     scales: Scales
 
+    @property
+    def object_sides(self) -> tuple[float, float]:
+        """The longer side of the smallest and of the largest object that is sought, in the image's pixels."""
+        return self.scales[0] * min(map(max, self.boxes)), self.scales[1] * max(map(max, self.boxes))
+
     def sides(self) -> list[float]:
         """The side of an object, in the image's pixels, that each level brings to `object_size`. Smallest first."""
         spans: list[list[float]] = []
@@ -59,7 +64,7 @@ class Pyramid:
     def check_size(self, size: Sequence[int], name: str) -> None:
         """Refuse an image of this (height, width) if searching it would take too long."""
         if (pixels := self.searched_pixels(size)) > MAX_SEARCHED_PIXELS:
-            smallest = self.scales[0] * min(map(max, self.boxes))
+            smallest = self.object_sides[0]
             raise InputError(
                 f"{name} is too large to search for objects as small as {smallest:.3g} pixels: its image pyramid has "
                 f"{pixels:,} pixels, over the limit of {MAX_SEARCHED_PIXELS:,}; crop it, or raise the smallest scale."

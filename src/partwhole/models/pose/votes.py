@@ -10,7 +10,7 @@ from torch import Tensor
 
 from partwhole.models.pose.detector import Detector
 from partwhole.models.pose.instances import Instance
-from partwhole.models.pose.networks import STRIDE
+from partwhole.models.pose.networks import cell_centres
 from partwhole.models.pose.pyramid import Origin
 from partwhole.ops.voting import OUTLIER_DENSITY, Wholes
 
@@ -28,6 +28,7 @@ class InstanceVotes(NamedTuple):
     assignments: Tensor  # (voters, hypotheses): the probability that it is right, and that the voter is of this whole
 
 
+@torch.inference_mode()
 def instance_votes(
     detector: Detector, origins: Mapping[Instance, Origin], iterations: int | None
 ) -> dict[Instance, InstanceVotes]:
@@ -43,20 +44,20 @@ def instance_votes(
             wholes, rows = detector.replay(detections, rows, iterations), list(range(len(rows)))
         for instance, row in zip(instances, rows, strict=True):
             found[instance] = _read(origins[instance], wholes, row, instance)
-    return found
+    return {instance: found[instance] for instance in origins}
 
 
 def _read(origin: Origin, wholes: Wholes, row: int, instance: Instance) -> InstanceVotes:
     votes, is_present = origin.detections.votes, wholes.presences[0, row] >= _MIN_PRESENCE
     cells, likelihoods = wholes.parts[0, row, is_present], wholes.likelihoods[0, row, is_present]
-    matrix, columns = origin.to_image.to(votes.frames), votes.frames.shape[2]
+    matrix = origin.to_image.to(votes.frames)
     zoom = instance.scale / math.exp(origin.detections.frames[0, origin.candidate, 3])
 
     def in_image(frames: Tensor) -> Tensor:
         centres = frames[..., :2] * matrix.diagonal() + matrix[:, 2]
         return torch.cat([centres, frames[..., 2:3], zoom * frames[..., 3:].exp()], -1)
 
-    positions = (torch.stack([cells % columns, cells // columns], 1) + 0.5) * STRIDE
+    positions = cell_centres(cells, votes, torch.get_default_dtype())
     probs = votes.log_probs[0].flatten(0, 1)[cells].exp()
     return InstanceVotes(
         frame=in_image(wholes.frames[0, row]),

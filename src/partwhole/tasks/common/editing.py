@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.transforms.background import border
+from partwhole.data.transforms.background import border_colour
 from partwhole.data.transforms.motions import apply_motion, flat_motion
 from partwhole.geometry import similarity_matrix
 from partwhole.tasks.common.messages import Box, Edits, Point, ViewOptions, ViewResponse
@@ -60,7 +60,7 @@ class EditedImage:
 
     @functools.cached_property
     def _background(self) -> Tensor:
-        return border(self.source).median(1).values.view(-1, 1, 1)
+        return border_colour(self.source)
 
     @functools.cached_property
     def _motion(self) -> Tensor:

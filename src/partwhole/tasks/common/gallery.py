@@ -67,13 +67,9 @@ def sampled(model: Model, split: Split) -> tuple[Split, list[Sample]]:
     indices = even_sample(split, count if model.trainable_module is model else _MAX_ENCODED)
     if not split.has_labels:
         indices = indices.sort().values
-    samples = [
-        Sample(str(k), Path(split.names[k]).name if split.names else f"Image {k}", functools.partial(_source, split, k))
-        for k in indices.tolist()
-    ]
-    return replace(
-        split.take(indices), names=[split.names[k] if split.names else f"Image {k}" for k in indices.tolist()]
-    ), samples
+    names = {k: split.names[k] if split.names else f"Image {k}" for k in indices.tolist()}
+    samples = [Sample(str(k), Path(name).name, functools.partial(_source, split, k)) for k, name in names.items()]
+    return replace(split.take(indices), names=list(names.values())), samples
 
 
 def reviewed(samples: Sequence[Sample], split: Split, prepared: Split, review: Review | None, note: str) -> Gallery:

@@ -23,6 +23,7 @@ from partwhole.models.inspector.model import Inspector, Outputs
 from partwhole.models.inspector.results import Inspection
 from partwhole.models.inspector.thresholds import format_threshold
 from partwhole.parsing.island_pictures import PALETTE
+from partwhole.tasks.common.editing import preview
 
 PARTS, SCORES, MISTAKES = "parts.png", "scores.png", "mistakes.png"
 _SIDE = 640  # the longest, of an image in a picture
@@ -123,9 +124,7 @@ def path_ending(path: str, longest: int) -> str:
 
 
 def shrunk_for_picture(image: Tensor) -> Tensor:
-    zoom = _SIDE / max(image.shape[1:])
-    size = [max(round(zoom * side), 1) for side in image.shape[1:]]
-    return image if zoom >= 1 else functional.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+    return preview(image, _SIDE)
 
 
 def _panel(image: Tensor) -> tuple[float, float]:

@@ -54,10 +54,8 @@ def locate(
         writer.writerow(["path", "label", "score", *_FIELDS, *(f"{name}_uncertainty" for name in _FIELDS)])
     for result in readable(results):
         path, pictures = Path(str(result.path)), []
-        count, empty = (
-            count + 1,
-            empty + (not result.instances and not result.warning),
-        )  # a warning gives its own reason
+        count += 1
+        empty += not result.instances and not result.warning  # a warning gives its own reason
         if folder:
             from partwhole.tasks.locate.pictures import picture_of
 
@@ -71,8 +69,8 @@ def locate(
         for picture in pictures:
             tell(picture, "Picture")
     if empty:
-        sides, (low, high) = list(map(max, model.config.box_sizes)), search_scales(model, min_scale, max_scale)
-        sought = f"from {low * min(sides):.0f} to {high * max(sides):.0f} pixels long"
+        smallest, largest = model.pyramid(search_scales(model, min_scale, max_scale)).object_sides
+        sought = f"from {smallest:.0f} to {largest:.0f} pixels long"
         sought += f" in {empty:,} of {count:,} images" if empty < count else ""
         tell(f"Nothing was found {sought}; for other sizes, give --min-scale and --max-scale.", "Note")
 

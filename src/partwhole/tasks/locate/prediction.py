@@ -16,6 +16,7 @@ from partwhole.models.base import Model
 from partwhole.models.pose import Pose
 from partwhole.models.pose.config import SCALE_LIMITS, Scales
 from partwhole.models.pose.instances import Instance
+from partwhole.models.pose.pyramid import Pyramid
 from partwhole.storage.run_folder import RunName, for_inference
 from partwhole.tasks import require_task
 from partwhole.tasks.common.inputs import Reading, gather, read_in_turn
@@ -75,8 +76,8 @@ def locate_each(
         if image is None:
             return Located(path=path, instances=[], error=error)
         found = model.search(image, pyramid, threshold)
-        reason = None if found else _why_empty(model, image, scales)
-        if not warning and (reason := reason or _ink_too_large(model, image, scales) or _lacks_colour(image)):
+        reason = None if found else _why_empty(pyramid, image)
+        if not warning and (reason := reason or _ink_too_large(pyramid, image) or _lacks_colour(image)):
             warning = f"{path or f'Image {index}'} {reason}."
         return Located(path=path, instances=found, warning=warning)
 
@@ -92,20 +93,20 @@ def search_scales(model: Pose, min_scale: float | None, max_scale: float | None)
     )
 
 
-def _why_empty(model: Pose, image: Tensor, scales: Scales) -> str | None:
+def _why_empty(pyramid: Pyramid, image: Tensor) -> str | None:
     """A warning if nothing could have been found in the image."""
-    smallest = scales[0] * min(map(max, model.config.box_sizes))
+    smallest = pyramid.object_sides[0]
     if smallest > 1.5 * max(image.shape[1:]) or smallest > 3 * min(image.shape[1:]):
         return f"is smaller than the smallest object that is sought, of {smallest:.0f} pixels; lower the minimum scale"
     return "has no contrast" if image.amax() - image.amin() < 1 / 255 else None
 
 
-def _ink_too_large(model: Pose, image: Tensor, scales: Scales) -> str | None:
+def _ink_too_large(pyramid: Pyramid, image: Tensor) -> str | None:
     """A model of drawings takes the pieces of a larger drawing for objects, so finding some does not rule this out."""
-    if not model.config.paper:
+    if not pyramid.config.paper:
         return None
-    sides, length = list(map(max, model.config.box_sizes)), ink_length(image)
-    if length <= _MAX_INK_RATIO * (largest := scales[1] * max(sides)):
+    sides, length = list(map(max, pyramid.boxes)), ink_length(image)
+    if length <= _MAX_INK_RATIO * (largest := pyramid.object_sides[1]):
         return None
     # A drawing's box is larger than its ink: by 1.4 for MNIST.
     low = min(max(length // max(sides), 1), SCALE_LIMITS[1])

@@ -5,13 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-
 from partwhole.errors import InputError
 from partwhole.models.pose import Pose
 from partwhole.models.pose.config import SCALE_LIMITS
 from partwhole.models.pose.instances import PART_NAMES, Instance
-from partwhole.models.pose.pyramid import MAX_SEARCHED_PIXELS, Origin, Pyramid, search
+from partwhole.models.pose.pyramid import MAX_SEARCHED_PIXELS, Origin, Pyramid
 from partwhole.models.pose.tree import parse_instances
 from partwhole.models.pose.votes import InstanceVotes, instance_votes
 from partwhole.tasks.common.editing import EditedImage
@@ -34,16 +32,13 @@ def locate(model: Any, edited: EditedImage, options: ViewOptions) -> ViewRespons
     origins, by_round = _searched(model, edited, scale)
     iterations = None if options.step is None else min(options.step, model.config.iterations)
     if iterations not in by_round:
-        with torch.inference_mode():
-            by_round[iterations] = instance_votes(
-                model.detector, dict(list(origins.items())[:_MAX_WITH_VOTES]), iterations
-            )
+        best = dict(list(origins.items())[:_MAX_WITH_VOTES])
+        by_round[iterations] = instance_votes(model.detector, best, iterations)
     votes = by_round[iterations]
     instances = [
         _described(model, each) | {"votes": votes[each]._asdict() if each in votes else None} for each in origins
     ]
-    (low, high), boxes = _pyramid(model, scale).scales, list(map(max, model.config.box_sizes))
-    sides = low * min(boxes), high * max(boxes)
+    sides = _pyramid(model, scale).object_sides
     return {"instances": instances, "classes": model.classes, "objectScale": scale, "sides": sides}
 
 
@@ -70,13 +65,11 @@ def _reported(model: Pose, edited: EditedImage, options: ViewOptions) -> list[In
 
 @functools.lru_cache(2)
 def _searched(model: Pose, edited: EditedImage, scale: float) -> _Search:
-    pyramid, origins = _pyramid(model, scale), dict[Instance, Origin]()
+    pyramid = _pyramid(model, scale)
     if pyramid.searched_pixels(edited.source.shape[1:]) > MAX_SEARCHED_PIXELS:
         raise InputError("The image is too large to search for objects so small; raise “object size” in Locate.")
     lowest = min(_LOWEST_SCORE, model.config.threshold)
-    with model.evaluating(), torch.inference_mode():
-        found = search(model.detector, edited.pixels, pyramid, model.classes, lowest, origins)
-    return _Search({instance: origins[instance] for instance in found}, {})
+    return _Search(model.search_with_origins(edited.pixels, pyramid, lowest), {})
 
 
 def _pyramid(model: Pose, scale: float) -> Pyramid:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from partwhole.data.transforms.background import border
+from partwhole.data.transforms.background import border_colour
 from partwhole.models.glom import Glom
 from partwhole.models.glom.columns import as_pixels
 from partwhole.parsing import ParseTree
@@ -23,10 +23,13 @@ def islands(model: Any, edited: EditedImage, options: ViewOptions) -> ViewRespon
     hidden = box_mask(options.hidden or (0, 0, 0, 0), image.shape[1:])[None].to(model.device)
     shown, is_filled = image, True
     if hidden.any():
-        blanked = border(image).median(1).values.view(-1, 1, 1).where(hidden, image)
+        blanked = border_colour(image).where(hidden, image)
         # The fill is judged once settled, so that the verdict holds while the steps are scrubbed.
-        is_filled = _is_good_fill(model.fill(image[None], hidden)[0], blanked, image)
-        shown = model.fill(image[None], hidden, steps=steps)[0] if is_filled else blanked
+        filled = model.fill(image[None], hidden)[0]
+        is_filled = _is_good_fill(filled, blanked, image)
+        if is_filled and steps:
+            filled = model.fill(image[None], hidden, steps=steps)[0]
+        shown = filled if is_filled else blanked
     seen = image if is_filled else shown
     settling = model.settle(seen[None], steps=steps, hidden=hidden & is_filled)
     (found,), patch = model.read_out(seen[None], settling), model.config.patch

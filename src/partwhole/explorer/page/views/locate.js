@@ -3,7 +3,7 @@ import { svg } from "../dom.js";
 import { QUIET, SCENE_SIDE, SIDE, bars, figure, fitted, pane, text } from "../figures.js";
 import { clamped, counted, fixed, shortened } from "../format.js";
 import { ARROWS, afterMotion, beforeMotion, drags, pinnable, pinnablePlaces } from "../pointer.js";
-import { set, state } from "../state.js";
+import { isUsersImage, set, state } from "../state.js";
 import {
   AGREES,
   DISAGREES,
@@ -274,8 +274,7 @@ export const locate = {
   notice({ input, result, state, run }) {
     const { instances, objectScale, sides } = /** @type {Result} */ (result);
     const isEmpty = !instances.some(({ score }) => score >= (state.threshold ?? run.threshold ?? 0));
-    const isUsers = /^(blank|file-)/.test(state.image ?? "");
-    if (objectScale === 1 && !isUsers && (!isEmpty || state.moves.length)) return null;
+    if (objectScale === 1 && !isUsersImage(state.image) && (!isEmpty || state.moves.length)) return null;
     const [sought, [height, width]] = [sides.map((side) => fixed(side, 0)).join(" to "), input.size];
     return `${isEmpty ? "Nothing is found. " : ""}The search is for objects of ${sought} pixels in this ${width}×${height} image; for others, move “object size”.`;
   },
